@@ -1,0 +1,124 @@
+// A scripted stand-in for a model provider, so that real CLIs run with no account. It speaks four providers' APIs;
+// script.mjs lists the markers that steer it. Used as a proxy, it logs each request and forwards nothing.
+//
+// It binds 127.0.0.1 (port 0 picks one), prints its base URL, and appends one JSON line per request to LOGFILE.
+
+import { appendFileSync } from "node:fs";
+import { createServer } from "node:http";
+import { json } from "node:stream/consumers";
+
+import { anthropic } from "./apis/anthropic.mjs";
+import { chat } from "./apis/chat.mjs";
+import { INPUT_TOKENS } from "./apis/common.mjs";
+import { gemini } from "./apis/gemini.mjs";
+import { responses } from "./apis/responses.mjs";
+import { FAILURES, decide } from "./script.mjs";
+
+/** @import { IncomingMessage, ServerResponse } from "node:http" */
+/** @import { AddressInfo } from "node:net" */
+/** @import { Api, Json } from "./types.js" */
+
+const UNTIL_STDIN_CLOSES = "--until-stdin-closes";
+const APIS = [responses, chat, anthropic, gemini];
+const MODELS = { object: "list", data: [{ id: "mock-model", object: "model", context_length: 1_000_000 }] };
+const LOGGED_PARAMETERS = ["reasoning", "reasoning_effort", "thinking", "output_config", "generationConfig"];
+
+const [port, logFile, ...extra] = process.argv.slice(2).filter((word) => word !== UNTIL_STDIN_CLOSES);
+if (!/^\d+$/.test(port) || !logFile || extra.length > 0) {
+  console.error(`usage: node server.mjs PORT LOGFILE [${UNTIL_STDIN_CLOSES}]`);
+  process.exit(2);
+}
+if (process.argv.includes(UNTIL_STDIN_CLOSES)) process.stdin.on("end", () => process.exit(0)).resume();
+
+// Idle connections stay open: closing one races with a client that is about to reuse it.
+const server = createServer({ keepAliveTimeout: 0 }, (request, response) => {
+  route(request, response).catch((error) => send(response, 400, { error: { message: String(error) } }));
+});
+server.on("connect", (request, socket) => {
+  log({ proxy: `CONNECT ${request.url}` });
+  socket.on("error", () => socket.destroy());
+  socket.end("HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+});
+server.listen(Number(port), "127.0.0.1", () => {
+  console.log(`http://127.0.0.1:${/** @type {AddressInfo} */ (server.address()).port}`);
+});
+
+/**
+ * @param {IncomingMessage} request
+ * @param {ServerResponse} response
+ */
+async function route(request, response) {
+  const { method, url = "" } = request;
+  const [path] = url.split("?");
+  if (!path.startsWith("/")) {
+    log({ proxy: `${method} ${url}` });
+    return send(response, 403, { error: "this proxy forwards nothing" });
+  }
+  if (method === "POST") {
+    if (/(count_tokens|:countTokens)$/.test(path)) {
+      return send(response, 200, { input_tokens: INPUT_TOKENS, totalTokens: INPUT_TOKENS });
+    }
+    const api = APIS.find((candidate) => candidate.path.test(path));
+    if (api) return answer(api, url, /** @type {Json} */ (await json(request)), response);
+  }
+  log({ other: `${method} ${url}` });
+  if (path === "/v1/models") return send(response, 200, MODELS);
+  send(response, 404, { error: { message: "not found" } });
+}
+
+/**
+ * @param {Api} api
+ * @param {string} url
+ * @param {Json} body
+ * @param {ServerResponse} response
+ */
+function answer(api, url, body, response) {
+  const model = body.model ?? /\/models\/([^:]+):/.exec(url)?.[1] ?? "";
+  const { turns, tools } = api.read(body);
+  const plan = decide(turns, tools);
+  log({
+    api: api.name,
+    path: url,
+    model,
+    turns,
+    tools: tools.map(({ name, namespace }) => (namespace ? `${namespace}.${name}` : name)),
+    plan,
+    params: Object.fromEntries(Object.entries(body).filter(([key]) => LOGGED_PARAMETERS.includes(key))),
+  });
+
+  if ("error" in plan) {
+    if (plan.error === "hang") return;
+    const failure = FAILURES[plan.error];
+    return send(response, failure.status, api.error(plan.error, failure));
+  }
+  const { events, whole } = api.render(plan, model);
+  if (!body.stream && !url.includes(":streamGenerateContent")) return send(response, 200, whole);
+  response.setHeader("Content-Type", "text/event-stream");
+  response.end(events.map(serverSentEvent).join(""));
+}
+
+/** @param {Json | string} event */
+function serverSentEvent(event) {
+  if (typeof event === "string") return `data: ${event}\n\n`;
+  return `${event.type ? `event: ${event.type}\n` : ""}data: ${JSON.stringify(event)}\n\n`;
+}
+
+/**
+ * @param {ServerResponse} response
+ * @param {number} status
+ * @param {Json} body
+ */
+function send(response, status, body) {
+  response.statusCode = status;
+  response.setHeader("Content-Type", "application/json");
+  if (status === 429) response.setHeader("Retry-After", "1");
+  response.end(JSON.stringify(body));
+}
+
+/**
+ * Writes at once, so that a test which has seen the answer finds the line.
+ * @param {Json} record
+ */
+function log(record) {
+  appendFileSync(logFile, `${JSON.stringify(record)}\n`);
+}
