@@ -1,0 +1,292 @@
+//! Google's Antigravity CLI, 1.1.15 and newer, through its `stream-json` formats. Written from
+//! published descriptions, and not run against the real program.
+//!
+//! agy can wait for ever on background tasks after it has answered. So the prompt asks for a
+//! marker at the end of the last reply, and a marked reply followed by silence ends the run too.
+
+use std::mem::take;
+
+use bridge_sdk::bindings::{ToolCall, ToolState};
+use bridge_sdk::{
+    Adapter, Ending, Failure, FailureKind, Invocation, Json, Outcome, Request, Tier, Turn, Usage, Value, cut, json,
+    parse_line,
+};
+
+const MARKER_START: &str = "AGY_RUN_COMPLETE_";
+const MAX_REPLY_BYTES: usize = 32 << 20;
+const ALLOW_WITH: &str = "dangerously_allow_all, or permissions.allow in agy's settings.json";
+
+#[derive(Default)]
+struct Agy {
+    marker: String,
+    stability_ms: u32,
+    resumed: Option<String>,
+    /// The reply being written. It is shown only once whole, so that no piece of a marker is.
+    reply: String,
+    reply_step: Option<u64>,
+    /// The latest reply ended with the marker, and no work began after it.
+    marked: bool,
+    steps_had_usage: bool,
+    result: Option<Value>,
+    /// stderr and stdout come in no fixed order, so what stderr says waits for the end.
+    denial_notice: Option<String>,
+    error_notice: Option<Failure>,
+}
+bridge_sdk::export!(Agy);
+
+impl Adapter for Agy {
+    fn plan(request: &Request) -> Result<(Self, Invocation), Failure> {
+        let allow_all = request.flag("dangerously_allow_all");
+        if allow_all && request.tier == Tier::ReadOnly && !request.confined {
+            let message = "With dangerously_allow_all and no jail, nothing would keep agy read-only.";
+            return Err(Failure::new(FailureKind::InvalidInput, message));
+        }
+        let marker = format!("{MARKER_START}{}", request.nonce);
+        // The marker is in mid-sentence, so a reply that echoes the prompt does not end with it.
+        let content = format!(
+            "{}\n\nWhen all the work is done, end your last reply with a line that holds only \
+             {marker} and do not write that line while you still wait for anything.",
+            request.full_prompt()
+        );
+        let invocation = Invocation::new()
+            .args(["--input-format", "stream-json", "--output-format", "stream-json"])
+            .args(["--add-dir", "{workspace}", "--disable-slash-commands"])
+            .args(["--print-timeout", "{timeout-seconds}s", "--log-file", "{tmp}/agy.log"])
+            .args_if(request.resume, ["--conversation", "{session}"])
+            .args_if(request.model.is_some(), ["--model", "{model}"])
+            .args_if(request.has("effort"), ["--effort", "{option:effort}"])
+            .args_if(request.option("sandbox") != false && !request.confined, ["--sandbox"])
+            .args_if(allow_all, ["--dangerously-skip-permissions"])
+            .stdin(format!("{}\n", json!({"event": "user", "message": {"content": content}})));
+        let seconds = request.setting("completion_stability_seconds").as_f64();
+        let agy = Self {
+            marker,
+            stability_ms: (seconds.unwrap_or(150.0) * 1000.0) as u32,
+            resumed: request.resumed().map(str::to_owned),
+            ..Self::default()
+        };
+        Ok((agy, invocation))
+    }
+
+    fn json(&mut self, event: &Value, turn: &mut Turn) {
+        let was_marked = self.marked;
+        let kind = event["event"].text();
+        let body = &event[kind];
+        self.conversation(event["conversation_id"].text(), turn);
+        self.conversation(body["conversation_id"].text(), turn);
+        match kind {
+            "step_update" => self.step(body, turn),
+            "result" => {
+                self.result = Some(body.clone());
+                return turn.done();
+            }
+            _ => {}
+        }
+        if self.marked {
+            turn.done_after(self.stability_ms);
+        } else if was_marked {
+            turn.done_after(u32::MAX);
+        }
+    }
+
+    fn stderr(&mut self, line: &str, _turn: &mut Turn) {
+        let line = scrub(&cut(line, 4000));
+        let timed_out = self.error_notice.as_ref().is_some_and(|error| error.is(FailureKind::Timeout));
+        if line.starts_with("[agy] print timeout") {
+            self.error_notice = Some(Failure::new(FailureKind::Timeout, &line));
+        } else if let Some(report) = line.strip_prefix("AGY_ERROR:").filter(|_| !timed_out) {
+            let status = parse_line(report).and_then(|report| report["error_code"].as_u64());
+            self.error_notice = Some(Failure::classify(report, status));
+        } else if line.contains("auto-denied") {
+            self.denial_notice = Some(line);
+        }
+    }
+
+    fn finish(mut self, mut turn: Turn, ending: &Ending) -> Outcome {
+        // A stream cut in mid-marker must not show the half that came.
+        let partial = (1..MARKER_START.len()).rfind(|&end| self.reply.ends_with(&MARKER_START[..end]));
+        self.reply.truncate(self.reply.len() - partial.unwrap_or(0));
+        turn.text(&scrub(&self.reply));
+        match self.result.take() {
+            Some(result) => self.conclude(&result, &mut turn),
+            None if self.marked && ending.stopped_when_done() => turn.complete(),
+            None => self.error_notice.into_iter().for_each(|error| turn.fail(error)),
+        }
+        let tools = turn.tool_calls().map(tool_used).collect();
+        turn.detail("tools_used", &tools);
+        let stderr = scrub(&ending.stderr);
+        turn.outcome(&Ending { stderr, ..ending.clone() })
+    }
+}
+
+impl Agy {
+    /// agy only warns of an unknown conversation and starts a new one, which is stopped here.
+    fn conversation(&self, id: &str, turn: &mut Turn) {
+        turn.session(id);
+        if let Some(wanted) = self.resumed.as_deref()
+            && !(id.is_empty() || id == wanted || turn.has_failed())
+        {
+            let message = format!("agy does not know the conversation {wanted}.");
+            turn.fail(Failure::new(FailureKind::SessionNotFound, &message));
+            turn.done();
+        }
+    }
+
+    fn step(&mut self, step: &Value, turn: &mut Turn) {
+        let over = matches!(step["state"].text(), "DONE" | "ERROR");
+        match step["step_type"].text() {
+            "agent_response" => {
+                if self.reply_step != step["step_index"].as_u64() {
+                    self.end_reply(turn);
+                    self.reply_step = step["step_index"].as_u64();
+                }
+                let fragment = step["text_delta"].text();
+                self.marked &= fragment.trim().is_empty();
+                if self.reply.len() + fragment.len() <= MAX_REPLY_BYTES {
+                    self.reply.push_str(fragment);
+                } else {
+                    turn.fail(Failure::new(FailureKind::BadOutput, "A reply is longer than 32 MiB."));
+                }
+                if over {
+                    self.end_reply(turn);
+                }
+            }
+            kind @ ("tool" | "subagent") => {
+                self.marked &= over;
+                let (id, info) = (step["step_index"].display(), &step["tool_info"]);
+                let name = step["tool_name"].as_str().or(info["name"].as_str()).unwrap_or(kind);
+                turn.tool_started(&id, &scrub(name), &scrub(&info["parameters"].display()));
+                if over {
+                    let output = info["output"].display() + info["error"]["message"].text();
+                    turn.tool_ended(&id, step["state"] == "DONE", &scrub(&output));
+                }
+            }
+            "error_message" => {
+                let message = scrub(step["text_delta"].text());
+                turn.setback(&Failure::classify(&message, None));
+            }
+            _ => {}
+        }
+        if over && step["usage"].is_object() {
+            self.steps_had_usage = true;
+            turn.add_usage(usage(&step["usage"], false));
+        }
+    }
+
+    fn end_reply(&mut self, turn: &mut Turn) {
+        let reply = take(&mut self.reply);
+        if !reply.trim().is_empty() {
+            let is_markup = |c: char| c.is_whitespace() || "`*".contains(c);
+            self.marked = reply.trim_end_matches(is_markup).ends_with(&self.marker);
+            turn.text(&scrub(&reply));
+        }
+    }
+
+    /// `SUCCESS` also comes with denied tools, blank answers and agy's own time-out.
+    fn conclude(self, result: &Value, turn: &mut Turn) {
+        turn.detail("status", &scrub(result["status"].text()).into());
+        turn.detail("num_turns", &result["num_turns"].as_u64().into());
+        turn.detail("cli_usage", &result["usage"]);
+        if !self.steps_had_usage && result["usage"].is_object() {
+            turn.usage(usage(&result["usage"], true));
+        }
+        let denied = result["denied_actions"].items().iter().take(100);
+        let mut denied: Vec<_> = denied.map(denied_target).collect();
+        if denied.is_empty() {
+            denied.extend(self.denial_notice);
+        }
+        let response = scrub(result["response"].text());
+        let answered = self.marked || !response.trim().is_empty();
+        for target in &denied {
+            turn.refusal(target, ALLOW_WITH);
+        }
+        if !response.trim().is_empty() {
+            turn.answer(&response);
+        } else if self.marked {
+            let earlier = turn.answer_so_far().to_owned();
+            turn.answer(&earlier);
+        }
+
+        let (status, reason) = (result["status"].text(), result["finished_reason"].text());
+        let error = scrub(&result["error"].display());
+        // After a marked reply, this is agy or the host ending the wait for background tasks.
+        let wait_ended = self.marked
+            && (matches!(status, "INTERRUPTED" | "CANCELED")
+                || reason == "interrupted"
+                || error.contains("context canceled"));
+        let notice = self.error_notice;
+        let failure = if turn.has_failed() || wait_ended {
+            return;
+        } else if reason == "print_timeout"
+            || error.contains("timed out waiting for response")
+            || notice.as_ref().is_some_and(|notice| notice.is(FailureKind::Timeout))
+        {
+            Failure::new(FailureKind::Timeout, "agy reached its own time-out.")
+        } else if status != "SUCCESS" || !reason.is_empty() {
+            let stated = (!error.is_empty()).then(|| Failure::classify(&error, None));
+            let failures: Vec<_> = stated.into_iter().chain(notice).collect();
+            match failures.iter().find(|failure| !failure.is(FailureKind::CliFailed)) {
+                Some(known) => known.clone(),
+                None if !answered && !denied.is_empty() => return,
+                None => failures.into_iter().next().unwrap_or_else(|| {
+                    let message = scrub(&format!("agy ended with the status {status} {reason}"));
+                    Failure::new(FailureKind::CliFailed, &message)
+                }),
+            }
+        } else if !answered && denied.is_empty() {
+            Failure::new(FailureKind::BadOutput, "agy reported success but gave no answer.")
+        } else {
+            return;
+        };
+        turn.fail(failure);
+    }
+}
+
+/// Removes markers, those of the conversation's earlier runs too, and the markup around them.
+fn scrub(text: &str) -> String {
+    let mut parts = text.split(MARKER_START);
+    let mut clean = parts.next().unwrap_or_default().to_owned();
+    let found = clean.len() < text.len();
+    for part in parts {
+        let digits = part.bytes().take(32).take_while(u8::is_ascii_hexdigit).count();
+        let mut rest = &part[digits..];
+        while let Some(markup @ ('`' | '*')) = rest.chars().next()
+            && clean.ends_with(markup)
+        {
+            clean.pop();
+            rest = &rest[1..];
+        }
+        clean.push_str(rest);
+    }
+    if found {
+        clean.truncate(clean.trim_end().len());
+    }
+    clean
+}
+
+fn denied_target(action: &Value) -> String {
+    let name = action["display_name"].as_str().or(action["action"].as_str());
+    scrub(&name.map_or_else(|| action.display(), str::to_owned))
+}
+
+fn tool_used(call: &ToolCall) -> Value {
+    let state = match call.state {
+        ToolState::Started => "ACTIVE",
+        ToolState::Succeeded => "DONE",
+        ToolState::Failed => "ERROR",
+    };
+    let kind = if call.name == "subagent" { "subagent" } else { "tool" };
+    let info = json!({"name": call.name, "parameters": cut(&call.input, 300)});
+    json!({"type": kind, "state": state, "info": info})
+}
+
+fn usage(usage: &Value, whole_session: bool) -> Usage {
+    Usage {
+        input_tokens: usage["input_tokens"].as_u64(),
+        cached_tokens: usage["cache_read_tokens"].as_u64(),
+        output_tokens: usage["output_tokens"].as_u64(),
+        reasoning_tokens: usage["thinking_tokens"].as_u64(),
+        cost_usd: None,
+        whole_session,
+    }
+}

@@ -1,0 +1,120 @@
+//! OpenAI's Codex CLI, through `codex exec --json`.
+
+use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Tier, Turn, Usage, Value, is_uuid};
+
+struct Codex;
+bridge_sdk::export!(Codex);
+
+impl Adapter for Codex {
+    fn plan(request: &Request) -> Result<(Self, Invocation), Failure> {
+        // codex takes anything else for a thread's name, and starts a new thread if none has it.
+        if request.resumed().is_some_and(|id| !is_uuid(id)) {
+            let message = "A codex session id is a UUID, and this one is not.";
+            return Err(Failure::new(FailureKind::SessionNotFound, message));
+        }
+        // Its own sandbox cannot start inside the host's, and then fails every command silently.
+        let sandbox = match request.tier {
+            Tier::ReadOnly if !request.confined => "read-only",
+            Tier::WorkspaceWrite if !request.confined => "workspace-write",
+            _ => "danger-full-access",
+        };
+        // `resume` takes no `-s` after it, and without one it keeps the thread's earlier mode.
+        let mut invocation = Invocation::new()
+            .args(["exec", "--json", "--skip-git-repo-check", "-s", sandbox])
+            .args_if(request.model.is_some(), ["-m", "{model}"])
+            .args_if(request.resume, ["resume", "{session}"])
+            .arg("-")
+            .stdin(request.full_prompt());
+        if request.confined {
+            // By default the databases lie beside the config, in a folder that is read-only.
+            invocation = invocation.env("CODEX_SQLITE_HOME", "{folder:home}/bridge-host-sqlite");
+        }
+        Ok((Self, invocation))
+    }
+
+    fn json(&mut self, event: &Value, turn: &mut Turn) {
+        match event["type"].text() {
+            "thread.started" => turn.session(event["thread_id"].text()),
+            "item.started" => start_tool(&event["item"], turn),
+            "item.completed" => complete_item(&event["item"], turn),
+            // Retries are reported so too. The turn's own last event has the verdict.
+            "error" => {
+                let failure = Failure::classify(event["message"].text(), None);
+                turn.setback(&failure);
+                turn.fail(failure);
+            }
+            "turn.failed" | "thread.failed" => {
+                turn.fail(Failure::classify(event["error"]["message"].text(), None));
+                turn.done();
+            }
+            "turn.completed" => {
+                report_usage(&event["usage"], turn);
+                turn.recover();
+                turn.done();
+            }
+            _ => {}
+        }
+    }
+
+    fn stderr(&mut self, line: &str, turn: &mut Turn) {
+        if line.starts_with("Error:") && line.contains("no rollout found") {
+            turn.fail(Failure::new(FailureKind::SessionNotFound, line));
+        }
+    }
+}
+
+/// The name and input of an item that is a tool call.
+fn tool(item: &Value) -> Option<(String, String)> {
+    let kind = item["type"].text();
+    let (name, input) = match kind {
+        "command_execution" => (kind.to_owned(), "command"),
+        "file_change" => (kind.to_owned(), "changes"),
+        "web_search" => (kind.to_owned(), "query"),
+        "collab_tool_call" => (item["tool"].display(), "prompt"),
+        "mcp_tool_call" => (format!("{}.{}", item["server"].text(), item["tool"].text()), "arguments"),
+        _ => return None,
+    };
+    Some((name, item[input].display()))
+}
+
+fn start_tool(item: &Value, turn: &mut Turn) {
+    if let Some((name, input)) = tool(item) {
+        turn.tool_started(item["id"].text(), &name, &input);
+    }
+}
+
+fn complete_item(item: &Value, turn: &mut Turn) {
+    match item["type"].text() {
+        "agent_message" => turn.text(item["text"].text()),
+        "error" => turn.warning(item["message"].text()),
+        _ => {
+            let Some((name, input)) = tool(item) else {
+                return;
+            };
+            let (id, status) = (item["id"].text(), item["status"].text());
+            let error = item["error"]["message"].text();
+            let result = item["result"]["content"].text_blocks();
+            let output = [item["aggregated_output"].text(), &result, error].concat();
+            // Some items are reported only once they are over.
+            turn.tool_started(id, &name, &input);
+            turn.tool_ended(id, !matches!(status, "failed" | "declined"), &output);
+            if status == "declined" {
+                turn.refusal(&format!("{name} {input}"), "a higher tier");
+            } else if error.contains("approval") {
+                turn.refusal(&name, "default_tools_approval_mode in codex's config.toml");
+            }
+        }
+    }
+}
+
+fn report_usage(usage: &Value, turn: &mut Turn) {
+    turn.detail("cli_usage", usage);
+    turn.usage(Usage {
+        input_tokens: usage["input_tokens"].as_u64(),
+        cached_tokens: usage["cached_input_tokens"].as_u64(),
+        output_tokens: usage["output_tokens"].as_u64(),
+        reasoning_tokens: usage["reasoning_output_tokens"].as_u64(),
+        cost_usd: None,
+        whole_session: true,
+    });
+}

@@ -1,0 +1,96 @@
+//! GitHub's Copilot CLI, through `copilot --output-format json`.
+
+use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Tier, Turn, Value};
+
+struct Copilot;
+bridge_sdk::export!(Copilot);
+
+impl Adapter for Copilot {
+    const SKIP: &'static [&'static str] = &[
+        r#"{"type":"user.message""#,
+        r#"{"type":"assistant.reasoning"#,
+        r#"{"type":"tool.execution_partial_result""#,
+        r#"{"type":"tool.shell_output""#,
+    ];
+
+    fn plan(request: &Request) -> Result<(Self, Invocation), Failure> {
+        // `--session-id` would create a session that is unknown.
+        let session = if request.resume { "--resume={session}" } else { "--session-id={session}" };
+        let invocation = Invocation::new()
+            .args(["--output-format", "json", "--no-auto-update", "--allow-all-tools"])
+            .args_if(request.session.is_some(), [session])
+            .args_if(request.tier == Tier::ReadOnly, ["--available-tools=view,grep,glob"])
+            .args_if(request.flag("dangerously_allow_all"), ["--allow-all"])
+            .args_if(request.model.is_some(), ["--model", "{model}"])
+            .args_if(request.has("effort"), ["--reasoning-effort", "{option:effort}"])
+            .args_if(request.has("max_ai_credits"), ["--max-ai-credits", "{option:max_ai_credits}"])
+            .stdin(request.full_prompt());
+        Ok((Self, invocation))
+    }
+
+    fn json(&mut self, event: &Value, turn: &mut Turn) {
+        let data = &event["data"];
+        // What a sub-agent says is a tool's output, not the answer.
+        let main = event["agentId"].is_null() && data["parentToolCallId"].is_null();
+        if data["quotaSnapshots"].is_object() {
+            turn.detail("quota_snapshots", &data["quotaSnapshots"]);
+        }
+        match event["type"].text() {
+            "assistant.message_delta" if main => turn.text_delta(data["deltaContent"].text()),
+            "assistant.message" if main => {
+                turn.recover();
+                turn.text(data["content"].text());
+            }
+            "tool.execution_start" => {
+                let input = data["arguments"].display();
+                turn.tool_started(data["toolCallId"].text(), data["toolName"].text(), &input);
+            }
+            "tool.execution_complete" => end_tool(data, turn),
+            "session.warning" => turn.warning(data["message"].text()),
+            "model.call_failure" => turn.setback(&failure(data, "errorMessage")),
+            "session.error" if main => turn.fail(failure(data, "message")),
+            "session.error" => turn.setback(&failure(data, "message")),
+            "result" => {
+                turn.session(event["sessionId"].text());
+                turn.detail("cli_usage", &event["usage"]);
+                if let Some(code) = event["exitCode"].as_i64().filter(|code| *code != 0)
+                    && !turn.has_failed()
+                {
+                    let message = format!("copilot ended the session with code {code}.");
+                    turn.fail(Failure::new(FailureKind::CliFailed, &message));
+                }
+                turn.done();
+            }
+            _ => {}
+        }
+    }
+
+    fn stderr(&mut self, line: &str, turn: &mut Turn) {
+        if line.starts_with("Error: No session") {
+            turn.fail(Failure::new(FailureKind::SessionNotFound, line));
+        }
+    }
+}
+
+fn end_tool(data: &Value, turn: &mut Turn) {
+    let (id, error) = (data["toolCallId"].text(), &data["error"]);
+    let exit_code = data["shellExecution"]["exitCode"].as_i64().unwrap_or(0);
+    let output = [data["result"]["content"].text(), error["message"].text()].concat();
+    turn.tool_ended(id, data["success"] == true && exit_code == 0, &output);
+    if error["code"] == "denied" {
+        let call = turn.tool_calls().rfind(|call| call.id == id);
+        let target = call.map(|call| format!("{} {}", call.name, call.input));
+        turn.refusal(target.as_deref().unwrap_or("a tool"), "dangerously_allow_all");
+    }
+}
+
+fn failure(data: &Value, message_key: &str) -> Failure {
+    let message = data[message_key].text();
+    let read = Failure::classify(message, data["statusCode"].as_u64());
+    match data["errorType"].text() {
+        "quota" => Failure::new(FailureKind::Quota, message),
+        "authentication" => Failure::new(FailureKind::Auth, message),
+        "rate_limit" if !read.is(FailureKind::Quota) => Failure::new(FailureKind::RateLimit, message),
+        _ => read,
+    }
+}

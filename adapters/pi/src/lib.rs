@@ -1,0 +1,92 @@
+//! The pi coding agent, through `pi --mode json`.
+
+use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Tier, Turn, Usage, Value};
+
+struct Pi;
+bridge_sdk::export!(Pi);
+
+impl Adapter for Pi {
+    /// These repeat what other events say, up to the whole conversation.
+    const SKIP: &'static [&'static str] = &[
+        r#"{"type":"agent_end""#,
+        r#"{"type":"turn_end""#,
+        r#"{"type":"message_start""#,
+        r#"{"type":"message_end","message":{"role":"user""#,
+        r#"{"type":"tool_execution_update""#,
+    ];
+
+    fn plan(request: &Request) -> Result<(Self, Invocation), Failure> {
+        let names_a_file = |id: &str| id.ends_with(".jsonl") || id.contains(['/', '\\']);
+        if request.resumed().is_some_and(names_a_file) {
+            let message = "pi would read this session id as the name of a file.";
+            return Err(Failure::new(FailureKind::SessionNotFound, message));
+        }
+        // `--session-id` would create a session that is unknown.
+        let session = if request.resume { "--session" } else { "--session-id" };
+        let project = if request.flag("approve_project") { "--approve" } else { "--no-approve" };
+        let invocation = Invocation::new()
+            .args(["--mode", "json", "-p", project])
+            .args_if(!request.flag("enable_extensions"), ["--no-extensions"])
+            .args_if(request.tier == Tier::ReadOnly, ["--tools", "read,grep,find,ls", "--no-mcp"])
+            .args_if(request.session.is_some(), [session, "{session}"])
+            .args_if(request.model.is_some(), ["--model", "{model}"])
+            .stdin(request.full_prompt());
+        Ok((Self, invocation))
+    }
+
+    fn json(&mut self, event: &Value, turn: &mut Turn) {
+        let (call, update) = (event["toolCallId"].text(), &event["assistantMessageEvent"]);
+        match event["type"].text() {
+            "session" => turn.session(event["id"].text()),
+            "message_update" if update["type"] == "text_delta" => turn.text_delta(update["delta"].text()),
+            "message_end" if event["message"]["role"] == "assistant" => end_message(&event["message"], turn),
+            "tool_execution_start" => {
+                turn.tool_started(call, event["toolName"].text(), &event["args"].display());
+            }
+            "tool_execution_end" => {
+                let output = event["result"]["content"].text_blocks();
+                turn.tool_ended(call, event["isError"] != true, &output);
+            }
+            "auto_retry_start" => turn.warning(event["errorMessage"].text()),
+            "agent_settled" => {
+                if event["aborted"] == true && !turn.has_failed() {
+                    turn.fail(Failure::new(FailureKind::CliFailed, "pi aborted the turn."));
+                }
+                turn.done();
+            }
+            _ => {}
+        }
+    }
+
+    fn stderr(&mut self, line: &str, turn: &mut Turn) {
+        if line.starts_with("No session found matching") {
+            turn.fail(Failure::new(FailureKind::SessionNotFound, line));
+        }
+    }
+}
+
+/// pi exits 0 after an API error. Only the last message tells.
+fn end_message(message: &Value, turn: &mut Turn) {
+    turn.text(&message["content"].text_blocks());
+    turn.detail("cli_usage", &message["usage"]);
+    turn.add_usage(usage(&message["usage"]));
+    turn.recover();
+    match message["stopReason"].text() {
+        "error" | "aborted" => turn.fail(Failure::classify(message["errorMessage"].text(), None)),
+        "length" => turn.warning("The model reached its output limit, so the message is cut short."),
+        _ => {}
+    }
+}
+
+fn usage(usage: &Value) -> Usage {
+    let input = ["input", "cacheRead", "cacheWrite"].map(|part| usage[part].as_u64());
+    Usage {
+        input_tokens: input.into_iter().flatten().reduce(u64::saturating_add),
+        cached_tokens: usage["cacheRead"].as_u64(),
+        output_tokens: usage["output"].as_u64(),
+        reasoning_tokens: usage["reasoning"].as_u64(),
+        // pi writes 0 for a model whose price it does not know.
+        cost_usd: usage["cost"]["total"].as_f64().filter(|cost| *cost > 0.0),
+        whole_session: false,
+    }
+}

@@ -1,0 +1,144 @@
+//! Reading a request and building an invocation.
+
+use serde_json::Value;
+
+use crate::bindings::{Piece, Word};
+use crate::{Invocation, Request};
+
+impl Request {
+    /// The value of one of the manifest's options; null if it has neither a value nor a default.
+    pub fn option(&self, name: &str) -> Value {
+        field(&self.options, name)
+    }
+
+    /// Whether an option has a value.
+    pub fn has(&self, name: &str) -> bool {
+        !self.option(name).is_null()
+    }
+
+    /// Whether a boolean option is true.
+    pub fn flag(&self, name: &str) -> bool {
+        self.option(name) == true
+    }
+
+    /// The value of one of the manifest's settings; null if it has neither a value nor a default.
+    pub fn setting(&self, name: &str) -> Value {
+        field(&self.config, name)
+    }
+
+    /// The id of the session to resume, if there is one.
+    pub fn resumed(&self) -> Option<&str> {
+        self.session.as_deref().filter(|_| self.resume)
+    }
+
+    /// The prompt, with the standing instructions and an empty line before it if there are any.
+    pub fn full_prompt(&self) -> String {
+        match self.instructions.as_deref() {
+            None | Some("") => self.prompt.clone(),
+            Some(instructions) => format!("{instructions}\n\n{}", self.prompt),
+        }
+    }
+}
+
+pub(crate) fn field(fields: &[(String, String)], name: &str) -> Value {
+    let found = fields.iter().find(|(key, _)| key == name);
+    found.and_then(|(_, text)| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
+impl Default for Invocation {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// Templates are written as in the manifest: `{model}` is a slot that the host fills, and `{{`
+/// and `}}` are literal braces.
+impl Invocation {
+    /// No arguments, no variables and an empty stdin.
+    pub fn new() -> Self {
+        Self {
+            arguments: Vec::new(),
+            env: Vec::new(),
+            prompt: None,
+            stdin: String::new(),
+            keep_stdin_open: false,
+            extra: Vec::new(),
+        }
+    }
+
+    /// Adds an argument from a template, such as `--resume={session}`.
+    #[must_use]
+    pub fn arg(mut self, template: &str) -> Self {
+        self.arguments.push(parse_template(template));
+        self
+    }
+
+    /// Adds an argument for each template.
+    #[must_use]
+    pub fn args<'a>(self, templates: impl IntoIterator<Item = &'a str>) -> Self {
+        templates.into_iter().fold(self, Self::arg)
+    }
+
+    /// As [`args`](Self::args), if `condition` holds.
+    #[must_use]
+    pub fn args_if<'a>(self, condition: bool, templates: impl IntoIterator<Item = &'a str>) -> Self {
+        self.args(templates.into_iter().filter(|_| condition))
+    }
+
+    /// Adds an argument in which braces mean nothing.
+    #[must_use]
+    pub fn literal(mut self, text: impl Into<String>) -> Self {
+        self.arguments.push(vec![Piece::Text(text.into())]);
+        self
+    }
+
+    /// Sets a variable from a template. The manifest's `env.set` must name it.
+    #[must_use]
+    pub fn env(mut self, name: &str, template: &str) -> Self {
+        self.env.push((name.to_owned(), parse_template(template)));
+        self
+    }
+
+    /// Sets what the `{prompt}` and `{prompt-file}` slots hold.
+    #[must_use]
+    pub fn prompt(mut self, text: impl Into<String>) -> Self {
+        self.prompt = Some(text.into());
+        self
+    }
+
+    /// Sets what is written to the CLI's stdin as it starts.
+    #[must_use]
+    pub fn stdin(mut self, text: impl Into<String>) -> Self {
+        self.stdin = text.into();
+        self
+    }
+
+    /// Leaves stdin open until [`Turn::close_stdin`](crate::Turn::close_stdin).
+    #[must_use]
+    pub fn keep_stdin_open(mut self) -> Self {
+        self.keep_stdin_open = true;
+        self
+    }
+}
+
+/// A brace that opens no slot stays text. The host then refuses the word by name, which tells
+/// the author more than a trap would.
+fn parse_template(template: &str) -> Word {
+    let mut word = Word::new();
+    let mut rest = template;
+    while let Some(next) = rest.chars().next() {
+        let doubled = rest.starts_with("{{") || rest.starts_with("}}");
+        let slot = rest.strip_prefix('{').and_then(|open| open.split_once('}'));
+        if let Some((name, after)) = slot.filter(|_| !doubled) {
+            word.push(Piece::Slot(name.to_owned()));
+            rest = after;
+            continue;
+        }
+        match word.last_mut() {
+            Some(Piece::Text(text)) => text.push(next),
+            _ => word.push(Piece::Text(next.into())),
+        }
+        rest = &rest[if doubled { 2 } else { next.len_utf8() }..];
+    }
+    word
+}

@@ -1,0 +1,51 @@
+//! Joins an [`Adapter`] to the WIT resource. Used by `export!` and the test kit; not public API.
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+
+use crate::bindings::{Channel, Guest, GuestRun, Reaction, Run};
+use crate::{Adapter, Ending, Failure, Invocation, Outcome, Request, Turn};
+
+pub struct Component<A>(PhantomData<A>);
+
+impl<A: Adapter> Guest for Component<A> {
+    type Run = Running<A>;
+
+    fn plan(request: Request) -> Result<(Invocation, Run), Failure> {
+        let (adapter, invocation) = A::plan(&request)?;
+        Ok((invocation, Run::new(Running::new(adapter))))
+    }
+}
+
+/// Empty once finished.
+pub struct Running<A>(RefCell<Option<(A, Turn)>>);
+
+impl<A> Running<A> {
+    pub(crate) fn new(adapter: A) -> Self {
+        Self(RefCell::new(Some((adapter, Turn::default()))))
+    }
+}
+
+impl<A: Adapter> GuestRun for Running<A> {
+    fn feed(&self, channel: Channel, lines: String) -> Reaction {
+        let mut state = self.0.borrow_mut();
+        let Some((adapter, turn)) = state.as_mut() else {
+            return Turn::default().take_reaction();
+        };
+        for line in lines.lines() {
+            match channel {
+                Channel::Stdout if A::SKIP.iter().any(|start| line.starts_with(start)) => {}
+                Channel::Stdout => adapter.stdout(line, turn),
+                Channel::Stderr => adapter.stderr(line, turn),
+            }
+        }
+        turn.take_reaction()
+    }
+
+    fn finish(&self, ending: Ending) -> Outcome {
+        match self.0.take() {
+            Some((adapter, turn)) => adapter.finish(turn, &ending),
+            None => Turn::default().outcome(&ending),
+        }
+    }
+}
