@@ -1,0 +1,38 @@
+# `make` lists the targets.
+
+CARGO_TARGET_DIR ?= $(CURDIR)/target
+
+.PHONY: help build install demo test test-clis lint check-macos wasm-target
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
+
+build: wasm-target ## Build target/release/bridge-host
+	cargo build --locked --release
+
+install: wasm-target ## Install bridge-host into Cargo's bin folder, or into PREFIX/bin
+	cargo install --locked --path host --target-dir "$(CARGO_TARGET_DIR)" $(if $(PREFIX),--root "$(PREFIX)")
+
+demo: wasm-target ## Run the real codex, confined, against a scripted model; needs no account
+	cargo build --locked
+	scripts/install-clis codex
+	@scripts/demo
+
+test: wasm-target ## Run the tests, those with the real codex included
+	scripts/install-clis codex mcp-sdk
+	cargo test --locked --workspace
+
+test-clis: wasm-target ## Run the tests of every real CLI, each at its pinned version
+	scripts/install-clis
+	cargo test --locked --workspace -- --ignored clis::
+
+lint: wasm-target ## Check formatting, and lint the Rust, shell and JavaScript
+	cargo fmt --all --check
+	scripts/lint
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+check-macos: wasm-target ## Type-check and lint the macOS build; off a Mac, needs python3
+	scripts/check-macos
+
+wasm-target:
+	@scripts/wasm-target
