@@ -1,1 +1,254 @@
-//! A native test kit.
+//! A native test kit: plan a request, replay output, and see that no output breaks the adapter.
+//! Its functions panic when a check fails.
+//!
+//! A recording is a JSON-lines file. The first line describes the case:
+//!
+//! ```json
+//! {"recording": 1, "request": {"prompt": "Hi"}, "expect": {"answer": "Hello", "failure": null, "session": "7"}}
+//! ```
+//!
+//! Then come `{"stdout": "a line\n"}` and `{"stderr": "a line\n"}`, and last `{"exit": 0}`. The
+//! first line may also hold `arguments`, which the plan must match, and `"synthetic": true` if the
+//! output was not taken from the real CLI.
+
+mod hostile;
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::bindings::{Action, Channel, GuestRun, Happening, Piece, Word};
+use crate::runtime::Running;
+use crate::{Adapter, Ending, Invocation, Json, Outcome, Request, Tier};
+
+pub use hostile::check_hostile_output;
+
+/// The nonce of a request that names none.
+pub const NONCE: &str = "0123456789abcdef0123456789abcdef";
+
+/// Makes a request from an object with any of `prompt`, `instructions`, `session`, `resume`,
+/// `model`, `tier`, `options`, `config`, `nonce` and `confined`. By default it is confined and at
+/// `workspace-write`. The manifest's defaults are not filled in.
+pub fn request(fields: &Value) -> Request {
+    let text = |name: &str| fields[name].as_str().map(str::to_owned);
+    let pairs = |name: &str| {
+        let entries = fields[name].as_object().into_iter().flatten();
+        entries.map(|(key, value)| (key.clone(), value.to_string())).collect()
+    };
+    Request {
+        run_id: "run".to_owned(),
+        nonce: text("nonce").unwrap_or_else(|| NONCE.to_owned()),
+        prompt: text("prompt").unwrap_or_else(|| "Hello.".to_owned()),
+        instructions: text("instructions"),
+        session: text("session"),
+        resume: fields["resume"] == true,
+        model: text("model"),
+        tier: match fields["tier"].as_str() {
+            Some("read-only") => Tier::ReadOnly,
+            Some("workspace-write") | None => Tier::WorkspaceWrite,
+            Some("full-access") => Tier::FullAccess,
+            Some(other) => panic!("there is no tier {other}"),
+        },
+        options: pairs("options"),
+        config: pairs("config"),
+        timeout_ms: 1_800_000,
+        confined: fields["confined"] != false && fields["tier"] != "full-access",
+        workspace: "/workspace".to_owned(),
+        extra: Vec::new(),
+    }
+}
+
+/// The invocation that the adapter plans for a [`request`].
+pub fn plan<A: Adapter>(fields: &Value) -> Invocation {
+    A::plan(&request(fields)).expect("the adapter refused the request").1
+}
+
+/// The planned arguments as templates with spaces between them, such as `run --model {model}`.
+pub fn command_line<A: Adapter>(fields: &Value) -> String {
+    let words: Vec<_> = plan::<A>(fields).arguments.iter().map(template).collect();
+    words.join(" ")
+}
+
+/// A word as the manifest would spell it.
+pub fn template(word: &Word) -> String {
+    let spell = |piece: &Piece| match piece {
+        Piece::Text(text) => text.replace('{', "{{").replace('}', "}}"),
+        Piece::Slot(name) => format!("{{{name}}}"),
+    };
+    word.iter().map(spell).collect()
+}
+
+/// A request with the CLI's output and ending. Change the fields to make a case of your own.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Recording {
+    /// The file's name, for messages.
+    pub name: String,
+    /// The file's first line.
+    pub header: Value,
+    /// The output in order, each line with its ending.
+    pub lines: Vec<(Channel, String)>,
+    /// None if a signal ended the CLI.
+    pub exit_code: Option<i32>,
+    /// Why the host stopped the CLI, if it did.
+    pub stopped: Option<&'static str>,
+    /// What the CLI left at the `output-file` slot: `output_file` in the file's last line.
+    pub output_file: Option<String>,
+}
+
+/// All that an adapter made of a recording.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Replay {
+    /// The events in order, those of the outcome included.
+    pub events: Vec<Happening>,
+    /// The actions in order.
+    pub actions: Vec<Action>,
+    /// The verdict.
+    pub outcome: Outcome,
+}
+
+impl Recording {
+    /// A case in which the CLI prints each event as a line of stdout and exits 0.
+    pub fn of_events(request: &Value, events: &[Value]) -> Self {
+        Self {
+            name: String::new(),
+            header: serde_json::json!({"recording": 1, "request": request}),
+            lines: events.iter().map(|event| (Channel::Stdout, format!("{event}\n"))).collect(),
+            exit_code: Some(0),
+            stopped: None,
+            output_file: None,
+        }
+    }
+
+    /// Reads a file. `cargo test` starts in the crate's folder, so `recordings/pong.jsonl` will do.
+    pub fn load(path: impl AsRef<Path>) -> Self {
+        let name = path.as_ref().display().to_string();
+        let text = fs::read_to_string(path).unwrap_or_else(|error| panic!("{name}: {error}"));
+        let parse = |line| serde_json::from_str(line).unwrap_or_else(|error| panic!("{name}: {error}"));
+        let records: Vec<Value> = text.lines().map(parse).collect();
+        let [header, output @ .., last] = records.as_slice() else { panic!("{name} is too short") };
+        assert_eq!(header["recording"], 1, "{name} is not a recording");
+        let line = |record: &Value| match record["stdout"].as_str() {
+            Some(line) => (Channel::Stdout, line.to_owned()),
+            None => (Channel::Stderr, record["stderr"].display()),
+        };
+        Self {
+            name,
+            header: header.clone(),
+            lines: output.iter().map(line).collect(),
+            exit_code: last["exit"].as_i64().and_then(|code| code.try_into().ok()),
+            stopped: None,
+            output_file: last["output_file"].as_str().map(str::to_owned),
+        }
+    }
+
+    /// Reads each `.jsonl` file in a folder. There must be some.
+    pub fn load_all(folder: impl AsRef<Path>) -> Vec<Self> {
+        let entries = fs::read_dir(folder).expect("cannot list the recordings");
+        let mut paths: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
+        paths.sort();
+        assert!(!paths.is_empty(), "there are no recordings");
+        paths.iter().map(Self::load).collect()
+    }
+
+    /// The same output, after which the host stopped the CLI for this reason.
+    #[must_use]
+    pub fn stopped(self, reason: &'static str) -> Self {
+        Self { exit_code: None, stopped: Some(reason), ..self }
+    }
+
+    /// Plans the request, feeds the output line by line and finishes, as the host would.
+    pub fn replay<A: Adapter>(&self) -> Replay {
+        let planned = A::plan(&request(&self.header["request"]));
+        let run = Running::new(planned.expect("the adapter refused the request").0);
+        let (mut events, mut actions, mut stderr) = (Vec::new(), Vec::new(), String::new());
+        for (channel, line) in &self.lines {
+            let reaction = run.feed(*channel, line.clone());
+            events.extend(reaction.events);
+            actions.extend(reaction.actions);
+            if *channel == Channel::Stderr {
+                stderr.push_str(line);
+            }
+        }
+        let outcome = run.finish(Ending {
+            exit_code: self.exit_code,
+            signal: self.exit_code.is_none().then_some(15),
+            stopped: self.stopped.map(str::to_owned),
+            stderr: stderr.split_off(stderr.ceil_char_boundary(stderr.len().saturating_sub(8192))),
+            output_file: self.output_file.clone(),
+            extra: Vec::new(),
+        });
+        events.extend(outcome.events.iter().cloned());
+        Replay { events: events.into_iter().map(|event| event.what).collect(), actions, outcome }
+    }
+}
+
+impl Replay {
+    /// The kind of the failure, if the run failed.
+    pub fn failure(&self) -> Option<&str> {
+        self.outcome.failure.as_ref().map(|failure| failure.kind.as_str())
+    }
+
+    /// One of the outcome's details, or null.
+    pub fn detail(&self, name: &str) -> Value {
+        crate::plan::field(&self.outcome.details, name)
+    }
+
+    /// The last status of the provider's health.
+    pub fn health(&self) -> Option<&str> {
+        self.events.iter().rev().find_map(|event| match event {
+            Happening::Health(health) => Some(health.status.as_str()),
+            _ => None,
+        })
+    }
+
+    /// The target of each refusal.
+    pub fn refusals(&self) -> Vec<&str> {
+        let targets = self.events.iter().filter_map(|event| match event {
+            Happening::Refusal(refusal) => Some(refusal.target.as_str()),
+            _ => None,
+        });
+        targets.collect()
+    }
+
+    /// The id and state of each tool-call event.
+    pub fn tool_calls(&self) -> Vec<(&str, crate::bindings::ToolState)> {
+        let calls = self.events.iter().filter_map(|event| match event {
+            Happening::ToolCall(call) => Some((call.id.as_str(), call.state)),
+            _ => None,
+        });
+        calls.collect()
+    }
+
+    /// Whether plain text shows anywhere in the events or the outcome.
+    pub fn shows(&self, text: &str) -> bool {
+        format!("{self:?}").contains(text)
+    }
+}
+
+/// Replays each recording in a folder and compares the result with what the file expects.
+pub fn check_recordings<A: Adapter>(folder: impl AsRef<Path>) {
+    for recording in Recording::load_all(folder) {
+        let Recording { name, header, .. } = &recording;
+        if let Some(recorded) = header["arguments"].as_array() {
+            let planned: Vec<_> = plan::<A>(&header["request"]).arguments.iter().map(template).collect();
+            assert_eq!(*recorded, planned, "{name} was recorded with other arguments");
+        }
+        let (replay, expect) = (recording.replay::<A>(), &header["expect"]);
+        assert_eq!(replay.failure(), expect["failure"].as_str(), "{name}: {:?}", replay.outcome.failure);
+        assert_eq!(replay.outcome.answer, expect["answer"].text(), "{name}: the answer");
+        assert_eq!(replay.outcome.session.as_deref(), expect["session"].as_str(), "{name}: the session");
+        match &replay.outcome.failure {
+            Some(failure) if failure.health().is_none() => {}
+            Some(failure) => assert_eq!(replay.health(), failure.health(), "{name}: the health"),
+            None => assert_eq!(replay.health(), Some("authenticated"), "{name}: the health"),
+        }
+        if replay.actions.contains(&Action::Done) && replay.failure().is_none() {
+            let lingered = recording.clone().stopped("done").replay::<A>();
+            assert_eq!(lingered.failure(), None, "{name}: a CLI that lingers after `done`");
+        }
+    }
+}
