@@ -14,6 +14,7 @@ use bridge_sdk::{
 
 const MARKER_START: &str = "AGY_RUN_COMPLETE_";
 const MAX_REPLY_BYTES: usize = 32 << 20;
+const TIMED_OUT: &str = "agy reached its own time-out.";
 const ALLOW_WITH: &str = "dangerously_allow_all, or permissions.allow in agy's settings.json";
 
 #[derive(Default)]
@@ -31,6 +32,7 @@ struct Agy {
     /// stderr and stdout come in no fixed order, so what stderr says waits for the end.
     denial_notice: Option<String>,
     error_notice: Option<Failure>,
+    timed_out: bool,
 }
 bridge_sdk::export!(Agy);
 
@@ -91,10 +93,9 @@ impl Adapter for Agy {
 
     fn stderr(&mut self, line: &str, _turn: &mut Turn) {
         let line = scrub(&cut(line, 4000));
-        let timed_out = self.error_notice.as_ref().is_some_and(|error| error.is(FailureKind::Timeout));
         if line.starts_with("[agy] print timeout") {
-            self.error_notice = Some(Failure::new(FailureKind::Timeout, &line));
-        } else if let Some(report) = line.strip_prefix("AGY_ERROR:").filter(|_| !timed_out) {
+            self.timed_out = true;
+        } else if let Some(report) = line.strip_prefix("AGY_ERROR:") {
             let status = parse_line(report).and_then(|report| report["error_code"].as_u64());
             self.error_notice = Some(Failure::classify(report, status));
         } else if line.contains("auto-denied") {
@@ -110,6 +111,7 @@ impl Adapter for Agy {
         match self.result.take() {
             Some(result) => self.conclude(&result, &mut turn),
             None if self.marked && ending.stopped_when_done() => turn.complete(),
+            None if self.timed_out => turn.fail(Failure::new(FailureKind::Timeout, TIMED_OUT)),
             None => self.error_notice.into_iter().for_each(|error| turn.fail(error)),
         }
         let tools = turn.tool_calls().map(tool_used).collect();
@@ -152,9 +154,10 @@ impl Agy {
                 }
             }
             kind @ ("tool" | "subagent") => {
-                self.marked &= over;
                 let (id, info) = (step["step_index"].display(), &step["tool_info"]);
                 let name = step["tool_name"].as_str().or(info["name"].as_str()).unwrap_or(kind);
+                // News of a task that was already running is no new work.
+                self.marked &= over || turn.tool_calls().any(|call| call.id == id);
                 turn.tool_started(&id, &scrub(name), &scrub(&info["parameters"].display()));
                 if over {
                     let output = info["output"].display() + info["error"]["message"].text();
@@ -182,63 +185,60 @@ impl Agy {
         }
     }
 
-    /// `SUCCESS` also comes with denied tools, blank answers and agy's own time-out.
-    fn conclude(self, result: &Value, turn: &mut Turn) {
+    fn conclude(mut self, result: &Value, turn: &mut Turn) {
         turn.detail("status", &scrub(result["status"].text()).into());
         turn.detail("num_turns", &result["num_turns"].as_u64().into());
         turn.detail("cli_usage", &result["usage"]);
         if !self.steps_had_usage && result["usage"].is_object() {
             turn.usage(usage(&result["usage"], true));
         }
-        let denied = result["denied_actions"].items().iter().take(100);
-        let mut denied: Vec<_> = denied.map(denied_target).collect();
+        let mut denied: Vec<_> = result["denied_actions"].items().iter().take(100).map(denied_target).collect();
         if denied.is_empty() {
-            denied.extend(self.denial_notice);
+            denied.extend(self.denial_notice.take());
         }
-        let response = scrub(result["response"].text());
-        let answered = self.marked || !response.trim().is_empty();
         for target in &denied {
             turn.refusal(target, ALLOW_WITH);
         }
-        if !response.trim().is_empty() {
-            turn.answer(&response);
-        } else if self.marked {
-            let earlier = turn.answer_so_far().to_owned();
-            turn.answer(&earlier);
+        let mut answer = scrub(result["response"].text());
+        if answer.trim().is_empty() && self.marked {
+            answer = turn.answer_so_far().to_owned();
         }
+        let answered = !answer.trim().is_empty();
+        if answered {
+            turn.answer(&answer);
+        }
+        // A denial without an answer needs no failure here: the turn makes it `denied`.
+        let unexplained = |failure: &Failure| failure.is(FailureKind::CliFailed);
+        let failure = match self.failure(result) {
+            failure if !answered && !denied.is_empty() => failure.filter(|failure| !unexplained(failure)),
+            None if !answered => Some(Failure::new(FailureKind::BadOutput, "agy reported success but gave no answer.")),
+            failure => failure,
+        };
+        if let Some(failure) = failure.filter(|_| !turn.has_failed()) {
+            turn.fail(failure);
+        }
+    }
 
+    fn failure(self, result: &Value) -> Option<Failure> {
         let (status, reason) = (result["status"].text(), result["finished_reason"].text());
         let error = scrub(&result["error"].display());
-        // After a marked reply, this is agy or the host ending the wait for background tasks.
-        let wait_ended = self.marked
-            && (matches!(status, "INTERRUPTED" | "CANCELED")
-                || reason == "interrupted"
-                || error.contains("context canceled"));
-        let notice = self.error_notice;
-        let failure = if turn.has_failed() || wait_ended {
-            return;
-        } else if reason == "print_timeout"
-            || error.contains("timed out waiting for response")
-            || notice.as_ref().is_some_and(|notice| notice.is(FailureKind::Timeout))
-        {
-            Failure::new(FailureKind::Timeout, "agy reached its own time-out.")
-        } else if status != "SUCCESS" || !reason.is_empty() {
-            let stated = (!error.is_empty()).then(|| Failure::classify(&error, None));
-            let failures: Vec<_> = stated.into_iter().chain(notice).collect();
-            match failures.iter().find(|failure| !failure.is(FailureKind::CliFailed)) {
-                Some(known) => known.clone(),
-                None if !answered && !denied.is_empty() => return,
-                None => failures.into_iter().next().unwrap_or_else(|| {
-                    let message = scrub(&format!("agy ended with the status {status} {reason}"));
-                    Failure::new(FailureKind::CliFailed, &message)
-                }),
-            }
-        } else if !answered && denied.is_empty() {
-            Failure::new(FailureKind::BadOutput, "agy reported success but gave no answer.")
-        } else {
-            return;
-        };
-        turn.fail(failure);
+        let interrupted = matches!(status, "INTERRUPTED" | "CANCELED") || reason == "interrupted";
+        // After a marked reply, this is the host or agy itself ending the wait for background tasks.
+        if self.marked && (interrupted || error.contains("context canceled")) {
+            return None;
+        }
+        // Some versions report their own time-out as `SUCCESS`, with a line on stderr.
+        if self.timed_out || reason == "print_timeout" || error.contains("timed out waiting for response") {
+            return Some(Failure::new(FailureKind::Timeout, TIMED_OUT));
+        }
+        if status == "SUCCESS" && reason.is_empty() {
+            return None;
+        }
+        let stated = (!error.is_empty()).then(|| Failure::classify(&error, None));
+        let bare =
+            Failure::new(FailureKind::CliFailed, &scrub(&format!("agy ended with the status {status} {reason}")));
+        let candidates = stated.into_iter().chain(self.error_notice).chain([bare]);
+        candidates.min_by_key(|failure| failure.is(FailureKind::CliFailed))
     }
 }
 
@@ -290,3 +290,6 @@ fn usage(usage: &Value, whole_session: bool) -> Usage {
         whole_session,
     }
 }
+
+#[cfg(test)]
+mod tests;

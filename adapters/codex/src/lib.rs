@@ -2,6 +2,17 @@
 
 use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Tier, Turn, Usage, Value, is_uuid};
 
+/// Otherwise codex rewrites its plugins, its own skills and scripts of the shell's state as it
+/// starts, and the jail keeps all three from it.
+const IN_JAIL: [&str; 6] = [
+    "--config",
+    "features.plugins=false",
+    "--config",
+    "skills.bundled.enabled=false",
+    "--config",
+    "features.shell_snapshot=false",
+];
+
 struct Codex;
 bridge_sdk::export!(Codex);
 
@@ -21,12 +32,13 @@ impl Adapter for Codex {
         // `resume` takes no `-s` after it, and without one it keeps the thread's earlier mode.
         let mut invocation = Invocation::new()
             .args(["exec", "--json", "--skip-git-repo-check", "-s", sandbox])
+            .args_if(request.confined, IN_JAIL)
             .args_if(request.model.is_some(), ["-m", "{model}"])
             .args_if(request.resume, ["resume", "{session}"])
             .arg("-")
             .stdin(request.full_prompt());
         if request.confined {
-            // By default the databases lie beside the config, in a folder that is read-only.
+            // Keeps the run's goals, queue and memories out of the databases that the user's own codex acts on.
             invocation = invocation.env("CODEX_SQLITE_HOME", "{folder:home}/bridge-host-sqlite");
         }
         Ok((Self, invocation))
@@ -85,7 +97,10 @@ fn start_tool(item: &Value, turn: &mut Turn) {
 
 fn complete_item(item: &Value, turn: &mut Turn) {
     match item["type"].text() {
-        "agent_message" => turn.text(item["text"].text()),
+        "agent_message" => {
+            turn.recover();
+            turn.text(item["text"].text());
+        }
         "error" => turn.warning(item["message"].text()),
         _ => {
             let Some((name, input)) = tool(item) else {
@@ -118,3 +133,6 @@ fn report_usage(usage: &Value, turn: &mut Turn) {
         whole_session: true,
     });
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,8 +1,14 @@
 //! GitHub's Copilot CLI, through `copilot --output-format json`.
 
-use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Tier, Turn, Value};
+use bridge_sdk::{
+    Adapter, Ending, Failure, FailureKind, Invocation, Json, Outcome, Request, Tier, Turn, Usage, Value, parse_line,
+};
 
-struct Copilot;
+#[derive(Default)]
+struct Copilot {
+    /// A code other than 0 in the final event.
+    failed_with: Option<i32>,
+}
 bridge_sdk::export!(Copilot);
 
 impl Adapter for Copilot {
@@ -16,8 +22,9 @@ impl Adapter for Copilot {
     fn plan(request: &Request) -> Result<(Self, Invocation), Failure> {
         // `--session-id` would create a session that is unknown.
         let session = if request.resume { "--resume={session}" } else { "--session-id={session}" };
-        let invocation = Invocation::new()
+        let mut invocation = Invocation::new()
             .args(["--output-format", "json", "--no-auto-update", "--allow-all-tools"])
+            .args(["--usage-output-file", "{output-file}"])
             .args_if(request.session.is_some(), [session])
             .args_if(request.tier == Tier::ReadOnly, ["--available-tools=view,grep,glob"])
             .args_if(request.flag("dangerously_allow_all"), ["--allow-all"])
@@ -25,7 +32,12 @@ impl Adapter for Copilot {
             .args_if(request.has("effort"), ["--reasoning-effort", "{option:effort}"])
             .args_if(request.has("max_ai_credits"), ["--max-ai-credits", "{option:max_ai_credits}"])
             .stdin(request.full_prompt());
-        Ok((Self, invocation))
+        if request.confined {
+            // copilot finds its code where it was unpacked, and the agent's tools get a cache that they can write.
+            invocation =
+                invocation.env("COPILOT_PKG_CACHE_HOME", "{folder:cache}").env("XDG_CACHE_HOME", "{tmp}/cache");
+        }
+        Ok((Self::default(), invocation))
     }
 
     fn json(&mut self, event: &Value, turn: &mut Turn) {
@@ -53,12 +65,7 @@ impl Adapter for Copilot {
             "result" => {
                 turn.session(event["sessionId"].text());
                 turn.detail("cli_usage", &event["usage"]);
-                if let Some(code) = event["exitCode"].as_i64().filter(|code| *code != 0)
-                    && !turn.has_failed()
-                {
-                    let message = format!("copilot ended the session with code {code}.");
-                    turn.fail(Failure::new(FailureKind::CliFailed, &message));
-                }
+                self.failed_with = event["exitCode"].as_i64().filter(|code| *code != 0).map(|code| code as i32);
                 turn.done();
             }
             _ => {}
@@ -68,6 +75,26 @@ impl Adapter for Copilot {
     fn stderr(&mut self, line: &str, turn: &mut Turn) {
         if line.starts_with("Error: No session") {
             turn.fail(Failure::new(FailureKind::SessionNotFound, line));
+        }
+    }
+
+    fn finish(self, mut turn: Turn, ending: &Ending) -> Outcome {
+        // The stream has no token counts. The file has them by model, for the whole session.
+        let report = ending.output_file.as_deref().and_then(parse_line).unwrap_or_default();
+        for model in report["modelMetrics"].as_object().into_iter().flat_map(|models| models.values()) {
+            let usage = &model["usage"];
+            turn.add_usage(Usage {
+                input_tokens: usage["inputTokens"].as_u64(),
+                cached_tokens: usage["cacheReadTokens"].as_u64(),
+                output_tokens: usage["outputTokens"].as_u64(),
+                reasoning_tokens: usage["reasoningTokens"].as_u64(),
+                cost_usd: None,
+                whole_session: true,
+            });
+        }
+        match self.failed_with {
+            Some(code) => turn.outcome(&Ending { exit_code: Some(code), stopped: None, ..ending.clone() }),
+            None => turn.outcome(ending),
         }
     }
 }
@@ -94,3 +121,6 @@ fn failure(data: &Value, message_key: &str) -> Failure {
         _ => read,
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -59,7 +59,7 @@ impl Adapter for Pi {
     }
 
     fn stderr(&mut self, line: &str, turn: &mut Turn) {
-        if line.starts_with("No session found matching") {
+        if line.starts_with("No session found matching") || line.starts_with("Session found in different project") {
             turn.fail(Failure::new(FailureKind::SessionNotFound, line));
         }
     }
@@ -90,3 +90,6 @@ fn usage(usage: &Value) -> Usage {
         whole_session: false,
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,90 @@
+use bridge_sdk::bindings::ToolState::{Failed, Started, Succeeded};
+use bridge_sdk::json;
+use bridge_sdk::testing::{self, Recording, Replay, command_line};
+
+use super::Copilot;
+
+fn replay(case: &str) -> Replay {
+    Recording::load(format!("recordings/{case}.jsonl")).replay::<Copilot>()
+}
+
+#[test]
+fn recordings_replay() {
+    testing::check_recordings::<Copilot>("recordings");
+}
+
+#[test]
+fn damaged_output_never_panics_and_cut_output_never_succeeds() {
+    testing::check_hostile_output::<Copilot>("recordings");
+}
+
+#[test]
+fn reasoning_stays_private() {
+    let recording = Recording::load("recordings/think.jsonl");
+    assert!(recording.lines.iter().any(|(_, line)| line.contains("Thinking about")));
+    assert!(!recording.replay::<Copilot>().shows("Thinking about"));
+}
+
+#[test]
+fn a_tool_call_starts_and_ends_under_one_id() {
+    for (case, end) in [("shell", Succeeded), ("shell-fails", Failed)] {
+        let replay = replay(case);
+        let calls = replay.tool_calls();
+        assert_eq!(calls, [(calls[0].0, Started), (calls[0].0, end)]);
+    }
+}
+
+#[test]
+fn the_prompt_goes_to_stdin_intact() {
+    let prompt = "--version\n@file \"{model}\" é";
+    assert_eq!(testing::plan::<Copilot>(&json!({"prompt": prompt})).stdin, prompt);
+}
+
+#[test]
+fn only_the_read_only_tier_limits_the_tools() {
+    for tier in ["read-only", "workspace-write", "full-access"] {
+        let request = json!({"tier": tier, "session": "s", "resume": true, "options": {"dangerously_allow_all": true}});
+        let limited = command_line::<Copilot>(&request).contains("--available-tools=view,grep,glob");
+        assert_eq!(limited, tier == "read-only");
+    }
+}
+
+#[test]
+fn options_become_arguments_only_when_given() {
+    let options = json!({"effort": "high", "max_ai_credits": 30, "dangerously_allow_all": true});
+    let plain = command_line::<Copilot>(&json!({"options": {"dangerously_allow_all": false}}));
+    let added =
+        "--allow-all --model {model} --reasoning-effort {option:effort} --max-ai-credits {option:max_ai_credits}";
+    assert_eq!(command_line::<Copilot>(&json!({"model": "m", "options": options})), format!("{plain} {added}"));
+}
+
+#[test]
+fn a_denied_tool_with_an_answer_is_a_refusal_and_without_one_a_failure() {
+    let mut recording = Recording::load("recordings/denied.jsonl");
+    assert!(recording.replay::<Copilot>().refusals()[0].contains("cat /etc/hostname"));
+    let denial = recording.lines.iter().position(|(_, line)| line.contains("tool.execution_complete")).unwrap();
+    recording.lines.drain(denial + 1..recording.lines.len() - 1);
+    assert_eq!(recording.replay::<Copilot>().failure(), Some("denied"));
+}
+
+#[test]
+fn usage_on_resume_covers_the_whole_session() {
+    let usage = replay("resume").outcome.usage.unwrap();
+    assert_eq!((usage.input_tokens, usage.whole_session), (Some(22), true));
+}
+
+#[test]
+fn a_failing_code_in_the_result_fails_the_run() {
+    let recording = Recording::of_events(&json!({}), &[json!({"type": "result", "exitCode": 1})]);
+    assert_eq!(recording.stopped("done").replay::<Copilot>().failure(), Some("cli_failed"));
+}
+
+#[test]
+fn a_sub_agent_does_not_give_the_answer() {
+    let events = [
+        json!({"type": "assistant.message", "data": {"content": "mine"}}),
+        json!({"type": "assistant.message", "agentId": "a", "data": {"content": "theirs"}}),
+        json!({"type": "result", "exitCode": 0}),
+    ];
+    assert_eq!(Recording::of_events(&json!({}), &events).replay::<Copilot>().outcome.answer, "mine");
+}

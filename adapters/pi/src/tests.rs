@@ -1,0 +1,86 @@
+use bridge_sdk::bindings::Channel;
+use bridge_sdk::bindings::ToolState::{Failed, Started, Succeeded};
+use bridge_sdk::testing::{self, Recording, Replay, command_line};
+use bridge_sdk::{Adapter, json};
+
+use super::Pi;
+
+fn replay(case: &str) -> Replay {
+    Recording::load(format!("recordings/{case}.jsonl")).replay::<Pi>()
+}
+
+#[test]
+fn recordings_replay() {
+    testing::check_recordings::<Pi>("recordings");
+}
+
+#[test]
+fn damaged_output_never_panics_and_cut_output_never_succeeds() {
+    testing::check_hostile_output::<Pi>("recordings");
+}
+
+#[test]
+fn reasoning_stays_private() {
+    let recording = Recording::load("recordings/think.jsonl");
+    assert!(recording.lines.iter().any(|(_, line)| line.contains("Thinking about")));
+    assert!(!recording.replay::<Pi>().shows("Thinking about"));
+}
+
+#[test]
+fn a_tool_call_starts_and_ends_under_one_id() {
+    for (case, end) in [("shell", Succeeded), ("shell-fails", Failed)] {
+        let replay = replay(case);
+        let calls = replay.tool_calls();
+        assert_eq!(calls, [(calls[0].0, Started), (calls[0].0, end)]);
+    }
+}
+
+#[test]
+fn the_prompt_goes_to_stdin_intact() {
+    let prompt = "--version\n@file \"{model}\" é";
+    assert_eq!(testing::plan::<Pi>(&json!({"prompt": prompt})).stdin, prompt);
+}
+
+#[test]
+fn only_the_read_only_tier_limits_the_tools() {
+    for tier in ["read-only", "workspace-write", "full-access"] {
+        let request = json!({"tier": tier, "session": "s", "resume": true});
+        let limited = command_line::<Pi>(&request).contains("--tools read,grep,find,ls --no-mcp");
+        assert_eq!(limited, tier == "read-only");
+    }
+}
+
+#[test]
+fn project_files_and_extensions_load_only_when_asked_for() {
+    assert_eq!(command_line::<Pi>(&json!({})), "--mode json -p --no-approve --no-extensions");
+    let options = json!({"approve_project": true, "enable_extensions": true});
+    assert_eq!(command_line::<Pi>(&json!({"options": options})), "--mode json -p --approve");
+}
+
+#[test]
+fn a_session_that_names_a_file_is_refused() {
+    let request = testing::request(&json!({"session": "notes.jsonl", "resume": true}));
+    assert_eq!(Pi::plan(&request).err().unwrap().kind, "session_not_found");
+}
+
+#[test]
+fn a_session_of_another_folder_is_not_found() {
+    let mut recording = Recording::of_events(&json!({}), &[]);
+    recording.lines.push((Channel::Stderr, "Session found in different project: /other\n".to_owned()));
+    assert_eq!(recording.replay::<Pi>().failure(), Some("session_not_found"));
+}
+
+#[test]
+fn usage_is_the_sum_of_this_run() {
+    let input = |case| replay(case).outcome.usage.unwrap().input_tokens;
+    assert_eq!([input("shell"), input("resume")], [Some(22), Some(11)]);
+    assert_eq!(replay("shell").detail("tools_used"), json!(["bash"]));
+}
+
+#[test]
+fn a_retry_that_works_clears_the_error() {
+    let mut recording = Recording::load("recordings/429.jsonl");
+    recording.lines.retain(|(_, line)| !line.contains("agent_settled"));
+    recording.lines.extend(Recording::load("recordings/pong.jsonl").lines);
+    assert_eq!(recording.replay::<Pi>().failure(), None);
+}
