@@ -26,6 +26,14 @@ import { createInterface } from "node:readline";
  * @property {string} [resumes] The name of an earlier case, or of none for a session that the CLI never saw.
  * @property {string} [only] The one CLI that the case is for.
  *
+ * @typedef {object} Synthetic
+ * @property {string} name
+ * @property {Line[]} lines
+ * @property {string} [answer]
+ * @property {string} [failure]
+ * @property {string} [session] The session that is resumed.
+ * @property {number} [exit]
+ *
  * @typedef {object} Cli
  * @property {boolean} preset Whether the caller makes a new session's id.
  * @property {(url: string) => Record<string, string>} files By their path in the home folder.
@@ -215,7 +223,10 @@ function writeAgy() {
     line({ event: "step_update", step_update: { conversation_id: id, step_index, state, step_type, ...more } });
   /** @type {(status: string, response: string, more?: object) => Line} */
   const result = (status, response, more) =>
-    line({ event: "result", result: { conversation_id: id, status, response, num_turns: 1, usage: usage(1), ...more } });
+    line({
+      event: "result",
+      result: { conversation_id: id, status, response, num_turns: 1, usage: usage(1), ...more },
+    });
   /** @type {(index: number, text: string, more?: object) => Line[]} */
   const reply = (index, text, more) => [
     step(index, "agent_response", "ACTIVE", { text_delta: `${text}\n${marker.slice(0, 9)}`, ...more }),
@@ -227,13 +238,21 @@ function writeAgy() {
       tool_name: "run_command",
       tool_info: { name: "run_command", parameters: { CommandLine: "echo hello" }, ...more },
     });
-  const init = line({ event: "init", conversation_id: id, init: { cwd: "/workspace", permission_mode: "request-review" } });
+  const init = line({
+    event: "init",
+    conversation_id: id,
+    init: { cwd: "/workspace", permission_mode: "request-review" },
+  });
   const start = [init, step(0, "user_input", "DONE")];
   const pong = result("SUCCESS", `pong\n${marker}\n`);
   /** @type {(name: string, failure: string, error: string) => Synthetic} */
-  const failed = (name, failure, error) => ({ name, failure, exit: 3, lines: [...start, result("ERROR", "", { error })] });
+  const failed = (name, failure, error) => ({
+    name,
+    failure,
+    exit: 3,
+    lines: [...start, result("ERROR", "", { error })],
+  });
 
-  /** @typedef {{ name: string, lines: Line[], answer?: string, failure?: string, session?: string, exit?: number }} Synthetic */
   /** @type {Synthetic[]} */
   const cases = [
     { name: "pong", answer: "pong", lines: [...start, ...reply(1, "pong"), pong] },
@@ -276,7 +295,8 @@ function writeAgy() {
     { name: "unknown-session", failure: "session_not_found", session: UNKNOWN_SESSION, lines: start },
   ];
   for (const { name, lines, answer = "", failure = null, session, exit = 0 } of cases) {
-    const request = { prompt: "Hello.", tier: "workspace-write", session, resume: Boolean(session), options: {}, nonce };
+    const resume = Boolean(session);
+    const request = { prompt: "Hello.", tier: "workspace-write", session, resume, options: {}, nonce };
     const header = { recording: 1, synthetic: true, request, expect: { answer, failure, session: id } };
     save("agy", name, [header, ...lines, { exit }]);
   }
@@ -286,7 +306,8 @@ function writeAgy() {
 async function recordAll(names) {
   const root = mkdtempSync(join(tmpdir(), "recordings-"));
   const server = join(import.meta.dirname, "../tests/model/server.mjs");
-  const model = spawn(process.execPath, [server, "0", join(root, "model.log")], { stdio: ["ignore", "pipe", "inherit"] });
+  const log = join(root, "model.log");
+  const model = spawn(process.execPath, [server, "0", log], { stdio: ["ignore", "pipe", "inherit"] });
   try {
     const [url] = await once(createInterface(model.stdout), "line");
     for (const name of names) await record(name, url, join(root, name));

@@ -29,7 +29,8 @@ fn reasoning_stays_private() {
 const MARKER: &str = "AGY_RUN_COMPLETE_0123456789abcdef0123456789abcdef";
 
 fn step(index: u32, kind: &str, state: &str, text: &str) -> Value {
-    json!({"event": "step_update", "step_update": {"step_index": index, "step_type": kind, "state": state, "text_delta": text}})
+    let step = json!({"step_index": index, "step_type": kind, "state": state, "text_delta": text});
+    json!({"event": "step_update", "step_update": step})
 }
 
 fn marked_reply() -> Value {
