@@ -1,0 +1,20 @@
+//! bridge-host hands work to coding CLIs. The host decides; an adapter only translates.
+//!
+//! `cli` and `mcp` turn requests into calls on `run`, the one place where a CLI starts. `run` asks
+//! `adapter` for a plan and `policy` for the reach, and records what happened in `store` and `audit`.
+
+pub mod adapter;
+mod audit;
+pub mod cli;
+mod failure;
+mod files;
+mod guard;
+mod jail;
+mod mcp;
+mod policy;
+mod proxy;
+mod run;
+mod settings;
+mod store;
+mod text;
+mod workspace;

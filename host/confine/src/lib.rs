@@ -1,0 +1,28 @@
+//! A policy in, a confined child and a report out.
+//!
+//! [`spawn`] starts a *warden*: a fresh, single-threaded process that runs [`warden_main`]. The
+//! warden builds the jail, starts the child in it and stays as its parent. When the child exits, or
+//! the caller goes away, the warden ends every descendant. `linux/mod.rs` lists the layers in the
+//! order that the kernel sees them; [`seatbelt`] renders the same policy for macOS.
+
+#![allow(unsafe_code, reason = "this crate is where the system calls are")]
+
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+compile_error!("bridge-host has a sandbox for Linux and macOS only. On Windows, use WSL 2.");
+
+mod child;
+mod error;
+mod policy;
+pub mod seatbelt;
+mod warden;
+mod wire;
+
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+#[cfg_attr(target_os = "macos", path = "macos.rs")]
+mod os;
+
+pub use child::{Child, Listener, Pipes, spawn};
+pub use error::Error;
+pub use os::{available, end_survivors, is_confined};
+pub use policy::{Exit, Gap, Launch, Layer, Mode, Network, Policy, Refused, Report, Tag};
+pub use warden::warden_main;

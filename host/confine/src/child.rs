@@ -1,0 +1,130 @@
+//! The caller's side: starting a warden and holding the line to it.
+
+use crate::error::Step;
+use crate::wire::{self, Message};
+use crate::{Error, Exit, Launch, Layer, Refused, Report, Tag, os};
+use std::fs::File;
+use std::io::Write;
+use std::net::{Shutdown, SocketAddr, TcpListener};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::{self, Command, Stdio};
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// A running child. Dropping it kills the child's whole tree and waits for that.
+pub struct Child {
+    pub report: Report,
+    control: UnixStream,
+    warden: process::Child,
+    tag: Tag,
+    notes: Arc<Notes>,
+}
+
+/// The caller's ends of the child's standard streams, and the listeners that it must serve.
+pub struct Pipes {
+    pub stdin: File,
+    pub stdout: File,
+    pub stderr: File,
+    pub listeners: Vec<Listener>,
+}
+
+pub struct Listener {
+    pub socket: TcpListener,
+    /// Where connections go on to. None for the proxy's listener.
+    pub forward_to: Option<SocketAddr>,
+}
+
+/// What the broker learns about the child's connections.
+#[derive(Default)]
+pub(crate) struct Notes {
+    pub refused: Mutex<Vec<Refused>>,
+    /// Where the child's connections to the proxy come from. None if only it can reach the proxy.
+    pub proxy_clients: Mutex<Option<Vec<SocketAddr>>>,
+}
+
+/// Starts `launch` under a warden. `warden` makes a command that runs [`crate::warden_main`].
+///
+/// Namespaces are probed by trying: if they cannot be had, the child starts without them.
+pub fn spawn(warden: impl Fn() -> Command, launch: &Launch) -> Result<(Child, Pipes), Error> {
+    match attempt(warden(), launch) {
+        Err(Error::NoNamespaces(_)) if !launch.mode.required.contains(&Layer::Namespaces) => {
+            let mut floor = launch.clone();
+            floor.mode.no_namespaces = true;
+            attempt(warden(), &floor)
+        }
+        result => result,
+    }
+}
+
+fn attempt(mut command: Command, launch: &Launch) -> Result<(Child, Pipes), Error> {
+    let (control, theirs) = UnixStream::pair().step("open a line to the warden")?;
+    command.env_clear().stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
+    let warden = command.spawn().step("start the warden")?;
+    drop(command);
+    let mut child = Child { report: Report::unconfined(), control, warden, tag: launch.tag, notes: Arc::default() };
+    wire::send(&child.control, launch, &[]).step("send the policy to the warden")?;
+
+    let mut listeners = Vec::new();
+    let mut notifications = None;
+    loop {
+        let (message, fds) = wire::receive(&child.control).step("hear from the warden")?;
+        match message {
+            Message::Listener(forward_to) => {
+                listeners.extend(fds.into_iter().map(|fd| Listener { socket: fd.into(), forward_to }));
+            }
+            Message::Notifications => notifications = fds.into_iter().next(),
+            Message::Started(report) => {
+                let [stdin, stdout, stderr] =
+                    <[OwnedFd; 3]>::try_from(fds).map_err(|_| "too few").step("receive the child's pipes")?;
+                if let (Some(fd), Some(policy)) = (notifications, &launch.policy) {
+                    let proxy = listeners.iter().find(|listener| listener.forward_to.is_none());
+                    let proxy = proxy.and_then(|listener| listener.socket.local_addr().ok());
+                    os::start_broker(fd, policy, &report, launch.tag, proxy, &child.notes)?;
+                }
+                child.report = report;
+                let pipes = Pipes { stdin: stdin.into(), stdout: stdout.into(), stderr: stderr.into(), listeners };
+                return Ok((child, pipes));
+            }
+            Message::Failed(error) => return Err(error),
+            Message::Exited(_) => return Err("it reported an exit first").step("hear from the warden"),
+        }
+    }
+}
+
+impl Child {
+    /// Sends SIGTERM to the whole tree, and SIGKILL three seconds later.
+    pub fn stop(&self) {
+        // A warden that is gone has nothing left to stop.
+        let _ = (&self.control).write_all(b"s");
+    }
+
+    /// Blocks until the child and every descendant are dead. None if the warden died first.
+    pub fn wait(&self) -> Option<Exit> {
+        if let Ok((Message::Exited(exit), _)) = wire::receive(&self.control) {
+            return Some(exit);
+        }
+        os::end_survivors(self.tag);
+        None
+    }
+
+    pub fn refused(&self) -> Vec<Refused> {
+        self.notes.refused.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Tells whether a connection to the proxy is the child's. Without a network namespace, any
+    /// local user could otherwise borrow the proxy and its upstream credentials.
+    pub fn proxy_gate(&self) -> impl Fn(SocketAddr) -> bool + Send + Sync + use<> {
+        let notes = Arc::clone(&self.notes);
+        move |peer| match &mut *notes.proxy_clients.lock().unwrap_or_else(PoisonError::into_inner) {
+            None => true,
+            Some(clients) => clients.iter().position(|client| *client == peer).map(|at| clients.remove(at)).is_some(),
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        let _ = self.control.shutdown(Shutdown::Both);
+        let _ = self.warden.wait();
+    }
+}

@@ -1,0 +1,30 @@
+//! What can go wrong between a policy and a running child.
+
+use serde::{Deserialize, Serialize};
+use std::fmt::Display;
+
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+pub enum Error {
+    #[error("this kernel offers no Landlock")]
+    NoSandbox,
+    /// Never leaves [`crate::spawn`] unless the caller requires namespaces.
+    #[error("namespaces are required but not available ({0})")]
+    NoNamespaces(String),
+    #[error("the {0} layer is required but not available")]
+    MissingLayer(String),
+    #[error("could not {step}: {cause}")]
+    Step { step: String, cause: String },
+    #[error("{0}")]
+    Exec(String),
+}
+
+/// Names the step that a system call belonged to.
+pub(crate) trait Step<T> {
+    fn step(self, step: impl Display) -> Result<T, Error>;
+}
+
+impl<T, E: Display> Step<T> for Result<T, E> {
+    fn step(self, step: impl Display) -> Result<T, Error> {
+        self.map_err(|cause| Error::Step { step: step.to_string(), cause: cause.to_string() })
+    }
+}

@@ -1,0 +1,243 @@
+//! The broker decides the calls that depend on an address or a process id.
+//!
+//! Landlock's port rules ignore the address, and older ABIs know nothing of unix sockets or signals.
+//! The broker runs in the caller. It makes `connect` and `listen` itself, on its own copies of the
+//! socket and the address, so that the child cannot swap either after the check.
+
+use super::notify::{Call, errno};
+use super::sockets::{self, Address};
+use super::{Cover, seccomp, tree};
+use crate::child::Notes;
+use crate::error::Step;
+use crate::{Error, Layer, Policy, Refused, Report, Tag};
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketType, sockopt};
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::SystemTime;
+
+const MOST_REFUSALS: usize = 64;
+
+struct Broker {
+    policy: Policy,
+    cover: Cover,
+    tag: Tag,
+    proxy: Option<SocketAddr>,
+    /// When the run's temporary folder was made, by the clock that stamps files.
+    born: Option<SystemTime>,
+    own: Mutex<HashSet<Own>>,
+    notes: Arc<Notes>,
+}
+
+/// A listener that the child opened.
+#[derive(PartialEq, Eq, Hash)]
+enum Own {
+    /// In a network of the child's own.
+    Port(u16),
+    /// In the machine's network.
+    Tcp {
+        inode: u64,
+    },
+    File {
+        device: u64,
+        inode: u64,
+        born: SystemTime,
+    },
+}
+
+pub fn start(
+    listener: OwnedFd,
+    policy: &Policy,
+    report: &Report,
+    tag: Tag,
+    proxy: Option<SocketAddr>,
+    notes: &Arc<Notes>,
+) -> Result<(), Error> {
+    let cover = Cover::new(report.landlock_abi.unwrap_or(0), report.layers.contains(&Layer::Namespaces), policy);
+    if !cover.own_network() {
+        *locked(&notes.proxy_clients) = Some(Vec::new());
+    }
+    let born = fs::metadata(&policy.tmp).and_then(|tmp| tmp.created()).ok();
+    let broker =
+        Broker { policy: policy.clone(), cover, tag, proxy, born, own: Mutex::default(), notes: notes.clone() };
+    let (broker, listener) = (Arc::new(broker), Arc::new(listener));
+    let serve = move || {
+        while let Some(call) = Call::next(&listener) {
+            broker.dispatch(call);
+        }
+    };
+    thread::Builder::new().spawn(serve).map(drop).step("start the broker")
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Broker {
+    fn dispatch(self: &Arc<Self>, call: Call) {
+        match call.number() {
+            libc::SYS_connect => {
+                // Connecting can block, and the child's other threads must not wait for it.
+                let call = Arc::new(call);
+                let (broker, theirs) = (Arc::clone(self), Arc::clone(&call));
+                if thread::Builder::new().spawn(move || theirs.answer(broker.connect(&theirs))).is_err() {
+                    call.answer(Err(Errno::AGAIN));
+                }
+            }
+            libc::SYS_listen => call.answer(self.listen(&call)),
+            number if seccomp::SIGNALLING.contains(&number) => match tree::may_signal(self.tag, call.int(0)) {
+                Ok(()) => call.proceed(),
+                denied => call.answer(denied),
+            },
+            _ => call.answer(Err(Errno::NOSYS)),
+        }
+    }
+
+    fn connect(&self, call: &Call) -> Result<(), Errno> {
+        let socket = call.socket()?;
+        let length = usize::try_from(call.int(2)).ok().filter(|length| *length <= size_of::<libc::sockaddr_storage>());
+        match Address::parse(&call.bytes(1, length.ok_or(Errno::INVAL)?)?)? {
+            Address::Unspecified => rustix::net::connect_unspec(&socket),
+            Address::Ip(address) => self.connect_ip(&socket, address),
+            Address::Path(path) => self.connect_path(&socket, &open_as_child(call, &path)?),
+            // Abstract names belong to a network namespace.
+            Address::Abstract(name) if self.cover.own_network() => {
+                rustix::net::connect(&socket, &SocketAddrUnix::new_abstract_name(&name)?)
+            }
+            Address::Abstract(name) => self.refuse(Refused::AbstractSocket(String::from_utf8_lossy(&name).into())),
+        }
+    }
+
+    fn connect_ip(&self, socket: &OwnedFd, address: SocketAddr) -> Result<(), Errno> {
+        let target = sockets::canonical(address);
+        if self.cover.own_network() {
+            // The namespace has no route out. All that is left to do is to say what was tried.
+            let tcp = sockopt::socket_type(socket)? == SocketType::STREAM;
+            if tcp && !target.ip().is_loopback() {
+                return self.refuse(Refused::Address(target));
+            }
+            if tcp && !self.is_granted(target) && self.only_outside(target) {
+                self.note(Refused::Address(target));
+            }
+        } else if Some(target) == self.proxy {
+            self.announce(socket, address)?;
+        } else if !self.cover.open_network && !self.is_granted(target) {
+            if !target.ip().is_loopback() {
+                return self.refuse(Refused::Address(target));
+            }
+            let listeners = sockets::listeners(target);
+            if listeners.is_empty() {
+                return Err(Errno::CONNREFUSED);
+            }
+            if !listeners.iter().all(|&inode| locked(&self.own).contains(&Own::Tcp { inode })) {
+                return self.refuse(Refused::Address(target));
+            }
+        }
+        rustix::net::connect(socket, &address)
+    }
+
+    fn is_granted(&self, target: SocketAddr) -> bool {
+        Some(target) == self.proxy || self.policy.network.forward.contains(&target)
+    }
+
+    /// Whether the machine has a listener at `target` that the child's own network lacks.
+    fn only_outside(&self, target: SocketAddr) -> bool {
+        !locked(&self.own).contains(&Own::Port(target.port())) && !sockets::listeners(target).is_empty()
+    }
+
+    /// Tells the proxy which address this connection will come from.
+    fn announce(&self, socket: &OwnedFd, proxy: SocketAddr) -> Result<(), Errno> {
+        // This fails if the child has bound the socket already, which serves as well.
+        let _ = rustix::net::bind(socket, &SocketAddr::new(proxy.ip(), 0));
+        let port = SocketAddr::try_from(rustix::net::getsockname(socket)?)?.port();
+        if let Some(clients) = &mut *locked(&self.notes.proxy_clients) {
+            let client = (proxy.ip().to_canonical(), port).into();
+            clients.retain(|known| *known != client);
+            clients.push(client);
+        }
+        Ok(())
+    }
+
+    fn connect_path(&self, socket: &OwnedFd, file: &File) -> Result<(), Errno> {
+        let handle = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+        let found = file.metadata().map_err(errno)?;
+        if !found.file_type().is_socket() {
+            return Err(Errno::CONNREFUSED);
+        }
+        let same =
+            |path: &PathBuf| fs::metadata(path).is_ok_and(|it| (it.dev(), it.ino()) == (found.dev(), found.ino()));
+        let own = self.made_during_run(&found).is_some_and(|own| locked(&self.own).contains(&own));
+        if !own && !self.policy.sockets.iter().any(same) {
+            return self.refuse(Refused::Socket(fs::read_link(&handle).map_err(errno)?));
+        }
+        rustix::net::connect(socket, &SocketAddrUnix::new(&handle)?)
+    }
+
+    fn made_during_run(&self, file: &fs::Metadata) -> Option<Own> {
+        let born = file.created().ok().filter(|born| self.born.is_some_and(|start| *born >= start))?;
+        Some(Own::File { device: file.dev(), inode: file.ino(), born })
+    }
+
+    fn listen(&self, call: &Call) -> Result<(), Errno> {
+        let socket = call.socket()?;
+        let unix = sockopt::socket_domain(&socket)? == AddressFamily::UNIX;
+        if !unix && self.cover.brokered_network() {
+            // Test servers listen on every address by default. Only this machine may reach them.
+            sockets::keep_on_loopback(&socket)?;
+        }
+        rustix::net::listen(&socket, call.int(1))?;
+        let name = rustix::net::getsockname(&socket)?;
+        let own = if unix {
+            self.own_file(call, &SocketAddrUnix::try_from(name)?)
+        } else if self.cover.own_network() {
+            Some(Own::Port(SocketAddr::try_from(name)?.port()))
+        } else {
+            Some(Own::Tcp { inode: rustix::fs::fstat(&socket)?.st_ino })
+        };
+        locked(&self.own).extend(own);
+        Ok(())
+    }
+
+    /// The name may lead elsewhere by now, so it counts only if the child could have made the file.
+    fn own_file(&self, call: &Call, name: &SocketAddrUnix) -> Option<Own> {
+        let file = open_as_child(call, Path::new(OsStr::from_bytes(name.path_bytes()?))).ok()?;
+        let path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?;
+        let private = self.cover.namespaces && path.starts_with("/tmp") && same_folder(call, "/tmp", &self.policy.tmp);
+        let writable = private || self.policy.write.iter().chain([&self.policy.tmp]).any(|root| path.starts_with(root));
+        self.made_during_run(&file.metadata().ok()?).filter(|_| writable)
+    }
+
+    fn refuse(&self, what: Refused) -> Result<(), Errno> {
+        self.note(what);
+        Err(Errno::ACCESS)
+    }
+
+    fn note(&self, what: Refused) {
+        let mut refused = locked(&self.notes.refused);
+        if refused.len() < MOST_REFUSALS && !refused.contains(&what) {
+            refused.push(what);
+        }
+    }
+}
+
+/// Resolves a path as the calling thread would, in its own mounts and working folder.
+fn open_as_child(call: &Call, path: &Path) -> Result<File, Errno> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let root = rustix::fs::open(call.proc() + "/root", flags, Mode::empty())?;
+    let path = fs::read_link(call.proc() + "/cwd").map_err(errno)?.join(path);
+    rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT).map(File::from)
+}
+
+fn same_folder(call: &Call, theirs: &str, ours: &Path) -> bool {
+    let identity = |path: &Path| fs::metadata(path).map(|it| (it.dev(), it.ino())).ok();
+    identity(Path::new(&format!("{}/root{theirs}", call.proc()))).is_some_and(|found| Some(found) == identity(ours))
+}

@@ -1,0 +1,100 @@
+//! The Landlock ruleset: the file allowlist, and as much else as the ABI goes to.
+
+use super::{Cover, handle};
+use crate::error::Step;
+use crate::{Error, Mode, Policy};
+use landlock::{
+    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
+    RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope,
+};
+use rustix::fs::FileType;
+use std::path::{Path, PathBuf};
+
+/// The newest ABI that the rules below were written against.
+const NEWEST: u8 = 10;
+const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+
+/// The ABI to use, or 0 for none.
+pub fn abi(mode: &Mode) -> u8 {
+    const ASK_VERSION: u32 = 1;
+    // SAFETY: with this flag the call takes no attributes and only returns a number.
+    let kernel = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0, ASK_VERSION) };
+    (kernel.clamp(0, NEWEST.into()) as u8).min(mode.landlock_abi.unwrap_or(NEWEST))
+}
+
+pub fn ruleset(policy: &Policy, private: &[PathBuf], cover: Cover) -> Result<RulesetCreated, Error> {
+    let abi = ABI::from(i32::from(cover.abi));
+    let mut rules = Rules { ruleset: deny_all(abi, cover).step("create the Landlock ruleset")?, abi };
+    let write = AccessFs::from_all(abi) & !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::ResolveUnix);
+    for path in &policy.read {
+        rules.allow_reading(path, &policy.hidden)?;
+    }
+    for path in &policy.list {
+        rules.allow(path, AccessFs::ReadDir.into())?;
+    }
+    for path in policy.write.iter().chain([&policy.tmp]) {
+        rules.allow(path, write & !AccessFs::IoctlDev)?;
+    }
+    for path in private.iter().map(PathBuf::as_path).chain(DEVICES.map(Path::new)) {
+        rules.allow(path, write)?;
+    }
+    for path in &policy.sockets {
+        rules.allow(path, AccessFs::ResolveUnix.into())?;
+    }
+    Ok(rules.ruleset)
+}
+
+fn deny_all(abi: ABI, cover: Cover) -> Result<RulesetCreated, landlock::RulesetError> {
+    let mut ruleset =
+        Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(AccessFs::from_all(abi))?;
+    // The broker makes the child's connections, so the child itself needs no port at all.
+    if cover.brokered_network() && abi >= ABI::V4 {
+        ruleset = ruleset.handle_access(AccessNet::ConnectTcp)?;
+    }
+    if abi >= ABI::V6 {
+        ruleset = ruleset.scope(Scope::Signal | Scope::AbstractUnixSocket)?;
+    }
+    ruleset.create()
+}
+
+pub fn enforce(ruleset: RulesetCreated) -> Result<(), Error> {
+    match ruleset.restrict_self().step("apply Landlock")?.ruleset {
+        RulesetStatus::FullyEnforced => Ok(()),
+        _ => Err("the kernel enforced only a part").step("apply Landlock"),
+    }
+}
+
+struct Rules {
+    ruleset: RulesetCreated,
+    abi: ABI,
+}
+
+impl Rules {
+    /// Landlock has no exceptions, so a folder that holds a hidden path is granted entry by entry.
+    fn allow_reading(&mut self, path: &Path, hidden: &[PathBuf]) -> Result<(), Error> {
+        if !hidden.iter().any(|inner| inner != path && inner.starts_with(path)) {
+            return self.allow(path, AccessFs::from_read(self.abi));
+        }
+        self.allow(path, AccessFs::ReadDir.into())?;
+        for entry in path.read_dir().into_iter().flatten().flatten() {
+            if !hidden.contains(&entry.path()) {
+                self.allow_reading(&entry.path(), hidden)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn allow(&mut self, path: &Path, wanted: BitFlags<AccessFs>) -> Result<(), Error> {
+        let Some(fd) = handle(path)? else { return Ok(()) };
+        let step = format_args!("grant {}", path.display());
+        let access = match FileType::from_raw_mode(rustix::fs::fstat(&fd).step(step)?.st_mode) {
+            FileType::Symlink => BitFlags::EMPTY,
+            FileType::Directory => wanted & AccessFs::from_all(self.abi),
+            _ => wanted & AccessFs::from_file(self.abi),
+        };
+        if !access.is_empty() {
+            (&mut self.ruleset).add_rule(PathBeneath::new(fd, access)).step(step)?;
+        }
+        Ok(())
+    }
+}

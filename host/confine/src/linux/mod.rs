@@ -1,0 +1,181 @@
+//! The Linux back end, in the order that the kernel sees it.
+//!
+//! In the warden: [`namespaces`], then [`mounts`]. In the child, between fork and exec: a session
+//! of its own, the run's tag, [`files`] (Landlock), no capabilities, [`seccomp`]. From then on the
+//! [`broker`] answers the calls that seccomp passes to it.
+
+mod broker;
+mod files;
+mod mounts;
+mod namespaces;
+mod notify;
+mod seccomp;
+mod sockets;
+mod tree;
+
+pub use broker::start as start_broker;
+pub use tree::{Tree, end_survivors, is_confined, own_tag};
+
+use crate::error::Step;
+use crate::wire::{self, Message};
+use crate::{Error, Gap, Launch, Layer, Mode, Policy, Report, Tag};
+use rustix::fs::{CWD, OFlags, ResolveFlags};
+use rustix::process::Pid;
+use rustix::thread::{CapabilitySet, CapabilitySets};
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::{net::UnixStream, process::CommandExt};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub const OPEN_DESCRIPTORS: &str = "/proc/self/fd";
+
+/// Whether this machine can confine a child at all.
+pub fn available(mode: &Mode) -> bool {
+    files::abi(mode) > 0
+}
+
+/// What the kernel's own layers cover for one child. The broker and seccomp fill in the rest.
+#[derive(Clone, Copy)]
+struct Cover {
+    abi: u8,
+    namespaces: bool,
+    open_network: bool,
+}
+
+impl Cover {
+    fn new(abi: u8, namespaces: bool, policy: &Policy) -> Self {
+        Self { abi, namespaces, open_network: policy.network.open }
+    }
+
+    fn own_network(self) -> bool {
+        self.namespaces && !self.open_network
+    }
+
+    /// The child shares the machine's network and may not use it.
+    fn brokered_network(self) -> bool {
+        !self.namespaces && !self.open_network
+    }
+
+    fn signals(self) -> bool {
+        self.namespaces || self.abi >= 6
+    }
+
+    fn unix_sockets(self) -> bool {
+        self.abi >= 9
+    }
+
+    fn report(self) -> Report {
+        let mut layers = vec![Layer::Landlock, Layer::Seccomp];
+        let mut unenforced = Vec::new();
+        if self.namespaces {
+            layers.push(Layer::Namespaces);
+        } else {
+            unenforced = vec![Gap::FileMetadata, Gap::ProtectedPathsDuringRun, Gap::ProcessList, Gap::InboundLoopback];
+            unenforced.extend((self.abi < 3).then_some(Gap::Truncate));
+        }
+        unenforced.extend(self.open_network.then_some(Gap::Network));
+        Report { layers, landlock_abi: Some(self.abi), unenforced }
+    }
+}
+
+pub struct Jail {
+    cover: Option<Cover>,
+    /// File systems made for this child alone, which it may write.
+    private: Vec<PathBuf>,
+    tag: Tag,
+}
+
+impl Jail {
+    /// With namespaces, this returns in a new process: the init of the new PID namespace.
+    pub fn enter(launch: &Launch) -> Result<Self, Error> {
+        let mut jail = Self { cover: None, private: Vec::new(), tag: launch.tag };
+        if let Some(policy) = &launch.policy {
+            let cover = Cover::new(files::abi(&launch.mode), !launch.mode.no_namespaces, policy);
+            if cover.abi == 0 {
+                return Err(Error::NoSandbox);
+            }
+            if cover.namespaces {
+                namespaces::enter(cover.own_network()).map_err(|error| Error::NoNamespaces(error.to_string()))?;
+                jail.private = mounts::arrange(policy)?;
+            }
+            jail.cover = Some(cover);
+        }
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid())).step("adopt orphans")?;
+        Ok(jail)
+    }
+
+    pub fn has_own_network(&self) -> bool {
+        self.cover.is_some_and(Cover::own_network)
+    }
+
+    pub fn command(
+        &self,
+        launch: &Launch,
+        _proxy: Option<SocketAddr>,
+        control: &UnixStream,
+    ) -> Result<(Command, Report), Error> {
+        let mut layers = match (self.cover, &launch.policy) {
+            (Some(cover), Some(policy)) => {
+                Some((files::ruleset(policy, &self.private, cover)?, seccomp::Filters::compile(cover)?))
+            }
+            _ => None,
+        };
+        let tag = self.tag;
+        let control = control.try_clone().step("share the line to the caller")?;
+        let mut restrict = move |control: &UnixStream| {
+            rustix::process::setsid().step("leave the warden's session")?;
+            tree::mark(tag).step("tag the run's processes")?;
+            let Some((ruleset, filters)) = layers.take() else { return Ok(()) };
+            files::enforce(ruleset)?;
+            drop_capabilities().step("drop capabilities")?;
+            match filters.install()? {
+                Some(fd) => wire::send(control, &Message::Notifications, &[fd.as_fd()]).step("reach the broker"),
+                None => Ok(()),
+            }
+        };
+
+        let mut command = Command::new(&launch.program);
+        command.args(&launch.args);
+        // SAFETY: the warden has a single thread when it forks, so the closure may allocate.
+        unsafe {
+            command.pre_exec(move || {
+                restrict(&control).map_err(|error| {
+                    let _ = wire::send(&control, &Message::Failed(error), &[]);
+                    io::Error::from_raw_os_error(libc::EPERM)
+                })
+            })
+        };
+        Ok((command, self.cover.map_or_else(Report::unconfined, Cover::report)))
+    }
+
+    pub fn tree(&self, _child: Pid) -> Tree {
+        if self.cover.is_some_and(|cover| cover.namespaces) { Tree::Namespace } else { Tree::Tagged(self.tag) }
+    }
+}
+
+/// With `no_new_privs`, which Landlock has set, not even root gets a capability back through exec.
+fn drop_capabilities() -> rustix::io::Result<()> {
+    let none = CapabilitySet::empty();
+    rustix::thread::set_no_new_privs(true)?;
+    rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+}
+
+/// Opens a path as a mere handle, following no link. None if it is missing or out of our own reach.
+fn handle(path: &Path) -> Result<Option<OwnedFd>, Error> {
+    use rustix::io::Errno;
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    match rustix::fs::openat2(CWD, path, flags, rustix::fs::Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => Ok(None),
+        opened => opened.map(Some).step(format_args!("open {}", path.display())),
+    }
+}
+
+/// Turns a raw system call's result into Rust's.
+fn checked(result: impl Into<i64>) -> io::Result<i64> {
+    match result.into() {
+        -1 => Err(io::Error::last_os_error()),
+        value => Ok(value),
+    }
+}

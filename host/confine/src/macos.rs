@@ -1,0 +1,91 @@
+//! The macOS back end: the child runs under `sandbox-exec`, in a process group of its own.
+
+use crate::child::Notes;
+use crate::{Error, Launch, Mode, Policy, Report, Tag, seatbelt};
+use rustix::process::{Pid, Signal};
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::os::unix::{net::UnixStream, process::CommandExt};
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
+pub const OPEN_DESCRIPTORS: &str = "/dev/fd";
+
+/// Whether this machine can confine a child at all.
+pub fn available(_: &Mode) -> bool {
+    Path::new(SANDBOX_EXEC).exists()
+}
+
+/// macOS cannot find a run's processes once the warden is gone. The report says so.
+pub fn end_survivors(_: Tag) {}
+
+pub fn own_tag() -> Option<Tag> {
+    None
+}
+
+/// macOS leaves no mark that a confined process could find.
+pub fn is_confined() -> bool {
+    false
+}
+
+/// Seatbelt checks connections itself, so no descriptor ever arrives here.
+pub fn start_broker(
+    _: OwnedFd,
+    _: &Policy,
+    _: &Report,
+    _: Tag,
+    _: Option<SocketAddr>,
+    _: &Arc<Notes>,
+) -> Result<(), Error> {
+    Ok(())
+}
+
+pub struct Jail;
+
+impl Jail {
+    pub fn enter(launch: &Launch) -> Result<Self, Error> {
+        if launch.policy.is_some() && !available(&launch.mode) { Err(Error::NoSandbox) } else { Ok(Self) }
+    }
+
+    pub fn has_own_network(&self) -> bool {
+        false
+    }
+
+    pub fn command(
+        &self,
+        launch: &Launch,
+        proxy: Option<SocketAddr>,
+        _: &UnixStream,
+    ) -> Result<(Command, Report), Error> {
+        let (mut command, report) = match &launch.policy {
+            None => (Command::new(&launch.program), Report::unconfined()),
+            Some(policy) => {
+                let mut command = Command::new(SANDBOX_EXEC);
+                command.args(seatbelt::profile(policy, proxy).arguments()).arg("--").arg(&launch.program);
+                (command, seatbelt::report(policy))
+            }
+        };
+        command.args(&launch.args).process_group(0);
+        Ok((command, report))
+    }
+
+    pub fn tree(&self, child: Pid) -> Tree {
+        Tree(child)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Tree(Pid);
+
+impl Tree {
+    pub fn signal(self, signal: Signal) {
+        let _ = rustix::process::kill_process_group(self.0, signal);
+    }
+
+    /// Orphans go to launchd, not to the warden, so waiting for children does not cover them.
+    pub fn finish(self) {
+        self.signal(Signal::KILL);
+    }
+}

@@ -1,0 +1,163 @@
+//! What a child may reach, and the report of what was enforced.
+
+use serde::{Deserialize, Serialize};
+use std::ffi::OsString;
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+/// Everything needed to start one child.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub program: PathBuf,
+    pub args: Vec<OsString>,
+    /// The child's whole environment.
+    pub env: Vec<(OsString, OsString)>,
+    pub cwd: PathBuf,
+    pub tag: Tag,
+    /// None supervises the child without confining it.
+    pub policy: Option<Policy>,
+    pub mode: Mode,
+}
+
+/// An allowlist. Paths are absolute and have no link among their parents; missing ones are skipped.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Policy {
+    pub read: Vec<PathBuf>,
+    /// Folders whose names may be listed, though their files cannot be read.
+    pub list: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    /// Exceptions inside `read`. A grant at or below one of them still holds.
+    pub hidden: Vec<PathBuf>,
+    /// Exceptions inside `write`.
+    pub protected: Vec<PathBuf>,
+    /// The child's private temporary folder, which it may write.
+    pub tmp: PathBuf,
+    /// Unix sockets, beside the child's own, that it may connect to.
+    pub sockets: Vec<PathBuf>,
+    pub network: Network,
+    /// Opens the Keychain on macOS. Linux has nothing that could be opened safely.
+    pub keyring: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Network {
+    /// Any address may be reached directly.
+    pub open: bool,
+    /// The child gets proxy variables that name a listener, which the caller serves.
+    pub proxy: bool,
+    /// Loopback addresses outside the jail that the child may reach.
+    pub forward: Vec<SocketAddr>,
+}
+
+/// Which layers to try, and which to insist on.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Mode {
+    pub no_namespaces: bool,
+    /// Use no more of Landlock than this ABI offers.
+    pub landlock_abi: Option<u8>,
+    pub min_landlock_abi: Option<u8>,
+    pub required: Vec<Layer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Layer {
+    Landlock,
+    Seccomp,
+    Namespaces,
+    Seatbelt,
+}
+
+/// Something that the layers in use cannot stop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Gap {
+    /// The child is not confined.
+    Everything,
+    /// Modes, times and attributes of the user's files can be changed outside the grants.
+    FileMetadata,
+    /// Files outside the grants can be truncated.
+    Truncate,
+    /// Protected paths can be changed until the run ends.
+    ProtectedPathsDuringRun,
+    /// Read-only paths that the caller cannot put back afterwards can be changed. The caller adds this.
+    CliWorkingFiles,
+    /// Other processes and their command lines can be seen, and their priority lowered.
+    ProcessList,
+    /// Other local programs can connect to the child's listeners.
+    InboundLoopback,
+    /// The network is open.
+    Network,
+    /// An allowed port is allowed on every local address.
+    LoopbackAddress,
+    /// A descendant that leaves the process group outlives the run, still confined.
+    ProcessTree,
+    /// The Keychain service is within reach.
+    Keyring,
+}
+
+/// What was enforced on one child.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    pub layers: Vec<Layer>,
+    pub landlock_abi: Option<u8>,
+    pub unenforced: Vec<Gap>,
+}
+
+impl Report {
+    pub fn unconfined() -> Self {
+        Self { layers: Vec::new(), landlock_abi: None, unenforced: vec![Gap::Everything] }
+    }
+}
+
+/// A connection that the child attempted and was denied.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refused {
+    Address(SocketAddr),
+    Socket(PathBuf),
+    AbstractSocket(String),
+}
+
+/// Marks the processes of one run, so that they can be found after every supervisor has died.
+///
+/// On Linux the mark is the hard limit `RLIMIT_LOCKS`. The kernel ignores that limit, children
+/// inherit it, and seccomp keeps a confined child from changing it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tag(pub(crate) u64);
+
+impl Tag {
+    /// A hard limit can only be lowered, so each level of nesting takes the next lower power of two.
+    pub fn new(random: u64) -> Self {
+        let lowest = 1 << (61 - Self::depth());
+        Self(lowest + random % lowest)
+    }
+
+    /// How many runs this process is nested in, as far as its own tag tells.
+    pub fn depth() -> u32 {
+        crate::os::own_tag().map_or(0, |tag| tag.0.leading_zeros().saturating_sub(1))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exit {
+    pub code: Option<i32>,
+    pub signal: Option<i32>,
+}
+
+fn write_name(value: impl Serialize, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let name = serde_json::to_value(value).map_err(|_| fmt::Error)?;
+    f.pad(name.as_str().unwrap_or_default())
+}
+
+impl fmt::Display for Layer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_name(self, f)
+    }
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_name(self, f)
+    }
+}

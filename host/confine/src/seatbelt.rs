@@ -1,0 +1,166 @@
+//! A policy as a Seatbelt profile. Paths travel as parameters, so none is ever parsed as profile text.
+
+use crate::{Gap, Layer, Policy, Report};
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+/// What any process needs in order to start, and nothing that reaches the user's data. `open`,
+/// Apple events, the pasteboard and launchd's job interface stay denied.
+const BASE: &str = r#"(version 1)
+(deny default)
+(allow process-fork process-exec)
+(allow signal (target same-sandbox))
+(allow process-info* (target same-sandbox))
+(allow sysctl-read)
+(deny sysctl-read (sysctl-name-prefix "kern.procargs"))
+(allow file-read-metadata)
+(allow file-read-data (literal "/"))
+(allow file-read* file-write-data (literal "/dev/null") (literal "/dev/zero") (subpath "/dev/fd"))
+(allow file-read* (literal "/dev/random") (literal "/dev/urandom"))
+(allow ipc-posix-sem)
+(allow mach-lookup
+  (global-name "com.apple.system.opendirectoryd.libinfo")
+  (global-name "com.apple.system.notification_center")
+  (global-name "com.apple.system.logger")
+  (global-name "com.apple.logd")
+  (global-name "com.apple.trustd.agent"))
+(allow network-bind network-inbound (local tcp "localhost:*"))
+"#;
+
+const OPEN_NETWORK: &str = r#"(allow network-bind network-inbound (local ip "*:*"))
+(allow network-outbound (remote ip "*:*") (literal "/private/var/run/mDNSResponder"))
+(allow mach-lookup (global-name "com.apple.SystemConfiguration.configd"))
+"#;
+
+const KEYCHAIN: &str = r#"(allow mach-lookup (global-name "com.apple.SecurityServer") (global-name "com.apple.securityd.xpc"))
+"#;
+
+pub struct Profile {
+    pub text: String,
+    /// The value of `P0`, `P1` and so on.
+    pub parameters: Vec<PathBuf>,
+}
+
+impl Profile {
+    /// The arguments for `sandbox-exec`, up to the program.
+    pub fn arguments(&self) -> Vec<OsString> {
+        let mut arguments = vec!["-p".into(), self.text.clone().into()];
+        for (index, path) in self.parameters.iter().enumerate() {
+            let mut definition = OsString::from(format!("P{index}="));
+            definition.push(path);
+            arguments.extend(["-D".into(), definition]);
+        }
+        arguments
+    }
+
+    fn rule(&mut self, operations: &str, filter: &str, path: &Path) {
+        self.text += &format!("({operations} ({filter} (param \"P{}\")))\n", self.parameters.len());
+        self.parameters.push(path.to_owned());
+    }
+}
+
+/// In a profile the last matching rule wins, so each exception follows what it is an exception to.
+pub fn profile(policy: &Policy, proxy: Option<SocketAddr>) -> Profile {
+    let mut profile = Profile { text: BASE.to_owned(), parameters: Vec::new() };
+    for path in &policy.list {
+        profile.rule("allow file-read-data", "literal", path);
+    }
+    let mut reads: Vec<_> = policy.hidden.iter().map(|path| (path, "deny file-read-data")).collect();
+    reads.extend(policy.read.iter().map(|path| (path, "allow file-read* file-map-executable")));
+    reads.sort_by_key(|(path, _)| path.components().count());
+    for (path, operations) in reads {
+        profile.rule(operations, "subpath", path);
+    }
+    for path in policy.write.iter().chain([&policy.tmp]) {
+        profile.rule("allow file-read* file-map-executable file-write*", "subpath", path);
+    }
+    let mut pinned = Vec::new();
+    for path in &policy.protected {
+        profile.rule("deny file-write*", "subpath", path);
+        // Renaming a parent would carry the protected path out from under its rule.
+        for parent in path.ancestors().skip(1) {
+            if policy.write.iter().any(|root| parent.starts_with(root)) && !pinned.contains(&parent) {
+                profile.rule("deny file-write-unlink", "literal", parent);
+                pinned.push(parent);
+            }
+        }
+    }
+
+    profile.rule("allow network-bind network-outbound", "subpath", &policy.tmp);
+    for path in &policy.sockets {
+        profile.rule("allow network-outbound", "literal", path);
+    }
+    let mut ports: Vec<_> = proxy.iter().chain(&policy.network.forward).map(SocketAddr::port).collect();
+    ports.dedup();
+    for port in ports {
+        profile.text += &format!("(allow network-outbound (remote tcp \"localhost:{port}\"))\n");
+    }
+    if policy.network.open {
+        profile.text += OPEN_NETWORK;
+    }
+    if policy.keyring {
+        profile.text += KEYCHAIN;
+    }
+    profile
+}
+
+pub fn report(policy: &Policy) -> Report {
+    let mut unenforced = vec![Gap::ProcessList, Gap::ProcessTree, Gap::InboundLoopback, Gap::LoopbackAddress];
+    unenforced.extend(policy.network.open.then_some(Gap::Network));
+    unenforced.extend(policy.keyring.then_some(Gap::Keyring));
+    Report { layers: vec![Layer::Seatbelt], landlock_abi: None, unenforced }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Network;
+
+    fn paths(list: &[&str]) -> Vec<PathBuf> {
+        list.iter().map(PathBuf::from).collect()
+    }
+
+    fn rendered(policy: &Policy, proxy: Option<SocketAddr>) -> String {
+        let Profile { text, parameters } = profile(policy, proxy);
+        let values = parameters.iter().enumerate().map(|(index, path)| format!("; P{index}={}\n", path.display()));
+        text + &values.collect::<String>()
+    }
+
+    #[test]
+    fn a_writing_run_matches_its_snapshot() {
+        let policy = Policy {
+            read: paths(&["/usr", "/Users/u", "/Users/u/.ssh/known_hosts"]),
+            hidden: paths(&["/Users/u/.ssh"]),
+            write: paths(&["/Users/u/app"]),
+            protected: paths(&["/Users/u/app/.git", "/Users/u/app/.vscode/tasks.json"]),
+            tmp: "/private/tmp/run".into(),
+            sockets: paths(&["/private/tmp/db.sock"]),
+            network: Network { open: false, proxy: true, forward: vec![([127, 0, 0, 1], 5432).into()] },
+            ..Policy::default()
+        };
+        assert_eq!(rendered(&policy, Some(([127, 0, 0, 1], 50000).into())), include_str!("../snapshots/write.sb"));
+    }
+
+    #[test]
+    fn an_open_network_and_the_keychain_match_their_snapshot_and_are_reported() {
+        let policy = Policy {
+            read: paths(&["/usr", "/Users/u/repo/app"]),
+            list: paths(&["/Users/u/repo"]),
+            tmp: "/private/tmp/run".into(),
+            network: Network { open: true, ..Network::default() },
+            keyring: true,
+            ..Policy::default()
+        };
+        assert_eq!(rendered(&policy, None), include_str!("../snapshots/open.sb"));
+        assert!(report(&policy).unenforced.ends_with(&[Gap::Network, Gap::Keyring]));
+    }
+
+    #[test]
+    fn a_path_never_enters_the_profile_text() {
+        let hostile = "/tmp/\")) (allow default) ;";
+        let profile = profile(&Policy { write: paths(&[hostile]), ..Policy::default() }, None);
+        assert!(!profile.text.contains("allow default"));
+        assert!(profile.arguments().contains(&format!("P0={hostile}").into()));
+    }
+}

@@ -1,0 +1,143 @@
+//! The warden: builds the jail, starts the child, and outlives every descendant.
+
+use crate::error::Step;
+use crate::wire::{self, Message};
+use crate::{Error, Exit, Launch, Network, os};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitOptions};
+use std::io::{self, Read};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::process::{self, Command, Stdio};
+use std::thread;
+use std::time::Duration;
+
+const GRACE: Duration = Duration::from_secs(3);
+
+/// The warden's whole life. Call it before the process has started any thread.
+pub fn warden_main() -> ! {
+    let control = close_inherited().and_then(|()| io::stdin().as_fd().try_clone_to_owned());
+    let Ok(control) = control.map(UnixStream::from) else { process::exit(1) };
+    let last = supervise(&control).map_or_else(Message::Failed, Message::Exited);
+    let _ = wire::send(&control, &last, &[]);
+    process::exit(0)
+}
+
+fn close_inherited() -> io::Result<()> {
+    let open: Vec<RawFd> = std::fs::read_dir(os::OPEN_DESCRIPTORS)?
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .collect();
+    for fd in open.into_iter().filter(|fd| *fd > 2) {
+        // SAFETY: nothing in this process owns a descriptor yet. The listing's own is closed
+        // already, and closing it again only fails.
+        unsafe { libc::close(fd) };
+    }
+    Ok(())
+}
+
+fn supervise(control: &UnixStream) -> Result<Exit, Error> {
+    let (launch, _): (Launch, _) = wire::receive(control).step("read the policy")?;
+    // A signal to the caller's process group must not take the warden with it.
+    rustix::process::setsid().step("start a session")?;
+    let jail = os::Jail::enter(&launch)?;
+    let proxy = match &launch.policy {
+        Some(policy) => listen(&policy.network, jail.has_own_network(), control)?,
+        None => None,
+    };
+
+    let (mut command, report) = jail.command(&launch, proxy, control)?;
+    if let Some(layer) = launch.mode.required.iter().find(|layer| !report.layers.contains(layer)) {
+        return Err(Error::MissingLayer(layer.to_string()));
+    }
+    if let Some(lowest) = launch.mode.min_landlock_abi.filter(|lowest| report.landlock_abi < Some(*lowest)) {
+        return Err(Error::MissingLayer(format!("Landlock ABI {lowest}")));
+    }
+    command.env_clear().envs(launch.env.iter().cloned()).current_dir(&launch.cwd);
+    if let Some(proxy) = proxy {
+        point_at(proxy, &mut command);
+    }
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().map_err(|cause| Error::Exec(cause.to_string()))?;
+    let tree = jail.tree(Pid::from_child(&child));
+
+    let pipes = [
+        child.stdin.take().map(OwnedFd::from),
+        child.stdout.take().map(OwnedFd::from),
+        child.stderr.take().map(OwnedFd::from),
+    ];
+    let borrowed: Vec<_> = pipes.iter().flatten().map(AsFd::as_fd).collect();
+    let watching = wire::send(control, &Message::Started(report), &borrowed)
+        .and_then(|()| control.try_clone())
+        .and_then(|control| thread::Builder::new().spawn(move || obey(control, tree)));
+    drop(pipes);
+    if watching.is_err() {
+        tree.signal(Signal::KILL);
+    }
+    Ok(reap(Pid::from_child(&child), tree))
+}
+
+/// Opens the listeners inside the child's network and hands them to the caller.
+fn listen(network: &Network, own_network: bool, control: &UnixStream) -> Result<Option<SocketAddr>, Error> {
+    let hand_over = |listener: &TcpListener, forward_to| {
+        wire::send(control, &Message::Listener(forward_to), &[listener.as_fd()]).step("hand over a listener")
+    };
+    for &address in network.forward.iter().filter(|_| own_network) {
+        match TcpListener::bind(address) {
+            // `localhost` stands for ::1 as well, which a kernel may lack.
+            Err(_) if address.is_ipv6() => {}
+            bound => hand_over(&bound.step(format_args!("forward {address}"))?, Some(address))?,
+        }
+    }
+    if !network.proxy {
+        return Ok(None);
+    }
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).step("listen for the proxy")?;
+    hand_over(&listener, None)?;
+    listener.local_addr().map(Some).step("listen for the proxy")
+}
+
+fn point_at(proxy: SocketAddr, command: &mut Command) {
+    for name in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
+        command.env(name, format!("http://{proxy}"));
+    }
+    // The child's own servers are inside the jail, where the proxy cannot reach.
+    for name in ["NO_PROXY", "no_proxy"] {
+        command.env(name, "localhost,127.0.0.1,::1");
+    }
+    command.env("NODE_USE_ENV_PROXY", "1");
+}
+
+/// A byte from the caller asks for a gentle stop. The end of the line means that it is gone.
+fn obey(mut control: UnixStream, tree: os::Tree) {
+    if matches!(control.read(&mut [0]), Ok(1)) {
+        tree.signal(Signal::TERM);
+        thread::sleep(GRACE);
+    }
+    tree.signal(Signal::KILL);
+}
+
+/// Waits for the child, then kills what it left until no descendant remains.
+fn reap(child: Pid, tree: os::Tree) -> Exit {
+    let exit = loop {
+        match rustix::process::wait(WaitOptions::empty()) {
+            Ok(Some((pid, status))) if pid == child => {
+                break Exit { code: status.exit_status(), signal: status.terminating_signal() };
+            }
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(_) => break Exit::default(),
+        }
+    };
+    loop {
+        match rustix::process::wait(WaitOptions::NOHANG) {
+            Ok(Some(_)) | Err(Errno::INTR) => {}
+            Ok(None) => {
+                tree.signal(Signal::KILL);
+                thread::sleep(Duration::from_millis(1));
+            }
+            Err(_) => break,
+        }
+    }
+    tree.finish();
+    exit
+}

@@ -1,0 +1,167 @@
+//! One fresh instance of an adapter, with limits on its memory, its time and what it returns.
+//!
+//! The instance lives on a thread of its own. A call that overruns is abandoned with that thread,
+//! which covers a guest that sleeps in WASI as well as one that loops; the process ends soon after.
+
+use super::contract::{self, Channel, Ending, Invocation, Outcome, Reaction, Request};
+use super::{VerifiedAdapter, bindings::CliAdapter, cache};
+use crate::failure::{Failure, Kind, Result};
+use crate::settings::Limits;
+use std::path::Path;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread;
+use std::time::Duration;
+use wasmtime::component::{Linker, ResourceAny, ResourceTable};
+use wasmtime::{Config, Engine, ResourceLimiter, Store};
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+
+const TICK: Duration = Duration::from_millis(50);
+const MOST_TABLE_ELEMENTS: usize = 1_000_000;
+const MOST_WASI_RESOURCES: usize = 10_000;
+
+type Job = Box<dyn FnOnce(&mut Instance) + Send>;
+
+pub struct Guest {
+    name: String,
+    jobs: Sender<Job>,
+    time: Duration,
+}
+
+struct Instance {
+    store: Store<State>,
+    pre: wasmtime::component::InstancePre<State>,
+    run: Option<(CliAdapter, ResourceAny)>,
+}
+
+impl Guest {
+    /// Compiles the adapter, or takes it from the cache. `go_on` can end the wait for that.
+    pub fn load(
+        adapter: &VerifiedAdapter,
+        cache: &Path,
+        limits: &Limits,
+        go_on: impl Fn() -> Result<()>,
+    ) -> Result<Self> {
+        let (jobs, queue) = mpsc::channel::<Job>();
+        let (ready, readiness) = mpsc::channel();
+        let guest =
+            Self { name: adapter.manifest.name.clone(), jobs, time: Duration::from_millis(limits.adapter_call_ms) };
+        let (adapter, cache, limits) = (adapter.clone(), cache.to_owned(), limits.clone());
+        let serve = move || match Instance::new(&adapter, &cache, &limits) {
+            Err(error) => drop(ready.send(Err(error))),
+            Ok(mut instance) => {
+                let _ = ready.send(Ok(()));
+                queue.into_iter().for_each(|job| job(&mut instance));
+            }
+        };
+        thread::Builder::new().stack_size(8 << 20).spawn(serve).map_err(|error| guest.fault(error))?;
+        loop {
+            match readiness.recv_timeout(TICK) {
+                Ok(Ok(())) => return Ok(guest),
+                Ok(Err(error)) => return Err(guest.fault(format_args!("it does not load: {error:#}"))),
+                Err(RecvTimeoutError::Timeout) => go_on()?,
+                Err(RecvTimeoutError::Disconnected) => return Err(guest.fault("it does not compile")),
+            }
+        }
+    }
+
+    pub fn plan(&self, request: Request) -> Result<Result<Invocation, contract::Failure>> {
+        self.call(move |Instance { store, pre, run }| {
+            let instance = pre.instantiate(&mut *store)?;
+            let exports = CliAdapter::new(&mut *store, &instance)?;
+            let planned = exports.bridge_adapter_adapter().call_plan(store, &request)?;
+            Ok(planned.map(|(invocation, resource)| {
+                *run = Some((exports, resource));
+                invocation
+            }))
+        })
+    }
+
+    pub fn feed(&self, channel: Channel, lines: String) -> Result<Reaction> {
+        self.on_run(move |methods, store, run| methods.call_feed(store, run, channel, &lines))
+    }
+
+    pub fn finish(&self, ending: Ending) -> Result<Outcome> {
+        self.on_run(move |methods, store, run| methods.call_finish(store, run, &ending))
+    }
+
+    fn on_run<T: Send + 'static>(
+        &self,
+        method: impl FnOnce(contract::GuestRun<'_>, &mut Store<State>, ResourceAny) -> wasmtime::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.call(move |Instance { store, run, .. }| {
+            let (exports, run) = run.as_ref().ok_or_else(|| wasmtime::format_err!("it has no plan"))?;
+            method(exports.bridge_adapter_adapter().run(), store, *run)
+        })
+    }
+
+    fn call<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Instance) -> wasmtime::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (reply, answer) = mpsc::channel();
+        let _ = self.jobs.send(Box::new(move |instance| drop(reply.send(job(instance)))));
+        match answer.recv_timeout(self.time) {
+            Ok(result) => result.map_err(|error| match error.root_cause().to_string() {
+                cause if cause.contains("fuel") => self.fault("it returned more than limits.adapter_return_bytes"),
+                cause => self.fault(cause),
+            }),
+            Err(_) => {
+                Err(self.fault(format_args!("a call took over {} ms (limits.adapter_call_ms)", self.time.as_millis())))
+            }
+        }
+    }
+
+    fn fault(&self, cause: impl std::fmt::Display) -> Failure {
+        let cause = crate::text::one_line(&cause.to_string(), 400);
+        Kind::AdapterFault.because(format!("The {} adapter failed: {cause}; report this to its author.", self.name))
+    }
+}
+
+impl Instance {
+    fn new(adapter: &VerifiedAdapter, cache: &Path, limits: &Limits) -> wasmtime::Result<Self> {
+        let engine = Engine::new(Config::new().wasm_backtrace_max_frames(None))?;
+        let component = cache::component(&engine, adapter, cache)?;
+        let mut linker = Linker::new(&engine);
+        if !adapter.imports.is_empty() {
+            // The import check has refused files and sockets, and the context grants none either.
+            wasmtime_wasi::p2::add_to_linker_sync(&mut linker)?;
+        }
+        let mut table = ResourceTable::new();
+        table.set_max_capacity(MOST_WASI_RESOURCES);
+        let wasi = WasiCtx::builder().allow_tcp(false).allow_udp(false).max_random_size(1 << 20).build();
+        let state = State { wasi, table, memory_left: limits.adapter_memory_bytes, elements_left: MOST_TABLE_ELEMENTS };
+        let mut store = Store::new(&engine, state);
+        store.limiter(|state| state);
+        store.set_hostcall_fuel(limits.adapter_return_bytes);
+        Ok(Self { store, pre: linker.instantiate_pre(&component)?, run: None })
+    }
+}
+
+struct State {
+    wasi: WasiCtx,
+    table: ResourceTable,
+    /// One budget for all of the component's memories.
+    memory_left: usize,
+    elements_left: usize,
+}
+
+fn spend(left: &mut usize, amount: usize, complaint: &'static str) -> wasmtime::Result<bool> {
+    *left = left.checked_sub(amount).ok_or_else(|| wasmtime::Error::msg(complaint))?;
+    Ok(true)
+}
+
+impl ResourceLimiter for State {
+    fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+        spend(&mut self.memory_left, desired - current, "it asked for more memory than limits.adapter_memory_bytes")
+    }
+
+    fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+        spend(&mut self.elements_left, desired - current, "its tables grew too large")
+    }
+}
+
+impl WasiView for State {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
+    }
+}

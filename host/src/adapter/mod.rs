@@ -1,0 +1,173 @@
+//! Adapters: loading and trusting the file, running the component, and checking what it plans.
+
+mod cache;
+mod check;
+mod component;
+mod guest;
+pub mod manifest;
+pub mod pack;
+pub mod parameter;
+mod signers;
+pub mod trust;
+mod word;
+
+pub use bindings::exports::bridge::adapter::adapter as contract;
+pub use check::{CheckedPlan, Conditions};
+pub use component::{Contents, read as read_contents};
+pub(crate) use guest::Guest;
+pub use manifest::Manifest;
+
+use crate::failure::{Failure, Result, invalid};
+use crate::settings::Settings;
+use crate::{files, text};
+use std::borrow::Cow;
+use std::path::Path;
+use std::sync::Arc;
+use std::{fs, io};
+use trust::{TrustError, Voucher};
+
+#[allow(unsafe_code, reason = "generated bindings")]
+mod bindings {
+    wasmtime::component::bindgen!({ path: "../wit", world: "cli-adapter" });
+}
+
+pub static BUILT_IN: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/builtin.rs"));
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("it is no built-in ({}) and no file", text::listed(BUILT_IN.iter().map(|(name, _)| name)))]
+    Unknown,
+    #[error("it cannot be read ({0})")]
+    Unreadable(io::Error),
+    #[error("it is larger than {0} bytes (limits.adapter_file_bytes)")]
+    TooLarge(u64),
+    #[error(transparent)]
+    Trust(#[from] TrustError),
+    #[error("the administrator's policy {0} lists neither its digest nor a signer for it")]
+    NotApproved(String),
+    #[error("it is not a WebAssembly file")]
+    NotWasm,
+    #[error("it is truncated or damaged ({0}); get a fresh copy")]
+    Damaged(String),
+    #[error("it is a core module, not a component; run it through `bridge-host adapter pack`")]
+    CoreModule,
+    #[error("it imports {0}, and an adapter may import only WASI's io, clocks, random and cli")]
+    Imports(String),
+    #[error("it has {0} manifest sections and needs one; see `bridge-host adapter pack`")]
+    ManifestCount(usize),
+    #[error("its manifest is not acceptable: {0}")]
+    Manifest(String),
+    #[error("it does not export bridge:adapter/adapter@1.0.0")]
+    NoExport,
+}
+
+impl LoadError {
+    pub(crate) fn about(self, source: &str) -> Failure {
+        invalid(format!("The adapter {source} is refused: {self}."))
+    }
+}
+
+/// An adapter file's bytes, read once and not yet parsed.
+pub struct Source<'a> {
+    pub bytes: Cow<'static, [u8]>,
+    pub digest: String,
+    file: Option<&'a Path>,
+}
+
+impl<'a> Source<'a> {
+    /// `name` is a built-in's name, or else a path.
+    pub fn read(name: &'a str, limit: u64) -> Result<Self, LoadError> {
+        let (bytes, file) = match BUILT_IN.iter().find(|(built_in, _)| *built_in == name) {
+            Some((_, bytes)) => (Cow::Borrowed(*bytes), None),
+            None => match fs::File::open(name).and_then(|file| files::read_at_most(file, limit)) {
+                Ok(bytes) => (Cow::Owned(bytes), Some(Path::new(name))),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(LoadError::Unknown),
+                Err(error) if error.kind() == io::ErrorKind::FileTooLarge => return Err(LoadError::TooLarge(limit)),
+                Err(error) => return Err(LoadError::Unreadable(error)),
+            },
+        };
+        Ok(Self { digest: digest(&bytes), bytes, file })
+    }
+
+    /// An administrator's list of signers or digests replaces the operator's trust file.
+    pub(crate) fn vouch(&self, settings: &Settings) -> Result<Voucher, LoadError> {
+        let built_in = BUILT_IN.iter().any(|(_, bytes)| **bytes == *self.bytes);
+        let mut voucher = None;
+        for policy in settings.admin.iter().filter(|policy| policy.restricts_adapters(built_in)) {
+            let approval = match (&policy.signers, self.file) {
+                _ if policy.digests.iter().flatten().any(|listed| *listed == self.digest) => Voucher::Digest,
+                (Some(signers), Some(file)) => trust::verify(&self.bytes, file, signers)?,
+                _ => return Err(LoadError::NotApproved(policy.file.display().to_string())),
+            };
+            voucher.get_or_insert(approval);
+        }
+        let voucher = match (voucher, self.file) {
+            (Some(voucher), _) => voucher,
+            (None, Some(file)) if !built_in => trust::verify(&self.bytes, file, &settings.trust)?,
+            // A copy of a built-in needs no signature, but a good one is worth recording.
+            (None, file) => {
+                file.and_then(|file| trust::verify(&self.bytes, file, &settings.trust).ok()).unwrap_or(Voucher::BuiltIn)
+            }
+        };
+        for list in settings.admin.iter().filter_map(|policy| policy.revoked.as_ref()).chain([&settings.revoked]) {
+            trust::check_revocation(&self.digest, &voucher, list)?;
+        }
+        Ok(voucher)
+    }
+}
+
+/// The only kind of adapter that can be instantiated.
+#[derive(Clone)]
+pub struct VerifiedAdapter(Arc<Verified>);
+
+pub struct Verified {
+    pub manifest: Manifest,
+    pub digest: String,
+    pub voucher: Voucher,
+    pub bytes: Cow<'static, [u8]>,
+    imports: Vec<String>,
+}
+
+impl std::ops::Deref for VerifiedAdapter {
+    type Target = Verified;
+
+    fn deref(&self) -> &Verified {
+        &self.0
+    }
+}
+
+impl VerifiedAdapter {
+    /// Verifies before it parses.
+    pub(crate) fn load(name: &str, settings: &Settings) -> Result<Self> {
+        let load = || {
+            let source = Source::read(name, settings.limits.adapter_file_bytes)?;
+            let voucher = source.vouch(settings)?;
+            let adapter = Self::parse(source.bytes, source.digest, voucher)?;
+            crate::policy::vet_manifest(&adapter.manifest, settings).map_err(LoadError::Manifest)?;
+            Ok(adapter)
+        };
+        load().map_err(|error: LoadError| error.about(name))
+    }
+
+    /// For the runner, which gets the very bytes that its starter verified, through a pipe.
+    pub(crate) fn handed_over(bytes: Vec<u8>, verified_digest: &str, voucher: Voucher) -> Result<Self> {
+        let digest = digest(&bytes);
+        let whole = if digest == verified_digest { Ok(()) } else { Err(LoadError::Damaged("in hand-over".into())) };
+        whole.and_then(|()| Self::parse(bytes.into(), digest, voucher)).map_err(|error| error.about(verified_digest))
+    }
+
+    fn parse(bytes: Cow<'static, [u8]>, digest: String, voucher: Voucher) -> Result<Self, LoadError> {
+        let Contents { manifest, imports } = component::read(&bytes)?;
+        Ok(Self(Arc::new(Verified { manifest, digest, voucher, bytes, imports })))
+    }
+}
+
+fn digest(bytes: &[u8]) -> String {
+    format!("sha256:{}", text::sha256(bytes))
+}
+
+/// Takes a digest as `adapter inspect` or `sha256sum` prints it.
+pub(crate) fn parse_digest(text: &str) -> Option<String> {
+    let hex = text.strip_prefix("sha256:").unwrap_or(text);
+    (hex.len() == 64 && hex.bytes().all(|c| c.is_ascii_hexdigit())).then(|| format!("sha256:{}", hex.to_lowercase()))
+}

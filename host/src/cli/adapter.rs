@@ -1,0 +1,181 @@
+//! `bridge-host adapter`: reading, making and signing adapter files. None of it runs an adapter.
+
+use super::output::{self, row, say};
+use super::{Verdict, inspect};
+use crate::adapter::{self, BUILT_IN, Source, VerifiedAdapter, pack, trust};
+use crate::failure::{Kind, OrFail, Result, invalid};
+use crate::run::Agent;
+use crate::settings::Settings;
+use crate::text;
+use serde_json::json;
+use ssh_key::{HashAlg, PrivateKey};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the built-in adapters, or those named with --adapter
+    List {
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show everything that an adapter can reach, without running it
+    Inspect {
+        #[arg(value_name = "NAME|FILE")]
+        source: String,
+        #[arg(long)]
+        json: bool,
+    },
+    /// Write a built-in adapter to a file
+    Export {
+        name: String,
+        /// [default: NAME.wasm]
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Add a manifest to a component, or to a core module built with wit-bindgen
+    Pack {
+        code: PathBuf,
+        #[arg(long, value_name = "FILE", default_value = "adapter.toml")]
+        manifest: PathBuf,
+        /// [default: NAME.wasm]
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Write FILE.sig, an SSH signature in the namespace bridge-adapter
+    Sign {
+        file: String,
+        /// An OpenSSH private key
+        #[arg(long, short, value_name = "FILE")]
+        key: PathBuf,
+        /// Read the key's passphrase from this file instead of asking
+        #[arg(long, value_name = "FILE")]
+        passphrase_file: Option<PathBuf>,
+    },
+    /// Check that an adapter would load: its signature, imports and manifest
+    Verify {
+        #[arg(value_name = "NAME|FILE")]
+        source: String,
+    },
+}
+
+pub fn run(command: &Command, settings: &Settings) -> Result<Verdict> {
+    match command {
+        Command::List { json } => list(settings, *json)?,
+        Command::Inspect { source, json } => return inspect::run(source, settings, *json),
+        Command::Export { name, output } => {
+            let found = BUILT_IN.iter().find(|(built_in, _)| built_in == name);
+            let known = text::listed(BUILT_IN.iter().map(|(name, _)| name));
+            let (_, bytes) =
+                found.ok_or_else(|| invalid(format!("There is no built-in `{name}`; there are: {known}.")))?;
+            write_adapter(output.as_deref(), name, bytes)?;
+        }
+        Command::Pack { code, manifest, output } => {
+            let (name, bytes) = packed(&read(code)?, manifest)?;
+            write_adapter(output.as_deref(), &name, &bytes)?;
+        }
+        Command::Sign { file, key, passphrase_file } => {
+            sign(file, &private_key(key, passphrase_file.as_deref())?, settings)?
+        }
+        Command::Verify { source } => match VerifiedAdapter::load(source, settings) {
+            Ok(it) => say(format!(
+                "{} {} is good.\ndigest: {}\nsigner: {}",
+                it.manifest.name, it.manifest.version, it.digest, it.voucher
+            )),
+            Err(refusal) => return Err(Kind::Denied.because(refusal)),
+        },
+    }
+    Ok(Verdict::Passed)
+}
+
+fn list(settings: &Settings, as_json: bool) -> Result<()> {
+    let (mut rows, mut objects) = (vec![row!["NAME", "VERSION", "SIGNER", "CLI"]], Vec::new());
+    for agent in Agent::load_all(settings)? {
+        let (it, program) = (&agent.adapter, agent.installed_program(settings).ok().map(|program| program.path));
+        let shown = program.as_ref().map_or("not installed".into(), |path| path.display().to_string());
+        rows.push(row![it.manifest.name, it.manifest.version, it.voucher, shown]);
+        let (name, version, signer) = (&it.manifest.name, &it.manifest.version, it.voucher.to_string());
+        objects
+            .push(json!({"name": name, "version": version, "digest": it.digest, "signer": signer, "program": program}));
+    }
+    if as_json {
+        output::json(&json!({"adapters": objects}))
+    } else {
+        output::table(&rows)
+    }
+    Ok(())
+}
+
+pub fn read(file: &Path) -> Result<Vec<u8>> {
+    fs::read(file).or_fail(Kind::InvalidInput, format_args!("Cannot read {}", file.display()))
+}
+
+fn read_text(file: &Path) -> Result<String> {
+    text::decode(&read(file)?).ok_or_else(|| invalid(format!("{} is not text; save it as UTF-8.", file.display())))
+}
+
+fn write(file: &Path, bytes: &[u8]) -> Result<()> {
+    fs::write(file, bytes).or_fail(Kind::InvalidInput, format_args!("Cannot write {}", file.display()))?;
+    say(format!("Wrote {}", file.display()));
+    Ok(())
+}
+
+/// Replaces only an earlier adapter, in case the path was mistyped.
+pub fn write_adapter(output: Option<&Path>, name: &str, bytes: &[u8]) -> Result<()> {
+    let file = output.map_or_else(|| format!("{name}.wasm").into(), Path::to_owned);
+    if file.is_file() && fs::read(&file).is_ok_and(|old| !old.is_empty() && !old.starts_with(b"\0asm")) {
+        return Err(invalid(format!(
+            "{} exists and is not an adapter; remove it or pick another --output.",
+            file.display()
+        )));
+    }
+    write(&file, bytes)
+}
+
+/// Returns the adapter's name and file.
+pub fn packed(code: &[u8], manifest: &Path) -> Result<(String, Vec<u8>)> {
+    let text = read_text(manifest)?;
+    let name = adapter::Manifest::parse(&text)
+        .or_fail(Kind::InvalidInput, format_args!("Cannot use {}", manifest.display()))?
+        .name;
+    let bytes = pack::pack(code, &text).or_fail(Kind::InvalidInput, "The module does not make a component")?;
+    adapter::read_contents(&bytes).map_err(|error| error.about(&name))?;
+    Ok((name, bytes))
+}
+
+fn private_key(file: &Path, passphrase_file: Option<&Path>) -> Result<PrivateKey> {
+    let shown = file.display();
+    let key = PrivateKey::from_openssh(read_text(file)?.trim()).map_err(|cause| {
+        invalid(format!("{shown} is not an OpenSSH private key ({cause}); for a key in an agent use `ssh-keygen -Y sign -n bridge-adapter`."))
+    })?;
+    if !key.is_encrypted() {
+        return Ok(key);
+    }
+    let passphrase = match passphrase_file {
+        Some(file) => read_text(file)?.lines().next().unwrap_or_default().to_owned(),
+        None => rpassword::prompt_password(format!("Passphrase for {shown}: ")).map_err(|_| {
+            invalid(format!("{shown} has a passphrase and there is no terminal to ask on; give --passphrase-file."))
+        })?,
+    };
+    key.decrypt(passphrase).map_err(|_| invalid(format!("The passphrase does not open {shown}; try again.")))
+}
+
+fn sign(file: &str, key: &PrivateKey, settings: &Settings) -> Result<()> {
+    if !Path::new(file).is_file() {
+        return Err(invalid(format!("There is no file {file}; a built-in needs `bridge-host adapter export` first.")));
+    }
+    let path = Path::new(".").join(file).display().to_string();
+    let source = Source::read(&path, settings.limits.adapter_file_bytes).map_err(|error| error.about(file))?;
+    adapter::read_contents(&source.bytes).map_err(|error| error.about(file))?;
+    let signature = trust::sign(&source.bytes, key).or_fail(Kind::InvalidInput, "This kind of key cannot sign here")?;
+    write(&trust::signature_path(file.as_ref()), signature.as_bytes())?;
+    if trust::verify(&source.bytes, file.as_ref(), &settings.trust).is_err() {
+        let public = ssh_key::PublicKey::from(key.public_key().key_data().clone()).to_openssh().unwrap_or_default();
+        let (fingerprint, list) = (key.fingerprint(HashAlg::Sha256), settings.trust.display());
+        say(format!(
+            "To trust {fingerprint}, add this line to {list}:\nme namespaces=\"{}\" {public}",
+            trust::NAMESPACE
+        ));
+    }
+    Ok(())
+}

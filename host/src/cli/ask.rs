@@ -1,0 +1,143 @@
+//! `bridge-host ask`: one run, followed to its end.
+
+use super::output::{self, note, say};
+use super::{Verdict, runs};
+use crate::failure::{Kind, OrFail, Result, invalid};
+use crate::policy::Tier;
+use crate::run::arguments::fields;
+use crate::run::{self, Agent, Call, Engine};
+use crate::settings::Settings;
+use crate::store::{Run, RunId, Status};
+use serde_json::json;
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use tokio::signal::unix::{SignalKind, signal};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A built-in adapter's name, or a signed .wasm file
+    name: String,
+    /// The prompt; `-` or nothing reads it from stdin. Put `--` before one that starts with a dash
+    prompt: Option<String>,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Continue this session
+    #[arg(long, value_name = "ID", alias = "session-id")]
+    session: Option<String>,
+    /// The model, by the CLI's name for it
+    #[arg(long)]
+    model: Option<String>,
+    /// What the agent may do
+    #[arg(long)]
+    tier: Option<Tier>,
+    /// Stop the run after this long
+    #[arg(long, value_name = "MS")]
+    timeout_ms: Option<u64>,
+    /// Work in a private copy of the workspace and leave a patch
+    #[arg(long)]
+    isolate: bool,
+    /// One of the adapter's options, such as effort=high; may repeat
+    #[arg(long, short, value_name = "NAME=VALUE")]
+    option: Vec<String>,
+    /// Print the run's id and return at once
+    #[arg(long)]
+    detach: bool,
+}
+
+pub fn run(arguments: &Arguments, settings: Settings) -> Result<Verdict> {
+    let asked = start_and_follow(arguments, settings);
+    if let (Err(failure), true) = (&asked, arguments.json) {
+        output::json(&json!({"status": Status::Failed, "error": failure}));
+    }
+    asked
+}
+
+fn start_and_follow(arguments: &Arguments, settings: Settings) -> Result<Verdict> {
+    let agent = Agent::find(&arguments.name, &settings)?;
+    let mut given = fields(json!({
+        "prompt": prompt(arguments, settings.limits.prompt_bytes)?,
+        "session_id": arguments.session,
+        "model": arguments.model,
+        "tier": arguments.tier,
+        "timeout_ms": arguments.timeout_ms,
+        "isolate": arguments.isolate.then_some(true),
+    }));
+    given.retain(|_, value| !value.is_null());
+    let parameters = run::parameters(&agent, &settings);
+    for option in &arguments.option {
+        let (name, value) = option.split_once('=').unwrap_or((option, "true"));
+        given.insert(name.into(), parameters.get(name).map_or(value.into(), |parameter| parameter.read(value)));
+    }
+
+    let engine = Engine::for_owner(settings, Vec::new());
+    let interrupted = interruption().or_fail(Kind::Interrupted, "Cannot catch Ctrl-C")?;
+    let id = engine.start(&agent, &Call { arguments: given, ..Call::default() })?.id;
+    if arguments.detach {
+        if arguments.json {
+            output::json(&engine.status(&engine.run(&id)?, true))
+        } else {
+            say(id.as_str())
+        }
+        return Ok(Verdict::Passed);
+    }
+    let run = follow(&engine, &id, &interrupted)?;
+    if arguments.json {
+        output::json(&engine.result(&run, 0, u64::MAX)?);
+    } else {
+        let (answer, _) = engine.answer(&run, 0, u64::MAX)?;
+        if !answer.is_empty() {
+            say(answer.trim_end());
+        }
+        runs::epilogue(&run).iter().for_each(note);
+    }
+    Ok((run.status == Status::Completed).into())
+}
+
+fn prompt(arguments: &Arguments, limit: usize) -> Result<String> {
+    if let Some(prompt) = arguments.prompt.as_ref().filter(|prompt| *prompt != "-") {
+        return Ok(prompt.clone());
+    }
+    if io::stdin().is_terminal() {
+        note("Type the prompt, then press Ctrl-D.");
+    }
+    let bytes = crate::files::read_at_most(io::stdin(), limit as u64).or_fail(
+        Kind::InvalidInput,
+        format_args!("Cannot read a prompt of at most {limit} bytes (limits.prompt_bytes) from stdin"),
+    )?;
+    crate::text::decode(&bytes).ok_or_else(|| invalid("The prompt on stdin is not UTF-8; convert it first."))
+}
+
+fn follow(engine: &Engine, id: &RunId, interrupted: &AtomicBool) -> Result<Run> {
+    let mut live = io::stderr().is_terminal().then(|| runs::Live::new(note, 160));
+    engine.wait_for(id, None, |run| {
+        if interrupted.swap(false, Ordering::Relaxed) {
+            note(
+                engine
+                    .folder(id)
+                    .request_cancel()
+                    .map_or_else(|failure| failure.message, |()| "Stopping the run.".into()),
+            );
+        }
+        // The last message is the answer, which is printed anyway.
+        live.iter_mut().filter(|_| !run.status.is_final()).for_each(|live| live.show(engine, run));
+        false
+    })
+}
+
+/// A flag that SIGINT and SIGTERM raise.
+fn interruption() -> io::Result<Arc<AtomicBool>> {
+    let flag = Arc::new(AtomicBool::new(false));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+        let (flag, mut signals) = (Arc::clone(&flag), runtime.block_on(async { signal(kind) })?);
+        runtime.spawn(async move {
+            while signals.recv().await.is_some() {
+                flag.store(true, Ordering::Relaxed);
+            }
+        });
+    }
+    std::thread::Builder::new().spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(flag)
+}

@@ -1,0 +1,187 @@
+//! `bridge-host doctor`: which CLIs start here, and which promises this machine keeps.
+
+use super::Verdict;
+use super::output::{self, heading, row, say};
+use super::probes::{self, Outcome};
+use crate::failure::{Kind, OrFail, Result};
+use crate::policy::{Tier, workspace};
+use crate::run::arguments::fields;
+use crate::run::{Agent, Call, Engine, unpack, view};
+use crate::settings::Settings;
+use crate::store::{Refusal, Status};
+use crate::text::{self, listed};
+use serde::Serialize;
+use serde_json::json;
+use std::path::PathBuf;
+use std::time::Duration;
+
+const VERSION_TIME: Duration = Duration::from_secs(30);
+const LIVE_TIME_MS: u64 = 120_000;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(long)]
+    json: bool,
+    /// Also send one real prompt to each CLI, which uses your accounts
+    #[arg(long)]
+    live: bool,
+}
+
+#[derive(Serialize)]
+struct Cli {
+    name: String,
+    /// `usable`, `failing` or `missing`.
+    status: &'static str,
+    program: Option<PathBuf>,
+    version: Option<String>,
+    confined: bool,
+    problem: Option<String>,
+    caveat: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    live: Option<Live>,
+}
+
+#[derive(Serialize)]
+struct Live {
+    answered: bool,
+    /// The answer, or why there is none.
+    text: String,
+    refused: Vec<Refusal>,
+}
+
+pub fn run(arguments: &Arguments, settings: Settings) -> Result<Verdict> {
+    let agents = Agent::load_all(&settings)?;
+    let engine = Engine::for_owner(settings, agents);
+    let settings = &engine.settings;
+    let mut clis: Vec<_> = engine.agents.iter().map(|agent| examine(agent, settings)).collect();
+    for (cli, agent) in clis.iter_mut().zip(&engine.agents).filter(|(cli, _)| arguments.live && cli.status == "usable")
+    {
+        cli.live = Some(ask(&engine, agent).unwrap_or_else(|failure| Live {
+            answered: false,
+            text: failure.message,
+            refused: Vec::new(),
+        }));
+    }
+    let jail = probes::run(settings);
+    let enable: Vec<_> = clis.iter().filter(|cli| cli.status == "usable").map(|cli| cli.name.clone()).collect();
+    let cli_fine = |cli: &Cli| match cli.status {
+        "missing" => settings.adapter.is_empty(),
+        status => status == "usable" && cli.live.as_ref().is_none_or(|live| live.answered),
+    };
+    let log = crate::audit::Log { folder: &settings.log_dir, name: "" }.check_folder().err();
+    let fine = clis.iter().all(cli_fine)
+        && log.is_none()
+        && jail.as_ref().is_ok_and(|it| it.promises.iter().all(|it| it.outcome != Outcome::Broken));
+    let mut notes = Vec::from_iter(log.map(|failure| failure.message));
+    notes.extend(
+        workspace::unmoved(settings.workspaces.first().unwrap_or(&settings.current_folder), settings)
+            .err()
+            .map(|it| it.message),
+    );
+    if settings.upstream.is_none()
+        && ["HTTPS_PROXY", "https_proxy"].iter().any(|name| crate::settings::variable(name).is_some())
+    {
+        notes.push("HTTPS_PROXY is set, but runs do not use it; set BRIDGE_BYPASS_PROXY=false if they should.".into());
+    }
+
+    if arguments.json {
+        let sandbox = jail.map_or_else(|failure| json!({"error": failure.message}), |findings| json!(findings));
+        output::json(&json!({"ok": fine, "clis": clis, "enable": enable, "sandbox": sandbox, "notes": notes}));
+        return Ok(fine.into());
+    }
+    print_clis(&clis);
+    match jail {
+        Ok(findings) => {
+            let abi = findings.report.landlock_abi.map(|abi| format!(" (Landlock ABI {abi})")).unwrap_or_default();
+            heading(&format!("Sandbox: {}{abi}", listed(&findings.report.layers)));
+            output::table(
+                &findings
+                    .promises
+                    .iter()
+                    .map(|it| row![format!("  {}", it.promise), it.describe()])
+                    .collect::<Vec<_>>(),
+            );
+        }
+        Err(failure) => heading(&format!("Sandbox: {failure}")),
+    }
+    say("");
+    notes.iter().for_each(say);
+    say(match enable.is_empty() {
+        true => "No CLI is usable, so there is no adapter to enable.".into(),
+        false => format!("Enable: bridge-host --adapter {}", enable.join(" --adapter ")),
+    });
+    Ok(fine.into())
+}
+
+fn examine(agent: &Agent, settings: &Settings) -> Cli {
+    let manifest = &agent.adapter.manifest;
+    let (name, caveat) = (manifest.name.clone(), manifest.caveat.clone());
+    let mut cli = Cli {
+        name,
+        status: "missing",
+        program: None,
+        version: None,
+        confined: false,
+        problem: None,
+        caveat,
+        live: None,
+    };
+    let mut start = || {
+        let program = agent.installed_program(settings)?;
+        (cli.status, cli.program) = ("failing", Some(program.path.clone()));
+        unpack::ensure(agent, &program, settings)?;
+        let done = unpack::start_bare(agent, &program, &manifest.version_arguments, false, VERSION_TIME, settings)?;
+        if !done.succeeded() {
+            let why = done.complaint();
+            return Err(Kind::CliFailed
+                .because(format!("It does not start in the jail: {why}. If it lacks a path, add --allow-read.")));
+        }
+        let said = String::from_utf8_lossy(&done.stdout).into_owned() + &done.stderr;
+        cli.version = said.lines().find(|line| !line.trim().is_empty()).map(|line| text::one_line(line, 60));
+        (cli.status, cli.confined) = ("usable", !done.report.layers.is_empty());
+        Ok(())
+    };
+    cli.problem = start().err().map(|failure| failure.message);
+    cli
+}
+
+fn ask(engine: &Engine, agent: &Agent) -> Result<Live> {
+    let scratch = tempfile::tempdir().or_fail(Kind::Interrupted, "Cannot make a temporary folder")?;
+    let workspace = workspace::of(&agent.settings, &engine.settings)
+        .or_else(|_| workspace::check(scratch.path(), "--workspace", &engine.settings))?;
+    let arguments =
+        fields(json!({"prompt": "Reply with the one word: pong", "tier": Tier::ReadOnly, "timeout_ms": LIVE_TIME_MS}));
+    let started = engine.start(agent, &Call { arguments, workspace: Some(workspace), ..Call::default() })?;
+    let run = engine.wait_for(&started.id, None, |_| false)?;
+    let text = match view::ending(&run).and_then(|ending| ending.error.as_ref()) {
+        Some(error) => error.message.clone(),
+        None => text::one_line(&engine.answer(&run, 0, view::PAGE_BYTES)?.0, 80),
+    };
+    Ok(Live { answered: run.status == Status::Completed, text, refused: run.progress.refused })
+}
+
+fn print_clis(clis: &[Cli]) {
+    let mut rows = vec![row!["CLI", "STATUS", "VERSION", "PROGRAM"]];
+    for cli in clis {
+        let status = match (cli.status, cli.confined) {
+            ("usable", true) => "starts confined",
+            ("usable", false) => "starts UNCONFINED",
+            ("failing", _) => "found but failing",
+            (status, _) => status,
+        };
+        let program = cli.program.as_ref().map_or("-".into(), |path| path.display().to_string());
+        rows.push(row![cli.name, status, cli.version.as_deref().unwrap_or("-"), program]);
+    }
+    output::table(&rows);
+    say("");
+    for Cli { name, problem, caveat, live, program, .. } in clis {
+        problem
+            .iter()
+            .chain(caveat.iter().filter(|_| program.is_some()))
+            .for_each(|text| say(format!("{name}: {text}")));
+        if let Some(Live { answered, text, refused }) = live {
+            say(format!("{name} {}: {text}", if *answered { "answered" } else { "did not answer" }));
+            refused.iter().for_each(|it| say(format!("  refused {} (allow with: {})", it.target, it.allow_with)));
+        }
+    }
+}

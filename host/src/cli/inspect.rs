@@ -1,0 +1,119 @@
+//! `bridge-host adapter inspect`: an adapter's whole reach, read from its file.
+//!
+//! A reviewer looks before trusting, so this also shows a file that would be refused, and says why.
+
+use super::Verdict;
+use super::output::{self, heading, row, say};
+use crate::adapter::manifest::{Argument, Folder};
+use crate::adapter::parameter::Parameter;
+use crate::adapter::{Contents, LoadError, Manifest, Source, read_contents};
+use crate::failure::{Kind, Result};
+use crate::policy::vet_manifest;
+use crate::settings::Settings;
+use crate::text::{listed, name_of};
+use serde_json::json;
+use std::collections::BTreeMap;
+
+pub fn run(name: &str, settings: &Settings, as_json: bool) -> Result<Verdict> {
+    let source = Source::read(name, settings.limits.adapter_file_bytes).map_err(|error| error.about(name))?;
+    let Contents { manifest, imports } =
+        read_contents(&source.bytes).map_err(|error| Kind::Denied.because(error.about(name)))?;
+    let signer = vet_manifest(&manifest, settings).map_err(LoadError::Manifest).and_then(|()| source.vouch(settings));
+    let signer = signer.map(|voucher| voucher.to_string()).map_err(|error| error.to_string());
+    if as_json {
+        let (signer, refused) = (signer.as_ref().ok(), signer.as_ref().err());
+        output::json(
+            &json!({"digest": source.digest, "signer": signer, "refused": refused, "imports": imports, "manifest": manifest}),
+        );
+        return Ok(Verdict::Passed);
+    }
+    let mut rows = vec![
+        row![
+            "adapter",
+            format!(
+                "{} {} ({}), contract {}",
+                manifest.name, manifest.version, manifest.description, manifest.contract
+            )
+        ],
+        row!["digest", source.digest],
+        row!["signer", signer.unwrap_or_else(|why| format!("WOULD BE REFUSED: {why}"))],
+        row!["imports", listed(imports)],
+    ];
+    rows.extend(manifest.caveat.as_ref().map(|caveat| row!["caveat", caveat]));
+    rows.extend(summary(&manifest));
+    output::table(&rows);
+
+    heading("Arguments");
+    output::table(&manifest.arguments.iter().map(argument).collect::<Vec<_>>());
+    parameters("Options", &manifest.options);
+    parameters("Settings", &manifest.settings);
+    for (name, it) in &manifest.folders {
+        heading(&format!("Folder {name}: {}", it.path));
+        output::table(&folder(it));
+    }
+    Ok(Verdict::Passed)
+}
+
+fn summary(manifest: &Manifest) -> Vec<[String; 2]> {
+    let mut rows = vec![
+        row!["program", manifest.program],
+        row!["default tier", manifest.default_tier],
+        row!["session", name_of(manifest.session.style)],
+        row!["hosts", listed(&manifest.hosts)],
+        row!["variables passed", listed(&manifest.env.pass)],
+        row!["variables set", listed(&manifest.env.set)],
+        row!["keyring", if manifest.keyring { "yes, on macOS" } else { "no" }],
+        row!["protects", listed(&manifest.workspace_protected)],
+        row!["doctor starts it with", manifest.version_arguments.join(" ")],
+    ];
+    if manifest.folders.values().any(|folder| folder.unpacked) {
+        rows.push(row!["unpacked with", manifest.unpack_arguments.join(" ")]);
+    }
+    rows
+}
+
+fn argument(argument: &Argument) -> [String; 2] {
+    let values: Vec<_> = argument.then.iter().map(ToString::to_string).collect();
+    let conditions = [
+        argument.tier.map(|tier| format!("from {tier} up")),
+        argument.confined.then(|| "only when confined".into()),
+        argument.option.as_ref().map(|option| format!("only with {option}")),
+    ];
+    row![
+        format!("  {} {}", argument.word, values.join(" | ")),
+        conditions.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    ]
+}
+
+fn parameters(title: &str, parameters: &BTreeMap<String, Parameter>) {
+    if !parameters.is_empty() {
+        heading(title);
+    }
+    for (name, it) in parameters {
+        let kind = if it.values.is_empty() { name_of(it.kind) } else { it.values.join(" | ") };
+        let default = it.default.as_ref().map(|default| format!(", default {default}")).unwrap_or_default();
+        say(format!("  {name} ({kind}{default}): {}", it.description));
+        it.selects.iter().for_each(|(value, tier)| say(format!("    {value} picks {tier}")));
+        it.needs.iter().for_each(|(value, tier)| say(format!("    {value} needs {tier}")));
+    }
+}
+
+fn folder(folder: &Folder) -> Vec<[String; 2]> {
+    let moved =
+        folder.moved_by.iter().map(|name| format!("${name}/{}", folder.moved_suffix.as_deref().unwrap_or_default()));
+    let lists: [(&str, Vec<String>); 8] = [
+        ("reads", vec!["all of it".into()]),
+        ("on macOS", Vec::from_iter(folder.macos.clone())),
+        ("or at", moved.collect()),
+        ("writes", [&folder.write[..], &folder.create].concat()),
+        ("protected", folder.protected.clone()),
+        ("read-only", folder.read_only.clone()),
+        ("may gain no command", folder.command_prefix.keys().cloned().collect()),
+        ("unpacks", Vec::from_iter(folder.unpacked.then(|| "all of it is writable while it does".into()))),
+    ];
+    lists
+        .into_iter()
+        .filter(|(_, list)| !list.is_empty())
+        .map(|(what, list)| row![format!("  {what}"), list.join(", ")])
+        .collect()
+}

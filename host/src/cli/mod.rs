@@ -1,0 +1,123 @@
+//! The command line. It only translates. Exit 0 is success, 1 a failed run or check, 2 bad usage or settings.
+
+mod adapter;
+mod ask;
+mod audit;
+mod doctor;
+mod inspect;
+mod output;
+mod policy;
+mod probes;
+mod runs;
+
+use crate::failure::{Kind, Result};
+use crate::run::runner;
+use crate::settings::{self, Options, Settings, Sources};
+use crate::{jail, mcp};
+use clap::Parser;
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+/// Hands work to the coding CLIs on this machine, confined. With no command, serves MCP on stdio.
+#[derive(Parser)]
+#[command(name = "bridge-host", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    options: Options,
+    #[command(flatten)]
+    sources: Sources,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run one prompt and print the answer
+    Ask(ask::Arguments),
+    /// Check the CLIs, and what this machine enforces
+    Doctor(doctor::Arguments),
+    /// Show everything that a run could reach, and why
+    Policy(policy::Arguments),
+    /// List, follow, cancel, apply and prune runs
+    #[command(subcommand)]
+    Runs(runs::Command),
+    /// Inspect, make, sign and verify adapters
+    #[command(subcommand)]
+    Adapter(adapter::Command),
+    /// Check the audit log
+    #[command(subcommand)]
+    Audit(audit::Command),
+}
+
+enum Verdict {
+    Passed,
+    /// The command has said why.
+    Failed,
+}
+
+impl From<bool> for Verdict {
+    fn from(passed: bool) -> Self {
+        if passed { Self::Passed } else { Self::Failed }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let role = std::env::args_os().nth(1).unwrap_or_default();
+    if role == jail::WARDEN {
+        bridge_confine::warden_main();
+    }
+    let level =
+        settings::variable("BRIDGE_HOST_LOG").and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::WARN);
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(level)
+        .with_target(false)
+        .without_time()
+        .init();
+    if role == probes::ROLE {
+        probes::main();
+        return ExitCode::SUCCESS;
+    }
+    if role == runner::ROLE {
+        return runner::main().map_or_else(|failure| fail(&failure.message, 1), |()| ExitCode::SUCCESS);
+    }
+
+    let Cli { command, options, sources } = Cli::parse();
+    let serving = command.is_none();
+    let settings = match Settings::load(options, &sources) {
+        Ok(settings) => settings,
+        Err(failure) => return fail(&failure.message, 2),
+    };
+    match dispatch(command, settings) {
+        Ok(Verdict::Passed) => ExitCode::SUCCESS,
+        Ok(Verdict::Failed) => ExitCode::FAILURE,
+        Err(failure) if failure.kind == Kind::InvalidInput || serving && failure.kind == Kind::Denied => {
+            fail(&failure.message, 2)
+        }
+        Err(failure) => fail(&failure.message, 1),
+    }
+}
+
+fn fail(message: &str, code: u8) -> ExitCode {
+    output::note(format!("bridge-host: {message}"));
+    ExitCode::from(code)
+}
+
+fn dispatch(command: Option<Command>, settings: Settings) -> Result<Verdict> {
+    match command {
+        Some(Command::Ask(arguments)) => ask::run(&arguments, settings),
+        Some(Command::Doctor(arguments)) => doctor::run(&arguments, settings),
+        Some(Command::Policy(arguments)) => policy::run(&arguments, &settings),
+        Some(Command::Runs(command)) => runs::run(&command, settings),
+        Some(Command::Adapter(command)) => adapter::run(&command, &settings),
+        Some(Command::Audit(command)) => audit::run(&command, &settings),
+        None => {
+            if std::io::stdin().is_terminal() {
+                output::note(
+                    "bridge-host is serving MCP on stdio. Press Ctrl-C, and see `bridge-host --help` for its commands.",
+                );
+            }
+            mcp::serve(settings).map(|()| Verdict::Passed)
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! `bridge-host runs`: the owner's view of every run on this machine.
+
+use super::Verdict;
+use super::output::{self, note, row, say};
+use crate::failure::{Result, invalid};
+use crate::guard::Guard;
+use crate::run::{Engine, transcript, view};
+use crate::settings::Settings;
+use crate::store::{ChangedFile, Run, RunId, Status};
+use crate::text::{self, name_of};
+use serde_json::json;
+use std::time::Duration;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List runs, newest first. With --workspace, only that folder's
+    List {
+        #[arg(long)]
+        status: Option<Status>,
+        #[arg(long, default_value_t = 20)]
+        limit: u32,
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show a run's request, confinement and answer
+    Show {
+        id: RunId,
+        #[arg(long)]
+        json: bool,
+    },
+    /// Follow a run's steps as they happen. Leaving never stops the run
+    Watch {
+        id: RunId,
+        /// When the run has ended, wait for Enter
+        #[arg(long)]
+        hold: bool,
+    },
+    /// Stop a run
+    Cancel { id: RunId },
+    /// Apply an isolated run's patch to its workspace
+    Apply { id: RunId },
+    /// Put back the protected files that a run changed and the host set aside
+    Restore { id: RunId },
+    /// Remove old runs. Audit logs, unapplied patches and files set aside stay
+    Prune {
+        /// Keep runs this many days [default: limits.keep_days]
+        #[arg(long, value_name = "DAYS")]
+        keep_days: Option<u32>,
+        /// Keep at most this many bytes of runs [default: limits.keep_bytes]
+        #[arg(long, value_name = "BYTES")]
+        keep_bytes: Option<u64>,
+        /// Only say what would go
+        #[arg(long)]
+        dry_run: bool,
+    },
+}
+
+pub fn run(command: &Command, settings: Settings) -> Result<Verdict> {
+    let mut engine = Engine::for_owner(settings, Vec::new());
+    match command {
+        Command::List { status, limit, json } => {
+            engine.roots = Some(engine.settings.workspaces.clone()).filter(|_| engine.settings.workspace_flag);
+            list(&engine, &engine.list(*status, *limit)?, *json);
+        }
+        Command::Show { id, json } => show(&engine, &engine.run(id)?, *json)?,
+        Command::Watch { id, hold } => {
+            let watched = watch(&engine, id);
+            if *hold {
+                watched.iter().for_each(|_| say("\nPress Enter to close."));
+                watched.as_ref().err().inspect(|failure| note(&failure.message));
+                let _ = std::io::stdin().read_line(&mut String::new());
+            }
+            return watched;
+        }
+        Command::Cancel { id } => {
+            say(format!("{id} is {}.", name_of(engine.cancel(id, Duration::from_secs(30))?.status)))
+        }
+        Command::Apply { id } => {
+            let outcome = engine.apply(id)?;
+            outcome.changed_files.iter().map(changed).for_each(say);
+            outcome.left_out.iter().for_each(|path| say(format!("left out {path}, which is protected")));
+            say(outcome.conflict().unwrap_or_else(|| format!("Applied {id}.")));
+            return Ok(outcome.applied.into());
+        }
+        Command::Restore { id } => {
+            engine.recover()?;
+            let restored = Guard::new(&engine.settings.state).restore(id)?;
+            if restored.is_empty() {
+                return Err(invalid(format!("Nothing of the run {id} is set aside, or it has been restored already.")));
+            }
+            restored.iter().for_each(|path| say(format!("restored {}", path.display())));
+        }
+        Command::Prune { keep_days, keep_bytes, dry_run } => {
+            let limits = &engine.settings.limits;
+            let gone = engine.prune(
+                keep_days.unwrap_or(limits.keep_days),
+                keep_bytes.unwrap_or(limits.keep_bytes),
+                *dry_run,
+            )?;
+            let bytes: u64 = gone.iter().map(|(_, bytes)| bytes).sum();
+            say(format!("{} {} runs, {bytes} bytes.", if *dry_run { "Would remove" } else { "Removed" }, gone.len()));
+        }
+    }
+    Ok(Verdict::Passed)
+}
+
+fn list(engine: &Engine, runs: &[Run], as_json: bool) {
+    if as_json {
+        return output::json(&json!({"runs": runs.iter().map(|run| engine.status(run, false)).collect::<Vec<_>>()}));
+    }
+    let mut rows = vec![row!["RUN", "STATUS", "AGENT", "TIER", "WORKSPACE", "PROMPT"]];
+    rows.extend(runs.iter().map(|Run { id, status, intent, .. }| {
+        row![
+            id,
+            name_of(status),
+            intent.adapter.name,
+            intent.tier,
+            intent.workspace.display(),
+            text::one_line(&intent.prompt_preview, 50)
+        ]
+    }));
+    if runs.is_empty() { say("No runs.") } else { output::table(&rows) }
+}
+
+fn header(run: &Run) -> String {
+    let intent = &run.intent;
+    let place = if intent.isolation.is_some() { "a private copy of " } else { "" };
+    let prompt = text::one_line(&intent.prompt_preview, 240);
+    format!("{} at {} in {place}{}\n> {prompt}\n", intent.adapter.name, intent.tier, intent.workspace.display())
+}
+
+fn show(engine: &Engine, run: &Run, as_json: bool) -> Result<()> {
+    if as_json {
+        let mut whole = crate::run::arguments::fields(engine.status(run, false));
+        whole.extend(engine.result(run, 0, u64::MAX)?);
+        output::json(&whole);
+    } else {
+        say(header(run));
+        say(engine.answer(run, 0, u64::MAX)?.0.trim_end());
+        say("");
+        epilogue(run).iter().for_each(say);
+    }
+    Ok(())
+}
+
+fn watch(engine: &Engine, id: &RunId) -> Result<Verdict> {
+    say(header(&engine.run(id)?));
+    let mut live = Live::new(say, 2000);
+    let run = engine.wait_for(id, None, |run| {
+        live.show(engine, run);
+        false
+    })?;
+    say("");
+    epilogue(&run).iter().for_each(say);
+    Ok((run.status == Status::Completed).into())
+}
+
+/// Prints each step once.
+pub struct Live {
+    print: fn(String),
+    characters: usize,
+    next: u64,
+    queued: bool,
+}
+
+impl Live {
+    pub fn new(print: fn(String), characters: usize) -> Self {
+        Self { print, characters, next: 0, queued: false }
+    }
+
+    pub fn show(&mut self, engine: &Engine, run: &Run) {
+        let waits =
+            run.status == Status::Queued && run.progress.runner_pid.is_some() && run.created_at < seconds_ago(1);
+        if waits && !std::mem::replace(&mut self.queued, true) {
+            (self.print)("Queued behind other runs.".into());
+        }
+        let mut more =
+            run.status.is_final() || run.progress.latest_step.as_ref().is_some_and(|latest| latest.step >= self.next);
+        while more {
+            let page = transcript::read(&engine.folder(&run.id), self.next, 1000, self.characters);
+            if page.dropped > 0 {
+                (self.print)(format!("[{} earlier steps are no longer kept]", page.dropped));
+            }
+            for step in &page.steps {
+                let time = jiff::tz::TimeZone::system().to_datetime(step.at.parse().unwrap_or_default());
+                let what = if step.kind == "text" {
+                    step.content.trim_end().replace('\n', "\n          ")
+                } else {
+                    view::describe(step, 160)
+                };
+                (self.print)(format!("{}  {what}", time.strftime("%H:%M:%S")));
+                self.next = step.step + 1;
+            }
+            more = page.more;
+        }
+    }
+}
+
+fn seconds_ago(seconds: u64) -> String {
+    format!("{:.3}", jiff::Timestamp::now() - Duration::from_secs(seconds))
+}
+
+fn changed(file: &ChangedFile) -> String {
+    format!("{} {}", name_of(file.change), file.path)
+}
+
+/// What a person should know beside the answer.
+pub fn epilogue(run: &Run) -> Vec<String> {
+    let mut lines: Vec<_> = run
+        .progress
+        .refused
+        .iter()
+        .map(|it| format!("refused {} (allow with: {})", it.target, it.allow_with))
+        .collect();
+    let mut summary = vec![name_of(run.status), format!("run {}", run.id)];
+    summary.extend(run.progress.session.as_ref().map(|session| format!("session {session}")));
+    if let Some(report) = &run.progress.confinement {
+        summary.push(format!("{}, confined by: {}", run.intent.tier, text::listed(&report.layers)));
+        lines.extend(
+            (!report.unenforced.is_empty()).then(|| format!("not enforced: {}", text::listed(&report.unenforced))),
+        );
+    }
+    if let Some(ending) = view::ending(run) {
+        lines.extend(ending.warnings.iter().map(|warning| format!("warning: {warning}")));
+        match ending.patch.as_ref().filter(|patch| patch.files_changed > 0) {
+            Some(patch) if run.applied_at.is_none() => {
+                lines.push(format!("{}\napply with: bridge-host runs apply {}", patch.diffstat, run.id))
+            }
+            _ => lines.extend(ending.changed_files.iter().flatten().map(changed)),
+        }
+        lines.extend(ending.error.as_ref().map(|error| format!("{}: {error}", name_of(error.kind))));
+    }
+    lines.push(format!("[{}]", summary.join("; ")));
+    lines
+}

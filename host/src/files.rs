@@ -1,0 +1,89 @@
+//! File operations that several modules share. All that the host makes is for its owner alone.
+
+use crate::failure::{OrFail, Result};
+use serde::{Serialize, de::DeserializeOwned};
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+pub fn private_dir(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Options that make an owner-only file, follow no final link and never wait on a FIFO.
+pub fn private() -> OpenOptions {
+    let flags = rustix::fs::OFlags::NOFOLLOW | rustix::fs::OFlags::NONBLOCK;
+    let mut options = OpenOptions::new();
+    options.mode(0o600).custom_flags(flags.bits() as i32);
+    options
+}
+
+/// Takes an exclusive lock on `path`, which lasts until the file is dropped.
+pub fn lock(path: &Path) -> io::Result<File> {
+    let file = private().append(true).create(true).open(path)?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// Readers see the old content or the new, never a part.
+pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    file.write_all(content)?;
+    file.persist(path).map(drop).map_err(|error| error.error)
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    replace(path, &serde_json::to_vec(value)?)
+}
+
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
+    Ok(serde_json::from_slice(&fs::read(path)?)?)
+}
+
+/// Fails with `FileTooLarge` rather than read more than `limit` bytes.
+pub fn read_at_most(reader: impl Read, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    reader.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(bytes) }
+}
+
+/// Reads a small regular file that someone else may have put there, or nothing.
+pub fn small_text(path: &Path) -> Option<String> {
+    let file = private().read(true).open(path.canonicalize().ok()?).ok()?;
+    file.metadata().ok().filter(fs::Metadata::is_file)?;
+    Some(String::from_utf8_lossy(&read_at_most(file, 1 << 20).ok()?).into_owned())
+}
+
+/// A temporary folder for one of the host's own short commands.
+pub fn scratch(state: &Path) -> Result<tempfile::TempDir> {
+    let folder = state.join("tmp");
+    private_dir(&folder).and_then(|()| tempfile::tempdir_in(&folder)).storing(&folder)
+}
+
+/// Removes a folder that a child has written, even if it took away its own permissions.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    fn open_up(path: &Path) {
+        if path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            let _ = fs::set_permissions(path, fs::Permissions::from_mode(0o700));
+            path.read_dir().into_iter().flatten().flatten().for_each(|entry| open_up(&entry.path()));
+        }
+    }
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(_) => {
+            open_up(path);
+            fs::remove_dir_all(path)
+        }
+        done => done,
+    }
+}
+
+pub fn tree_size(path: &Path) -> u64 {
+    match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => {
+            path.read_dir().into_iter().flatten().flatten().map(|it| tree_size(&it.path())).sum()
+        }
+        found => found.map_or(0, |found| found.len()),
+    }
+}

@@ -1,0 +1,93 @@
+//! The `goals` tools.
+
+use super::ask;
+use super::tool::{Context, Effect, Reply, Tool};
+use crate::failure::Result;
+use crate::policy::Tier;
+use crate::run::arguments::{Arguments, Parameters, boolean, integer, one_of, string};
+use crate::run::{Agent, Call, Engine, goal_status};
+use crate::store::{Goal, Run};
+use serde_json::{Map, json};
+
+pub fn by_goal_id() -> Parameters {
+    Parameters::default().required("goal_id", string("From the call that made the goal."))
+}
+
+pub fn tools(engine: &Engine, can_follow_up: bool) -> Vec<Tool> {
+    let create = Parameters::default()
+        .required("objective", string("What the targets achieve together. Each agent is told."))
+        .optional("max_parallel", integer("How many of its targets may work at once. Default: 2.", Some(1), None));
+    let mut start = by_goal_id()
+        .required("target_name", string("A name that is new in this goal."))
+        .required("adapter", one_of("The agent to run it.", engine.agents.iter().map(Agent::name)))
+        .required("prompt", string("This target's task."))
+        .optional("session_id", string("Continues the conversation of an earlier result."))
+        .optional("model", string("The model, by the CLI's name for it."))
+        .optional("tier", one_of("What the agent may do. Default: as for its ask tool.", Tier::ALL))
+        .optional("timeout_ms", integer("Stops the run after this long.", Some(1), None))
+        .optional(
+            "isolate",
+            boolean("Works in a private copy, so that parallel targets do not trample each other.", false),
+        );
+    start = ask::with_wait(start, can_follow_up);
+    // Flat schemas cannot tie an option to an adapter. The chosen adapter checks what is given.
+    for agent in &engine.agents {
+        for (name, option) in &agent.adapter.manifest.options {
+            if start.get(name).is_none()
+                && engine
+                    .agents
+                    .iter()
+                    .all(|it| it.adapter.manifest.options.get(name).is_none_or(|it| it.kind == option.kind))
+            {
+                let mut loose = string("As for the adapter's ask tool, if it has this option.");
+                loose.kind = option.kind;
+                start = start.optional(name, loose);
+            }
+        }
+    }
+    let description = "Starts one named piece of a goal as a run. Pass wait_seconds 0 to start several side by side.";
+    vec![
+        Tool::new(
+            "goal_create",
+            "Makes a goal: an objective that several runs work towards.",
+            Effect::Adds,
+            create,
+            goal_create,
+        ),
+        Tool::new("goal_target_start", description, ask::delegates(engine), start, goal_target_start),
+        Tool::new("goal_status", "A goal's status and that of each target.", Effect::Reads, by_goal_id(), status),
+    ]
+}
+
+fn describe(engine: &Engine, goal: &Goal, targets: &[Run]) -> Reply {
+    let named = |run: &Run| Some((run.intent.goal.as_ref()?.name.clone(), engine.status(run, true)));
+    Reply::json(json!({
+        "goal_id": goal.goal_id,
+        "objective": goal.objective,
+        "max_parallel": goal.max_parallel,
+        "created_at": goal.created_at,
+        "status": goal_status(targets),
+        "targets": targets.iter().filter_map(named).collect::<Map<_, _>>(),
+    }))
+}
+
+fn goal_create(context: &Context, arguments: &Arguments) -> Result<Reply> {
+    let goal =
+        context.engine.create_goal(arguments.required("objective"), arguments.count("max_parallel"), None, None)?;
+    Ok(describe(&context.engine, &goal, &[]))
+}
+
+fn goal_target_start(context: &Context, arguments: &Arguments) -> Result<Reply> {
+    let goal = context.engine.goal(&arguments.id("goal_id")?)?;
+    let mut given = arguments.given.clone();
+    given.retain(|name, _| !["goal_id", "target_name", "adapter", "wait_seconds"].contains(&name.as_str()));
+    let call = Call { arguments: given, join_same: true, ..Call::default() };
+    let started =
+        context.engine.start_target(&goal, arguments.required("target_name"), arguments.required("adapter"), call)?;
+    ask::follow(context, started, arguments)
+}
+
+fn status(context: &Context, arguments: &Arguments) -> Result<Reply> {
+    let goal = context.engine.goal(&arguments.id("goal_id")?)?;
+    Ok(describe(&context.engine, &goal, &context.engine.targets(&goal)?))
+}

@@ -1,0 +1,84 @@
+//! The MCP server on stdio. It only translates; stdout carries nothing but the protocol.
+
+mod ask;
+mod compat_agy;
+mod goals;
+mod runs;
+mod server;
+mod tasks;
+mod tool;
+
+use crate::failure::{Kind, OrFail, Result, invalid};
+use crate::run::{Agent, Engine, nesting_objection};
+use crate::settings::{Compat, Settings, ToolSet};
+use rmcp::ServiceExt;
+use rmcp::service::ServerInitializeError;
+use rmcp::transport::async_rw::AsyncRwTransport;
+use server::Server;
+use std::sync::Arc;
+use tool::Tool;
+
+const INSTRUCTIONS: &str = "Each agent works in a folder that the operator has fixed, confined to its tier. It sees only \
+    the prompt and that folder. `refused` in a result lists what was denied, and only the operator can allow it.";
+const NO_AGENTS: &str = "No supported CLI is installed, so there is nothing to ask; run `bridge-host doctor`.";
+
+pub fn serve(settings: Settings) -> Result<()> {
+    let mut agents = Agent::load_all(&settings)?;
+    if settings.adapter.is_empty() {
+        agents.retain(|agent| agent.is_installed(&settings));
+    }
+    if settings.compat.is_some() && !agents.iter().any(|agent| agent.name() == compat_agy::ADAPTER) {
+        return Err(invalid("--compat codex-agy-bridge needs the agy adapter; add --adapter agy."));
+    }
+    let engine = Arc::new(Engine::for_server(settings, agents));
+    let can_follow_up = engine.settings.tools.contains(&ToolSet::Runs);
+    let objection = nesting_objection();
+    let tools = if objection.is_some() { Vec::new() } else { tools(&engine, can_follow_up) };
+    let trouble = objection.or(engine.agents.is_empty().then(|| NO_AGENTS.into()));
+    trouble.iter().for_each(|trouble| tracing::warn!("{trouble}"));
+
+    let recovering = Arc::clone(&engine);
+    if trouble.is_none() && engine.settings.state.exists() {
+        std::thread::spawn(move || recovering.recover().inspect_err(|failure| tracing::warn!("{failure}")));
+    }
+    // JSON can spell one byte of a prompt with six.
+    let longest_message = engine.settings.limits.prompt_bytes.saturating_mul(6).saturating_add(16 << 20);
+    let server = Server {
+        name: if engine.settings.compat.is_some() { "codex-agy-bridge" } else { "bridge-host" },
+        instructions: trouble.unwrap_or(INSTRUCTIONS.into()),
+        tools: tools.into_iter().map(Arc::new).collect(),
+        calls: Default::default(),
+        can_follow_up,
+        engine,
+    };
+
+    // Each waiting call holds a thread, and a cancel must still find one.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(4096).build();
+    let runtime = runtime.or_fail(Kind::Interrupted, "Cannot start")?;
+    let served = runtime.block_on(async {
+        let transport =
+            AsyncRwTransport::new_server(tokio::io::stdin(), tokio::io::stdout()).with_max_line_length(longest_message);
+        match server.serve(transport).await {
+            Ok(running) => running.waiting().await.map(drop).or_fail(Kind::Interrupted, "The server stopped"),
+            Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
+            Err(error) => Err(error).or_fail(Kind::Interrupted, "The client did not open an MCP session"),
+        }
+    });
+    // Calls may still be waiting on runs, which go on without us.
+    runtime.shutdown_background();
+    served
+}
+
+fn tools(engine: &Engine, can_follow_up: bool) -> Vec<Tool> {
+    if engine.settings.compat == Some(Compat::CodexAgyBridge) {
+        return compat_agy::tools(engine);
+    }
+    let sets =
+        [ToolSet::Ask, ToolSet::Runs, ToolSet::Goals].into_iter().filter(|set| engine.settings.tools.contains(set));
+    let tools = sets.flat_map(|set| match set {
+        ToolSet::Ask => engine.agents.iter().map(|agent| ask::tool(agent, engine, can_follow_up)).collect(),
+        ToolSet::Runs => runs::tools(),
+        ToolSet::Goals => goals::tools(engine, can_follow_up),
+    });
+    tools.collect()
+}

@@ -1,0 +1,138 @@
+//! The protocol side: lists the tools, and gives each call a thread.
+
+use super::tasks;
+use super::tool::{Context, Reply, Tool};
+use crate::failure::{Failure, Kind};
+use crate::run::Engine;
+use crate::text;
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CancelTaskParams, CancelledNotificationParam, CreateTaskResult,
+    GetTaskParams, GetTaskResult, Implementation, ListToolsResult, PaginatedRequestParams, ProgressNotificationParam,
+    RequestId, ServerCapabilities, ServerConfig, UpdateTaskParams,
+};
+use rmcp::service::{NotificationContext, RequestContext};
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+pub struct Server {
+    pub name: &'static str,
+    pub instructions: String,
+    pub engine: Arc<Engine>,
+    pub tools: Vec<Arc<Tool>>,
+    pub can_follow_up: bool,
+    /// rmcp's own token also fires when the client merely goes away, which must not cancel a run.
+    pub calls: Mutex<HashMap<RequestId, Arc<AtomicBool>>>,
+}
+
+impl Server {
+    fn calls(&self) -> MutexGuard<'_, HashMap<RequestId, Arc<AtomicBool>>> {
+        self.calls.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn on_engine<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Engine) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, ErrorData> {
+        let engine = Arc::clone(&self.engine);
+        tokio::task::spawn_blocking(move || work(&engine)).await.map_err(crashed)?.map_err(|failure| {
+            match failure.kind {
+                Kind::InvalidInput => ErrorData::invalid_params(failure.message, None),
+                _ => ErrorData::internal_error(failure.message, None),
+            }
+        })
+    }
+}
+
+fn crashed(error: tokio::task::JoinError) -> ErrorData {
+    ErrorData::internal_error(error.to_string(), None)
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_tasks().build())
+            .with_server_info(Implementation::new(self.name, env!("CARGO_PKG_VERSION")))
+            .with_instructions(&self.instructions)
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(self.tools.iter().map(|tool| tool.listing()).collect()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        call: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let Some(tool) = self.tools.iter().find(|tool| tool.name == request.name).cloned() else {
+            let (name, known) =
+                (text::one_line(&request.name, 60), text::listed(self.tools.iter().map(|tool| &tool.name)));
+            return Err(ErrorData::invalid_params(
+                format!("There is no tool `{name}`; the tools are: {known}. {}", self.instructions),
+                None,
+            ));
+        };
+        let (progress, mut messages) = tokio::sync::mpsc::channel(1);
+        let context = Context {
+            engine: Arc::clone(&self.engine),
+            can_follow_up: self.can_follow_up,
+            takes_tasks: call.client_capabilities().is_some_and(|it| it.supports_tasks()),
+            canceled: Arc::clone(self.calls().entry(call.id.clone()).or_default()),
+            progress: Box::new(move |message| drop(progress.try_send(message))),
+        };
+        let work = tokio::task::spawn_blocking(move || tool.call(&context, request.arguments.unwrap_or_default()));
+        // The messages end when the call does, so none follows its result.
+        let mut count = 0.0;
+        while let Some(message) = messages.recv().await {
+            if let Some(token) = call.meta.get_progress_token().filter(|_| !call.ct.is_cancelled()) {
+                count += 1.0;
+                let _ =
+                    call.peer.notify_progress(ProgressNotificationParam::new(token, count).with_message(message)).await;
+            }
+        }
+        let reply = work.await;
+        self.calls().remove(&call.id);
+        match reply.map_err(crashed)? {
+            Reply::Result(result) => Ok(result.into()),
+            Reply::Task(id) => {
+                self.on_engine(move |engine| {
+                    Ok(CallToolResponse::Task(CreateTaskResult::new(tasks::task(&engine.run(&id)?))))
+                })
+                .await
+            }
+        }
+    }
+
+    async fn on_cancelled(&self, notice: CancelledNotificationParam, _: NotificationContext<RoleServer>) {
+        if let Some(canceled) = notice.request_id.and_then(|id| self.calls().get(&id).cloned()) {
+            canceled.store(true, Ordering::Relaxed);
+        }
+    }
+
+    async fn get_task(
+        &self,
+        request: GetTaskParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<GetTaskResult, ErrorData> {
+        let paged = self.can_follow_up;
+        self.on_engine(move |engine| {
+            tasks::detailed(engine, &engine.run(&request.task_id.parse()?)?, paged).map(GetTaskResult::new)
+        })
+        .await
+    }
+
+    /// A run never asks for input, so there is nothing that an update could answer.
+    async fn update_task(&self, request: UpdateTaskParams, _: RequestContext<RoleServer>) -> Result<(), ErrorData> {
+        self.on_engine(move |engine| engine.run(&request.task_id.parse()?).map(drop)).await
+    }
+
+    async fn cancel_task(&self, request: CancelTaskParams, _: RequestContext<RoleServer>) -> Result<(), ErrorData> {
+        self.on_engine(move |engine| engine.cancel(&request.task_id.parse()?, Duration::ZERO).map(drop)).await
+    }
+}

@@ -1,0 +1,30 @@
+//! The MCP Tasks extension. A task is a run, so it lives in the store and outlasts the server.
+
+use super::ask;
+use crate::failure::Result;
+use crate::run::arguments::fields;
+use crate::run::{Engine, view};
+use crate::store::{Run, Status};
+use rmcp::model::{DetailedTask, Task, TaskPayload, TaskStatus};
+use serde_json::json;
+
+const POLL_INTERVAL_MS: u64 = 1000;
+
+/// Pruning goes by age and size, so a task has no fixed time to live.
+pub fn task(run: &Run) -> Task {
+    Task::new(run.id.as_str(), TaskStatus::Working, &run.created_at, &run.updated_at)
+        .with_status_message(view::activity(run))
+        .with_poll_interval_ms(POLL_INTERVAL_MS)
+}
+
+/// `failed` is for protocol errors. A failed run is a completed task whose result is an error.
+pub fn detailed(engine: &Engine, run: &Run, paged: bool) -> Result<DetailedTask> {
+    let payload = match run.status {
+        Status::Queued | Status::Running => TaskPayload::Working,
+        Status::Canceled => TaskPayload::Cancelled,
+        Status::Completed | Status::Failed => {
+            TaskPayload::Completed { result: fields(json!(ask::report(engine, run, 0, paged)?)) }
+        }
+    };
+    Ok(DetailedTask::new(task(run), payload))
+}

@@ -1,0 +1,281 @@
+//! Which hosts a run may reach.
+
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::str::FromStr;
+use url::Host;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NetworkMode {
+    #[default]
+    Allowlist,
+    Open,
+    None,
+}
+
+/// A host in its one spelling, so that `0x7f.1` or `Example.COM.` cannot pass for something else.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Target {
+    pub host: Host,
+    pub port: u16,
+}
+
+fn parse_host(text: &str) -> Option<Host> {
+    match Host::parse(text.strip_suffix('.').unwrap_or(text)).ok()? {
+        Host::Ipv6(ip) => Some(ip.to_ipv4_mapped().map_or(Host::Ipv6(ip), Host::Ipv4)),
+        Host::Domain(name) if !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) => None,
+        host => Some(host),
+    }
+}
+
+impl Target {
+    pub fn new(host: &str, port: u16) -> Option<Self> {
+        Some(Self { host: parse_host(host)?, port })
+    }
+
+    /// The shortest `--allow-host` value that covers it.
+    pub fn as_setting(&self) -> String {
+        if matches!(self.port, 80 | 443) && self.loopback().is_empty() {
+            self.host.to_string()
+        } else {
+            self.to_string()
+        }
+    }
+
+    /// The loopback addresses that it stands for, if it is on this machine.
+    pub fn loopback(&self) -> Vec<SocketAddr> {
+        let addresses: Vec<IpAddr> = match &self.host {
+            Host::Domain(name) if name == "localhost" => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
+            Host::Domain(_) => Vec::new(),
+            Host::Ipv4(ip) => vec![(*ip).into()],
+            Host::Ipv6(ip) => vec![(*ip).into()],
+        };
+        addresses.into_iter().filter(IpAddr::is_loopback).map(|ip| (ip, self.port).into()).collect()
+    }
+}
+
+impl From<SocketAddr> for Target {
+    fn from(address: SocketAddr) -> Self {
+        let host = match address.ip().to_canonical() {
+            IpAddr::V4(ip) => Host::Ipv4(ip),
+            IpAddr::V6(ip) => Host::Ipv6(ip),
+        };
+        Self { host, port: address.port() }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}
+
+/// `host`, `host:port` or `*.suffix`. Without a port it covers 443 and 80.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct HostPattern {
+    host: Host,
+    below: bool,
+    port: Option<u16>,
+}
+
+impl HostPattern {
+    pub fn matches(&self, target: &Target) -> bool {
+        self.covers(&target.clone().into())
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        let host = match (&self.host, &other.host) {
+            (Host::Domain(suffix), Host::Domain(name)) if self.below && name != suffix => {
+                name.strip_suffix(suffix).is_some_and(|rest| rest.ends_with('.'))
+            }
+            (ours, theirs) => ours == theirs && self.below == other.below,
+        };
+        let local = |pattern: &Self| pattern.loopback();
+        let same_machine = !local(other).is_empty() && local(other).iter().all(|address| local(self).contains(address));
+        same_machine || host && (self.port == other.port || self.port.is_none() && matches!(other.port, Some(80 | 443)))
+    }
+
+    pub fn loopback(&self) -> Vec<SocketAddr> {
+        self.port.map(|port| Target { host: self.host.clone(), port }.loopback()).unwrap_or_default()
+    }
+}
+
+impl From<Target> for HostPattern {
+    fn from(Target { host, port }: Target) -> Self {
+        Self { host, below: false, port: Some(port) }
+    }
+}
+
+impl FromStr for HostPattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let wrong = || format!("`{text}` is not a host; write example.com, *.example.com or localhost:8080");
+        let (name, port) = match text.trim().rsplit_once(':').filter(|(_, port)| !port.ends_with(']')) {
+            Some((name, port)) => (name, Some(port.parse().ok().filter(|port| *port > 0).ok_or_else(wrong)?)),
+            None => (text.trim(), None),
+        };
+        let suffix = name.strip_prefix("*.");
+        let host = parse_host(suffix.unwrap_or(name)).ok_or_else(wrong)?;
+        if suffix.is_some() && !matches!(&host, Host::Domain(name) if name.contains('.')) {
+            return Err(format!("`{text}` is too wide; a wildcard needs a domain, as in *.example.com"));
+        }
+        if port.is_none() && !(Target { host: host.clone(), port: 0 }).loopback().is_empty() {
+            return Err(format!("`{text}` is this machine, so it needs a port, as in {name}:8080"));
+        }
+        Ok(Self { host, below: suffix.is_some(), port })
+    }
+}
+
+impl TryFrom<String> for HostPattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for HostPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let port = self.port.map(|port| format!(":{port}")).unwrap_or_default();
+        f.pad(&format!("{}{}{port}", if self.below { "*." } else { "" }, self.host))
+    }
+}
+
+impl From<HostPattern> for String {
+    fn from(pattern: HostPattern) -> Self {
+        pattern.to_string()
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Allowlist {
+    pub mode: NetworkMode,
+    pub manifest: Vec<HostPattern>,
+    /// From `--allow-host` and from base URLs in passed variables.
+    pub operator: Vec<HostPattern>,
+    /// Each administrator's list, all of which must agree.
+    pub ceilings: Vec<Vec<HostPattern>>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    Refused,
+    /// Allowed unless the name leads to a private address.
+    PublicOnly,
+    Allowed,
+}
+
+impl Allowlist {
+    pub fn judge(&self, target: &Target) -> Verdict {
+        let listed = |list: &[HostPattern]| list.iter().any(|pattern| pattern.matches(target));
+        match self.mode {
+            _ if !self.within_ceilings(&target.clone().into()) => Verdict::Refused,
+            NetworkMode::Open => Verdict::Allowed,
+            NetworkMode::Allowlist if listed(&self.operator) => Verdict::Allowed,
+            NetworkMode::Allowlist if listed(&self.manifest) => Verdict::PublicOnly,
+            _ => Verdict::Refused,
+        }
+    }
+
+    pub fn within_ceilings(&self, pattern: &HostPattern) -> bool {
+        self.ceilings.iter().all(|ceiling| ceiling.iter().any(|listed| listed.covers(pattern)))
+    }
+
+    /// The setting that would allow `target`.
+    pub fn advice(&self, target: &Target) -> String {
+        let host = target.as_setting();
+        match self.mode {
+            _ if !self.within_ceilings(&target.clone().into()) => format!("\"{host}\" in the administrator's hosts"),
+            NetworkMode::None => format!("--network allowlist --allow-host {host}"),
+            _ => format!("--allow-host {host}"),
+        }
+    }
+
+    /// The loopback ports that are reachable at their usual address.
+    pub fn forwarded(&self) -> Vec<SocketAddr> {
+        let mut addresses: Vec<_> = self.operator.iter().flat_map(HostPattern::loopback).collect();
+        addresses.retain(|address| self.judge(&(*address).into()) == Verdict::Allowed);
+        addresses.sort();
+        addresses.dedup();
+        addresses
+    }
+}
+
+/// Whether an address is on the internet at large, not on this machine or a network around it.
+pub fn is_public(ip: IpAddr) -> bool {
+    match ip.to_canonical() {
+        IpAddr::V4(ip) => {
+            let special =
+                matches!(ip.octets(), [0 | 224.., ..] | [100, 64..=127, ..] | [192, 0, 0, _] | [198, 18 | 19, ..]);
+            !(special || ip.is_private() || ip.is_loopback() || ip.is_link_local())
+        }
+        IpAddr::V6(ip) => match ip.segments() {
+            // NAT64 and 6to4 carry an IPv4 address.
+            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
+                is_public(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into())
+            }
+            [first, ..] => first & 0xe000 == 0x2000,
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches(pattern: &str, host: &str, port: u16) -> bool {
+        pattern.parse::<HostPattern>().unwrap().matches(&Target::new(host, port).unwrap())
+    }
+
+    #[test]
+    fn a_wildcard_covers_only_names_below_its_suffix() {
+        assert!(matches("*.example.com", "A.b.Example.com.", 443));
+        for outside in ["example.com", "badexample.com", "example.com.evil.test"] {
+            assert!(!matches("*.example.com", outside, 443), "{outside}");
+        }
+    }
+
+    #[test]
+    fn a_host_without_a_port_covers_the_web_ports_only() {
+        assert!(matches("example.com", "example.com", 80));
+        assert!(!matches("example.com", "example.com", 22));
+        assert!(!matches("example.com:8443", "example.com", 443));
+    }
+
+    #[test]
+    fn a_loopback_port_is_tied_to_its_address() {
+        assert!(matches("localhost:81", "127.0.0.1", 81));
+        assert!(matches("127.0.0.1:81", "[::ffff:127.0.0.1]", 81));
+        assert!(!matches("localhost:81", "127.0.0.2", 81));
+        assert!(!matches("localhost:81", "127.0.0.1", 82));
+    }
+
+    #[test]
+    fn what_is_not_a_host_is_refused() {
+        for wrong in ["", "*", "*.com", "https://example.com", "a b", "example.com:0", "localhost", "a.*.com", "::1"] {
+            assert!(wrong.parse::<HostPattern>().is_err(), "{wrong}");
+        }
+    }
+
+    #[test]
+    fn private_addresses_are_known_in_every_spelling() {
+        for private in [
+            "10.1.1.1",
+            "169.254.1.1",
+            "100.64.0.1",
+            "0.0.0.0",
+            "::1",
+            "fe80::1",
+            "fd00::1",
+            "::ffff:10.0.0.1",
+            "64:ff9b::a00:1",
+        ] {
+            assert!(!is_public(private.parse().unwrap()), "{private}");
+        }
+        assert!(is_public("203.0.113.9".parse().unwrap()) && is_public("2001:db8::1".parse().unwrap()));
+    }
+}

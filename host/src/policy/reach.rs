@@ -1,0 +1,355 @@
+//! Everything that one run can reach, each part with its reason. Working it out changes nothing.
+
+use super::env::{self, Environment};
+use super::git::{self, Repository};
+use super::hosts::{Allowlist, NetworkMode};
+use super::paths::{self, Trail};
+use super::program::{self, Program};
+use super::protected::Protected;
+use super::refusal::{Refusals, SYSTEM};
+use super::{Tier, folders, toolchains};
+use crate::adapter::{BUILT_IN, Manifest};
+use crate::failure::{Result, denied};
+use crate::settings::{Grants, Settings};
+use bridge_confine::{Launch, Network, Policy, Tag};
+use serde::Serialize;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Access {
+    Read,
+    List,
+    Write,
+    Socket,
+    Hidden,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Grant {
+    pub access: Access,
+    pub path: PathBuf,
+    pub why: &'static str,
+}
+
+/// Who runs, and where.
+pub struct Subject<'a> {
+    /// None for the host's own helpers.
+    pub manifest: Option<&'a Manifest>,
+    pub program: &'a Program,
+    pub grants: &'a Grants,
+    pub workspace: Option<&'a Path>,
+    /// For an isolated run: the real workspace, and the copy's repository.
+    pub also_read: &'a [PathBuf],
+    pub tier: Tier,
+    pub confined: bool,
+    pub tmp: &'a Path,
+}
+
+pub struct Reach<'a> {
+    pub grants: Vec<Grant>,
+    pub protected: Protected,
+    pub env: Environment,
+    pub hosts: Allowlist,
+    pub folders: BTreeMap<String, PathBuf>,
+    subject: Subject<'a>,
+    settings: &'a Settings,
+    refusals: Refusals,
+    /// Where an agent could have planted a link, in this run or an earlier one.
+    untrusted: Vec<PathBuf>,
+}
+
+impl<'a> Reach<'a> {
+    pub fn of(subject: Subject<'a>, settings: &'a Settings) -> Result<Self> {
+        let mut reach = Self {
+            grants: Vec::new(),
+            protected: Protected::default(),
+            env: Environment::base(),
+            hosts: Allowlist::default(),
+            folders: BTreeMap::new(),
+            refusals: Refusals::new(settings),
+            untrusted: subject.workspace.map(Path::to_owned).into_iter().chain(subject.also_read.to_vec()).collect(),
+            subject,
+            settings,
+        };
+        reach.add_environment();
+        reach.add_hosts();
+        reach.add_cli_folders()?;
+        if reach.subject.confined {
+            reach.add_workspace();
+            reach.add_operator_grants()?;
+            reach.add_system();
+            reach.add_programs();
+            reach.add_exceptions();
+        }
+        Ok(reach)
+    }
+
+    pub fn grant(&mut self, access: Access, path: PathBuf, why: &'static str) {
+        if !self.grants.iter().any(|known| known.access == access && known.path == path) {
+            self.grants.push(Grant { access, path, why });
+        }
+    }
+
+    pub fn paths(&self, access: Access) -> Vec<PathBuf> {
+        self.grants.iter().filter(|grant| grant.access == access).map(|grant| grant.path.clone()).collect()
+    }
+
+    /// What the jail makes read-only inside the writable grants.
+    pub fn read_only(&self) -> Vec<PathBuf> {
+        let git_dirs = self.protected.git_dirs.iter().filter(|_| !self.settings.allow_commits);
+        self.protected.watched.iter().chain(&self.protected.busy).chain(git_dirs).cloned().collect()
+    }
+
+    pub fn launch(&self, arguments: &[OsString], tag: Tag) -> Launch {
+        let Subject { manifest, program, workspace, confined, tmp, .. } = self.subject;
+        let (program, mut args) = program.command();
+        args.extend_from_slice(arguments);
+        let open = self.hosts.mode == NetworkMode::Open;
+        let policy = confined.then(|| Policy {
+            read: self.paths(Access::Read),
+            list: self.paths(Access::List),
+            write: self.paths(Access::Write),
+            hidden: self.paths(Access::Hidden),
+            protected: self.read_only(),
+            tmp: tmp.into(),
+            sockets: self.paths(Access::Socket),
+            network: Network {
+                open,
+                proxy: !open || self.settings.upstream.is_some(),
+                forward: self.hosts.forwarded(),
+            },
+            keyring: manifest.is_some_and(|manifest| manifest.keyring),
+        });
+        let cwd = workspace.unwrap_or(tmp).into();
+        Launch { program, args, env: self.env.pairs(), cwd, tag, policy, mode: self.settings.mode.clone() }
+    }
+
+    fn add_environment(&mut self) {
+        let Subject { manifest, program, grants, confined, tmp, .. } = self.subject;
+        toolchains::variables().for_each(|name| self.env.inherit(name));
+        let movers = manifest.iter().flat_map(|it| it.folders.values().filter_map(|folder| folder.moved_by.as_ref()));
+        for name in manifest.iter().flat_map(|it| &it.env.pass).chain(movers).chain(&grants.env) {
+            self.env.pass(name);
+        }
+        let mut path = program::search_path();
+        for folder in
+            program.interpreter.iter().map(|(path, _)| path).chain([&program.path]).filter_map(|it| it.parent())
+        {
+            if !path.iter().any(|known| known == folder) {
+                path.push(folder.into());
+            }
+        }
+        self.env.set("PATH", std::env::join_paths(path).unwrap_or_default());
+        self.env.set("HOME", &self.settings.home);
+        self.env.set("TMPDIR", tmp);
+        if confined {
+            self.env.set(env::CONFINED, "1");
+            self.env.redirect_caches(tmp);
+        } else {
+            // No proxy of ours stands between an unconfined child and the operator's.
+            ["NO_PROXY", "no_proxy"].iter().for_each(|name| self.env.inherit(name));
+            for (name, value) in self.settings.upstream.iter().flat_map(|upstream| upstream.variables()) {
+                self.env.set(name, value);
+            }
+        }
+    }
+
+    fn add_hosts(&mut self) {
+        self.hosts = Allowlist {
+            mode: if self.subject.manifest.is_some() { self.settings.network } else { NetworkMode::None },
+            manifest: self.subject.manifest.map(|manifest| manifest.hosts.clone()).unwrap_or_default(),
+            operator: [self.subject.grants.hosts.clone(), self.env.base_url_hosts()].concat(),
+            ceilings: self.settings.admin.iter().filter_map(|policy| policy.hosts.clone()).collect(),
+        };
+    }
+
+    fn add_cli_folders(&mut self) -> Result<()> {
+        let Some(manifest) = self.subject.manifest else { return Ok(()) };
+        let home = &self.settings.home;
+        let places: Vec<_> = manifest.folders.iter().map(|(name, it)| (name, it, folders::place(it, home))).collect();
+        self.folders = places.iter().map(|(name, _, place)| ((*name).clone(), place.clone())).collect();
+        if !self.subject.confined {
+            return Ok(());
+        }
+        let written: Vec<_> = places.iter().flat_map(|(_, folder, place)| folders::writable(folder, place)).collect();
+        self.untrusted.extend(written.iter().map(|path| paths::resolve(path)));
+        let read = places.iter().map(|(.., place)| (Access::Read, place));
+        for (access, path) in read.chain(written.iter().map(|path| (Access::Write, path))) {
+            self.grant_cli_folder(access, path)?;
+        }
+        for (_, folder, place) in &places {
+            self.protected.busy.extend(folder.read_only.iter().map(|name| paths::resolve(&place.join(name))));
+            for (name, prefix) in &folder.command_prefix {
+                self.protected.add_sign_in(&place.join(name), prefix);
+            }
+            for path in folder.protected.iter().map(|name| place.join(name)) {
+                self.protected.add(&path);
+                // Dotfile managers keep the real file elsewhere. The link is protected, so it is the user's.
+                let target = paths::resolve(&path);
+                if path.is_symlink() && self.refusals.against_reading(&target).is_none() {
+                    self.grant(Access::Read, target, "a link in the CLI's own folder");
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A variable or a link may have moved the folder since its manifest was vetted.
+    pub fn grant_cli_folder(&mut self, access: Access, path: &Path) -> Result<()> {
+        let Some(real) = self.trusted(path) else { return Ok(()) };
+        let objection = match access {
+            Access::Write => self.refusals.against_writing(&real),
+            _ => self.refusals.against_reading(&real),
+        };
+        if let Some(objection) = objection {
+            return Err(denied(format!(
+                "The CLI's folder {} {objection}; give the CLI a folder of its own.",
+                real.display()
+            )));
+        }
+        self.grant(access, real, "the CLI's own folder");
+        Ok(())
+    }
+
+    fn add_workspace(&mut self) {
+        let Some(workspace) = self.subject.workspace else { return };
+        let home = &self.settings.home;
+        let writes = self.subject.tier > Tier::ReadOnly;
+        self.grant(if writes { Access::Write } else { Access::Read }, workspace.into(), "the workspace");
+        for path in self.subject.also_read {
+            self.grant(Access::Read, path.clone(), "what the private copy builds on");
+        }
+        if writes {
+            self.protected.add_workspace(workspace, &workspace_protected(self.subject.manifest), home);
+        }
+        let Some(Repository { root, git_dir, common_dir }) = Repository::around(workspace, home) else { return };
+        let access = if writes && self.settings.allow_commits { Access::Write } else { Access::Read };
+        for folder in [common_dir, git_dir].into_iter().filter(|folder| !folder.starts_with(workspace)) {
+            if self.refusals.against_reading(&folder).is_none() {
+                self.grant(access, folder, "the workspace's git data");
+            }
+        }
+        if root.join(".git").is_file() {
+            self.derive(&root.join(".git"), "the workspace's git data");
+        }
+        for folder in workspace.ancestors().skip(1).take_while(|folder| folder.starts_with(&root)) {
+            for name in
+                [".gitignore", ".gitattributes", ".gitmodules"].into_iter().filter(|it| !folder.join(it).is_symlink())
+            {
+                self.derive(&folder.join(name), "git's rules above the workspace");
+            }
+        }
+        if root != workspace && self.refusals.against_reading(&root).is_none() {
+            self.grant(Access::List, root, "the repository around the workspace");
+        }
+    }
+
+    fn add_operator_grants(&mut self) -> Result<()> {
+        let Grants { read, write, sockets, .. } = self.subject.grants;
+        self.settings.check_grants(self.subject.grants)?;
+        self.untrusted.extend(write.iter().map(|path| paths::resolve(path)));
+        for (access, flag, granted) in [
+            (Access::Read, "--allow-read", read),
+            (Access::Write, "--allow-write", write),
+            (Access::Socket, "--allow-socket", sockets),
+        ] {
+            for path in granted {
+                let real = self.trusted(path).ok_or_else(|| {
+                    denied(format!(
+                        "{flag} {} goes through a link that agents can change; name its real path.",
+                        path.display()
+                    ))
+                })?;
+                let read_only = self.subject.tier == Tier::ReadOnly
+                    && self.subject.workspace.is_some_and(|it| paths::overlap(it, &real));
+                self.grant(if access == Access::Write && read_only { Access::Read } else { access }, real, flag);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_system(&mut self) {
+        for path in SYSTEM.iter().filter_map(|path| Path::new(path).canonicalize().ok()) {
+            self.grant(Access::Read, path, "the system");
+        }
+        for path in env::CERTIFICATES.iter().filter_map(|name| paths::moved(name)) {
+            self.derive(&path, "certificates");
+        }
+        for path in git::user_files(&self.settings.home) {
+            self.derive(&path, "git's user config");
+        }
+    }
+
+    fn add_programs(&mut self) {
+        let home = &self.settings.home;
+        let installed = self.subject.program.files.iter().filter(|file| self.trusted(file).is_some());
+        let mut found: Vec<_> = installed
+            .flat_map(|file| toolchains::around_file(file, home))
+            .map(|path| (path, "the CLI's installation"))
+            .collect();
+        // An entry inside the workspace is there on the operator's word, wherever it leads.
+        found.extend(self.subject.program.files.first().map(|entry| (paths::resolve(entry), "the CLI's installation")));
+        for folder in program::search_path().iter().filter_map(|folder| self.trusted(folder)) {
+            found.extend(toolchains::around_folder(&folder, home).into_iter().map(|path| (path, "PATH")));
+        }
+        found.extend(toolchains::usual(home).into_iter().map(|path| (path, "a toolchain")));
+        for (path, why) in found {
+            self.derive(&path, why);
+            if path.ends_with("pyvenv.cfg") && !paths::inside_any(&path, &self.untrusted) {
+                for path in toolchains::base_python(&path).iter().flat_map(|bin| toolchains::around_folder(bin, home)) {
+                    self.derive(&path, why);
+                }
+            }
+        }
+    }
+
+    /// Takes secrets out of wide read grants, and settles what is protected in the writable ones.
+    fn add_exceptions(&mut self) {
+        let readable = self.paths(Access::Read);
+        let own = self.refusals.own.iter().map(|path| (path.clone(), "bridge-host's own"));
+        let secrets = self.refusals.secrets.iter().map(|path| (path.clone(), "a secret store"));
+        let mut exceptions: Vec<_> = own.chain(secrets).collect();
+        if rustix::process::geteuid().is_root() {
+            exceptions
+                .extend(super::refusal::private_in_etc().into_iter().map(|path| (path, "readable by root alone")));
+        }
+        exceptions.push((self.settings.home.clone(), "the home folder"));
+        for (path, why) in exceptions {
+            let inside = readable.iter().any(|root| path.starts_with(root) && path != *root);
+            if inside && !path.is_symlink() && rustix::fs::access(&path, rustix::fs::Access::READ_OK).is_ok() {
+                self.grant(Access::Hidden, path, why);
+            }
+        }
+        self.protected.add_own_binary();
+        self.protected = std::mem::take(&mut self.protected).within(&self.paths(Access::Write));
+    }
+
+    /// Where a path leads, unless it goes through a link that an agent could have made.
+    fn trusted(&self, path: &Path) -> Option<PathBuf> {
+        let Trail { links, end } = Trail::of(path);
+        (!links.iter().any(|link| paths::inside_any(link, &self.untrusted))).then_some(end)
+    }
+
+    /// Grants reading of a path that nobody named, if it exists, is needed and passes the refusal list.
+    fn derive(&mut self, path: &Path, why: &'static str) {
+        let Some(real) = path.exists().then(|| self.trusted(path)).flatten() else { return };
+        let covers =
+            |grant: &Grant| matches!(grant.access, Access::Read | Access::Write) && real.starts_with(&grant.path);
+        let in_home = real.starts_with(&self.settings.home);
+        let covered = self.grants.iter().any(|it| covers(it) && (!in_home || it.path.starts_with(&self.settings.home)));
+        if !covered && self.refusals.against_reading(&real).is_none() {
+            self.grant(Access::Read, real, why);
+        }
+    }
+}
+
+/// One agent must not plant code for another, so every built-in's project settings count.
+pub fn workspace_protected(manifest: Option<&Manifest>) -> Vec<String> {
+    let built_in = BUILT_IN.iter().filter_map(|(_, bytes)| crate::adapter::read_contents(bytes).ok());
+    let mut names: Vec<_> = built_in.flat_map(|contents| contents.manifest.workspace_protected).collect();
+    names.extend(manifest.iter().flat_map(|manifest| manifest.workspace_protected.clone()));
+    names
+}

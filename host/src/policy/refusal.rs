@@ -1,0 +1,113 @@
+//! The places that no manifest, install tree or toolchain may open.
+
+use super::paths::{self, overlap};
+use crate::settings::Settings;
+use std::path::{Path, PathBuf};
+
+/// Below the home folder.
+#[rustfmt::skip]
+const SECRETS: &[&str] = &[
+    ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass",
+    ".password-store", ".vault-token", ".terraform.d", ".pki", ".mozilla", ".thunderbird", ".1password",
+    ".bash_history", ".zsh_history", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials",
+    ".m2/settings.xml", ".gradle/gradle.properties", ".config/gcloud", ".config/gh", ".config/glab-cli",
+    ".config/git/credentials", ".config/op", ".config/sops", ".config/rclone", ".config/google-chrome",
+    ".config/chromium", ".local/share/keyrings", ".local/share/kwalletd", ".local/share/uv/credentials",
+    "Library/Keychains", "Library/Cookies", "Library/Application Support/Google", "Library/Application Support/Firefox",
+];
+
+/// Root owns these, so a child that runs as root could read them without any capability.
+#[rustfmt::skip]
+const SYSTEM_SECRETS: &[&str] = &[
+    "/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/security/opasswd", "/etc/sudoers",
+    "/etc/sudoers.d", "/etc/ssh", "/etc/ssl/private", "/etc/pki/tls/private", "/etc/letsencrypt", "/etc/krb5.keytab",
+    "/etc/wireguard", "/etc/NetworkManager/system-connections", "/etc/kubernetes", "/etc/rancher",
+    "/etc/apt/auth.conf", "/etc/apt/auth.conf.d", "/etc/credstore", "/etc/master.passwd",
+];
+
+/// Below the home folder: what a login, a shell or git runs unasked.
+#[rustfmt::skip]
+const START_UP: &[&str] = &[
+    ".profile", ".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".zshrc", ".zshenv", ".zprofile", ".zlogin",
+    ".gitconfig", ".config/git", ".config/fish", ".config/autostart", ".config/systemd", ".config/environment.d",
+    ".local/bin", ".local/lib", ".cargo", ".rustup", ".nvm", "bin", "Library/LaunchAgents",
+];
+
+/// What every program needs to read, and none may write.
+#[rustfmt::skip]
+pub const SYSTEM: &[&str] = &[
+    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/etc/resolv.conf", "/proc", "/sys/devices/system/cpu",
+    "/sys/fs/cgroup", "/sys/kernel/mm/transparent_hugepage", "/nix/store", "/gnu/store", "/home/linuxbrew/.linuxbrew",
+    "/opt/homebrew", "/System/Library", "/System/Cryptexes", "/Library/Apple", "/Library/Developer", "/Library/Frameworks",
+    "/Applications/Xcode.app", "/private/var/db/timezone", "/private/var/select",
+];
+
+/// Folders that many programs share. None is granted whole on a manifest's or a toolchain's account.
+const SHARED: &[&str] = &["/tmp", "/var/tmp", "/var/lib", "/var/log", "/opt", "/srv", "/mnt", "/media", "/run/user"];
+
+pub struct Refusals {
+    home: PathBuf,
+    pub own: Vec<PathBuf>,
+    pub secrets: Vec<PathBuf>,
+}
+
+impl Refusals {
+    pub fn new(settings: &Settings) -> Self {
+        let mut secrets: Vec<_> = SECRETS.iter().map(|name| settings.home.join(name)).collect();
+        for name in SECRETS {
+            for (variable, default) in
+                [("XDG_CONFIG_HOME", ".config/"), ("XDG_DATA_HOME", ".local/share/"), ("CARGO_HOME", ".cargo/")]
+            {
+                secrets.extend(name.strip_prefix(default).and_then(|rest| Some(paths::moved(variable)?.join(rest))));
+            }
+        }
+        secrets.extend(SYSTEM_SECRETS.iter().map(PathBuf::from));
+        let targets: Vec<_> = secrets.iter().filter_map(|path| path.canonicalize().ok()).collect();
+        secrets.extend(targets);
+        secrets.sort();
+        secrets.dedup();
+        Self { home: settings.home.clone(), own: settings.own_files.clone(), secrets }
+    }
+
+    /// Why an agent may not work in `path`, which is resolved.
+    pub fn against_working_in(&self, path: &Path) -> Option<String> {
+        let relation = |other: &Path| if other.starts_with(path) { "holds" } else { "lies in" };
+        if path.parent().is_none() {
+            Some("is the root of the file system".into())
+        } else if self.home.starts_with(path) {
+            Some(if self.home == path { "is the home folder" } else { "holds the home folder" }.into())
+        } else if let Some(own) = self.own.iter().find(|own| overlap(own, path)) {
+            Some(format!("{} bridge-host's own {}", relation(own), own.display()))
+        } else {
+            let secret = self.secrets.iter().find(|secret| overlap(secret, path))?;
+            Some(format!("{} the secret store {}", relation(secret), secret.display()))
+        }
+    }
+
+    pub fn against_reading(&self, path: &Path) -> Option<String> {
+        let shared = SHARED.iter().any(|shared| paths::resolve(shared.as_ref()).starts_with(path))
+            || ["/proc", "/sys", "/dev"].iter().any(|kernel| path.starts_with(kernel));
+        self.against_working_in(path).or_else(|| shared.then(|| "is shared with other programs".into()))
+    }
+
+    pub fn against_writing(&self, path: &Path) -> Option<String> {
+        let in_home = path.starts_with(&self.home);
+        let start_up = START_UP.iter().map(|name| self.home.join(name));
+        let mut runs_code = start_up.chain(SYSTEM.iter().filter(|_| !in_home).map(PathBuf::from));
+        self.against_reading(path).or_else(|| {
+            runs_code
+                .find(|place| overlap(place, path))
+                .map(|place| format!("reaches {}, which runs code", place.display()))
+        })
+    }
+}
+
+/// The entries of `/etc` that ordinary users cannot read.
+pub fn private_in_etc() -> Vec<PathBuf> {
+    use std::os::unix::fs::MetadataExt;
+    let entries = paths::resolve("/etc".as_ref()).read_dir().into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.metadata().is_ok_and(|found| found.mode() & 0o004 == 0))
+        .map(|entry| entry.path())
+        .collect()
+}

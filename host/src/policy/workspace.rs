@@ -1,0 +1,69 @@
+//! The folder that the operator has locked agents to.
+
+use super::paths;
+use super::refusal::{Refusals, SYSTEM};
+use crate::failure::{Result, denied, invalid};
+use crate::settings::{AdapterSettings, Settings};
+use std::path::{Path, PathBuf};
+
+/// Returns the folder's real path. `source` is the setting that named it.
+pub fn check(folder: &Path, source: &str, settings: &Settings) -> Result<PathBuf> {
+    let shown = folder.display();
+    let real = folder.canonicalize().map_err(|cause| {
+        invalid(format!("The workspace {shown} cannot be opened ({cause}); create it or correct {source}."))
+    })?;
+    let system = SYSTEM.iter().any(|system| paths::resolve(system.as_ref()).starts_with(&real));
+    let objection = Refusals::new(settings)
+        .against_working_in(&real)
+        .or_else(|| system.then(|| "is a system folder".into()))
+        .or_else(|| (!real.is_dir()).then(|| "is not a folder".into()))
+        .or_else(|| real.to_str().is_none().then(|| "has a name that is not UTF-8".into()));
+    if let Some(objection) = objection {
+        return Err(denied(format!("The workspace {shown} {objection}; name a project's folder with {source}.")));
+    }
+    settings.admin.iter().try_for_each(|policy| policy.check_workspace(&real))?;
+    Ok(real)
+}
+
+/// Where an adapter's runs take place. It is checked at each call, since folders come and go.
+pub fn of(adapter: &AdapterSettings, settings: &Settings) -> Result<PathBuf> {
+    let folder = adapter.workspace.as_ref().or(settings.workspaces.first()).unwrap_or(&settings.current_folder);
+    unmoved(folder, settings)
+}
+
+/// An agent that may write the folder's parent could have put a link in its place.
+pub fn unmoved(folder: &Path, settings: &Settings) -> Result<PathBuf> {
+    let real = check(folder, "--workspace DIR", settings)?;
+    if real == folder {
+        return Ok(real);
+    }
+    Err(denied(format!(
+        "The workspace {} now leads to {}; restart bridge-host if that is meant.",
+        folder.display(),
+        real.display()
+    )))
+}
+
+/// Resolves a folder that a caller named, which must lie inside one of the operator's `roots`.
+pub fn inside(asked: &str, roots: &[PathBuf], settings: &Settings) -> Result<PathBuf> {
+    let real = paths::resolve(&paths::expand(
+        asked.as_ref(),
+        &settings.home,
+        roots.first().unwrap_or(&settings.current_folder),
+    ));
+    for root in roots {
+        if let Ok(below) = real.strip_prefix(root) {
+            // cap-std resolves it again beneath the root, in case a link appeared meanwhile.
+            let opened = cap_std::fs::Dir::open_ambient_dir(root, cap_std::ambient_authority())
+                .and_then(|root| root.open_dir(Path::new(".").join(below)));
+            opened.map_err(|cause| {
+                invalid(format!("The workspace {asked} cannot be opened ({cause}); name a folder."))
+            })?;
+            return unmoved(&real, settings);
+        }
+    }
+    let roots = crate::text::listed(roots.iter().map(|root| root.display()));
+    Err(denied(format!(
+        "{asked} is outside this server's workspaces ({roots}); the operator can add it with --workspace."
+    )))
+}

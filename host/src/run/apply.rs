@@ -1,0 +1,65 @@
+//! Applying an isolated run's patch, with its checks and its audit line.
+
+use super::arguments::fields;
+use super::audit_line;
+use super::engine::Engine;
+use crate::audit::Log;
+use crate::failure::{Result, invalid};
+use crate::policy::{Tier, workspace};
+use crate::store::{Run, RunId};
+use crate::workspace::{Applied, Applier, Isolation};
+use serde_json::json;
+
+impl Engine {
+    /// A conflict is an outcome, not an error: `applied` is false and nothing has changed.
+    pub fn apply(&self, id: &RunId) -> Result<Applied> {
+        let run = self.run(id)?;
+        let log = Log { folder: &self.settings.log_dir, name: &run.intent.adapter.name };
+        log.check(0)?;
+        let audit = |outcome: &Applied, error: Option<&str>| {
+            let line = json!({
+                "runId": id,
+                "adapter": audit_line::adapter(&run.intent.adapter),
+                "workspace": run.intent.workspace,
+                "applied": outcome.applied,
+                "changedFiles": outcome.changed_files,
+                "leftOut": outcome.left_out,
+                "conflicts": outcome.conflicts,
+                "error": error,
+            });
+            log.append("apply", fields(line))
+        };
+        self.try_apply(&run, |outcome| audit(outcome, None))
+            .inspect_err(|failure| drop(audit(&Applied::default(), Some(&failure.message))))
+    }
+
+    fn try_apply(&self, run: &Run, record: impl FnOnce(&Applied) -> Result<()>) -> Result<Applied> {
+        let (id, settings) = (&run.id, &self.settings);
+        Tier::WorkspaceWrite
+            .check(settings)
+            .map_err(|failure| failure.kind.because(format!("Applying a patch is writing. {failure}")))?;
+        let owner = run
+            .intent
+            .isolation
+            .as_ref()
+            .ok_or_else(|| invalid(format!("The run {id} was not isolated, so it has no patch.")))?;
+        if !run.status.is_final() {
+            return Err(invalid(format!("The run {id} is still active; wait for it or cancel it first.")));
+        }
+        let patch = run.ending.as_ref().and_then(|ending| ending.patch.as_ref());
+        let patch = patch.ok_or_else(|| invalid(format!("The run {id} left no patch; its result says why.")))?;
+        let workspace = workspace::unmoved(&run.intent.workspace, settings)?;
+
+        let applier = Applier::begin(settings)?;
+        if let Some(at) = self.run(id)?.applied_at {
+            return Err(invalid(format!(
+                "The changes of the run {id} were applied at {at}; there is nothing left to do."
+            )));
+        }
+        let outcome = applier.apply(&Isolation::of(&settings.state, owner), &patch.tree, &workspace, record)?;
+        if outcome.applied {
+            self.store(|store| store.mark_applied(id))?;
+        }
+        Ok(outcome)
+    }
+}

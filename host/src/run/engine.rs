@@ -1,0 +1,203 @@
+//! The engine that every tool and command is a client of.
+
+use super::conclude;
+use crate::adapter::{BUILT_IN, VerifiedAdapter};
+use crate::failure::{Kind, Result, invalid};
+use crate::policy::{Program, paths, workspace};
+use crate::settings::{AdapterSettings, Settings};
+use crate::store::{Run, RunFolder, RunId, Status, Store};
+use crate::text;
+use crate::workspace::Applier;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+
+/// An adapter with the operator's settings for it.
+pub struct Agent {
+    pub adapter: VerifiedAdapter,
+    pub settings: AdapterSettings,
+}
+
+impl Agent {
+    pub fn load(source: &str, settings: &Settings) -> Result<Self> {
+        let adapter = VerifiedAdapter::load(source, settings)?;
+        Ok(Self { settings: AdapterSettings::resolve(&adapter.manifest, settings)?, adapter })
+    }
+
+    /// Those that the operator named, or else every built-in that policy allows.
+    pub fn load_all(settings: &Settings) -> Result<Vec<Self>> {
+        let mut agents: Vec<Self> = Vec::new();
+        for source in &settings.adapter {
+            let agent = Self::load(source, settings)?;
+            match agents.iter().find(|known| known.name() == agent.name()) {
+                Some(known) if known.adapter.digest == agent.adapter.digest => {}
+                Some(_) => {
+                    return Err(invalid(format!(
+                        "Two adapters are named {}; give --adapter only one of them.",
+                        agent.name()
+                    )));
+                }
+                None => agents.push(agent),
+            }
+        }
+        for (name, _) in BUILT_IN.iter().filter(|_| settings.adapter.is_empty()) {
+            match VerifiedAdapter::load(name, settings) {
+                Ok(adapter) => {
+                    agents.push(Self { settings: AdapterSettings::resolve(&adapter.manifest, settings)?, adapter })
+                }
+                Err(refusal) => tracing::warn!("{refusal}"),
+            }
+        }
+        Ok(agents)
+    }
+
+    /// `name` is that of an adapter that the operator named, or a built-in's, or a file.
+    pub fn find(name: &str, settings: &Settings) -> Result<Self> {
+        let named = if settings.adapter.is_empty() { Vec::new() } else { Self::load_all(settings)? };
+        named.into_iter().find(|agent| agent.name() == name).map_or_else(|| Self::load(name, settings), Ok)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.adapter.manifest.name
+    }
+
+    pub fn program(&self, workspace: Option<&Path>, settings: &Settings) -> Result<Program> {
+        Program::resolve(&self.adapter.manifest, &self.settings, workspace, settings)
+    }
+
+    /// As [`Self::program`], for when no run is at hand and the workspace may be unusable.
+    pub fn installed_program(&self, settings: &Settings) -> Result<Program> {
+        self.program(workspace::of(&self.settings, settings).ok().as_deref(), settings)
+    }
+
+    /// A CLI that the operator pointed at counts even if it is not there, so that a call says so.
+    pub fn is_installed(&self, settings: &Settings) -> bool {
+        self.settings.entry.is_some() || self.installed_program(settings).is_ok()
+    }
+}
+
+pub struct Engine {
+    pub settings: Settings,
+    pub agents: Vec<Agent>,
+    /// The folders whose runs this engine may see. None is all, for the owner's command line.
+    pub roots: Option<Vec<PathBuf>>,
+    /// Opened on first use, so that a server starts without touching the disk.
+    store: Mutex<Option<Store>>,
+}
+
+impl Engine {
+    /// Sees only the runs of the operator's workspaces.
+    pub fn for_server(settings: Settings, agents: Vec<Agent>) -> Self {
+        let mut roots = settings.workspaces.clone();
+        roots.extend(agents.iter().filter_map(|agent| workspace::of(&agent.settings, &settings).ok()));
+        if roots.is_empty() {
+            roots.extend(workspace::unmoved(&settings.current_folder, &settings).ok());
+        }
+        roots.dedup();
+        Self { settings, agents, roots: Some(roots), store: Mutex::default() }
+    }
+
+    pub fn for_owner(settings: Settings, agents: Vec<Agent>) -> Self {
+        Self { settings, agents, roots: None, store: Mutex::default() }
+    }
+
+    pub fn agent(&self, name: &str) -> Result<&Agent> {
+        self.agents.iter().find(|agent| agent.name() == name).ok_or_else(|| {
+            let served = text::listed(self.agents.iter().map(Agent::name));
+            invalid(format!("This server has no adapter `{}`; it has: {served}.", text::one_line(name, 60)))
+        })
+    }
+
+    /// Keep `work` short: other calls of this process wait for it.
+    pub fn store<T>(&self, work: impl FnOnce(&Store) -> Result<T>) -> Result<T> {
+        let mut slot = self.store.lock().unwrap_or_else(PoisonError::into_inner);
+        let store = slot.take().map_or_else(|| Store::open(&self.settings.state), Ok)?;
+        let result = work(&store);
+        // After a storage error the file may be mended or replaced, so it is opened afresh.
+        *slot = Some(store).filter(|_| !result.as_ref().is_err_and(|failure| failure.kind == Kind::Interrupted));
+        result
+    }
+
+    pub fn folder(&self, id: &RunId) -> RunFolder {
+        RunFolder::of(&self.settings.state, id)
+    }
+
+    pub fn sees(&self, workspace: &Path) -> bool {
+        self.roots.as_ref().is_none_or(|roots| paths::inside_any(workspace, roots))
+    }
+
+    /// The run's true state: if its runner has died, this finishes it first.
+    pub fn run(&self, id: &RunId) -> Result<Run> {
+        let read = || {
+            let run = self.store(|store| store.run(id))?.filter(|run| self.sees(&run.intent.workspace));
+            run.ok_or_else(|| {
+                invalid(format!("There is no run {id} here; it may have been pruned, or be another workspace's."))
+            })
+        };
+        let run = read()?;
+        if !run.status.is_final() && self.finish_if_dead(id)? { read() } else { Ok(run) }
+    }
+
+    fn finish_if_dead(&self, id: &RunId) -> Result<bool> {
+        let Some(_lock) = self.folder(id).claim()? else { return Ok(false) };
+        conclude::after_crash(self, id).map(|()| true)
+    }
+
+    /// Finishes what dead processes left. One run's trouble is no reason to fail another's call.
+    pub fn recover(&self) -> Result<()> {
+        if Applier::was_interrupted(&self.settings) {
+            Applier::begin(&self.settings)?;
+        }
+        self.recover_first(usize::MAX)
+    }
+
+    pub(super) fn recover_first(&self, count: usize) -> Result<()> {
+        for id in self.store(Store::active)?.iter().take(count) {
+            if let Err(failure) = self.finish_if_dead(id) {
+                tracing::warn!("cannot finish the run {id}: {failure}");
+            }
+        }
+        Ok(())
+    }
+
+    pub fn list(&self, status: Option<Status>, limit: u32) -> Result<Vec<Run>> {
+        self.recover()?;
+        self.store(|store| store.list(self.roots.as_deref(), status, limit))
+    }
+
+    /// Looks at the runs until `enough` is content, or `patience` runs out, and returns the last look.
+    pub fn wait(
+        &self,
+        ids: &[RunId],
+        patience: Option<Duration>,
+        mut enough: impl FnMut(&[Run]) -> bool,
+    ) -> Result<Vec<Run>> {
+        let start = Instant::now();
+        loop {
+            let runs = ids.iter().map(|id| self.run(id)).collect::<Result<Vec<_>>>()?;
+            if enough(&runs) || patience.is_some_and(|patience| start.elapsed() >= patience) {
+                return Ok(runs);
+            }
+            // The delay that polling adds stays a small share of the time waited.
+            std::thread::sleep((start.elapsed() / 16).clamp(Duration::from_millis(1), LONGEST_PAUSE));
+        }
+    }
+
+    /// [`Self::wait`] for one run's end. `watch` sees each look and can end the wait early.
+    pub fn wait_for(&self, id: &RunId, patience: Option<Duration>, mut watch: impl FnMut(&Run) -> bool) -> Result<Run> {
+        let runs = self.wait(std::slice::from_ref(id), patience, |runs| {
+            runs.iter().all(|run| watch(run) || run.status.is_final())
+        })?;
+        runs.into_iter().next().map_or_else(|| self.run(id), Ok)
+    }
+
+    /// Asks for a stop and waits up to `patience` for it. A finished run stays as it is.
+    pub fn cancel(&self, id: &RunId, patience: Duration) -> Result<Run> {
+        if !self.run(id)?.status.is_final() {
+            self.folder(id).request_cancel()?;
+        }
+        self.wait_for(id, Some(patience), |_| false)
+    }
+}

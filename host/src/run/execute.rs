@@ -1,0 +1,227 @@
+//! One run's work: plan, check, confine, supervise, and ask the adapter for the outcome.
+
+use super::engine::{Agent, Engine};
+use super::recorder::Recorder;
+use super::refusals::PathWatch;
+use super::request::Request;
+use super::supervise::{Stop, Supervised, supervise};
+use super::{refusals, unpack, verdict};
+use crate::adapter::manifest::SessionStyle;
+use crate::adapter::{CheckedPlan, Conditions, Guest, contract, parameter::plain};
+use crate::failure::{Kind, OrFail, Result};
+use crate::guard::Guard;
+use crate::policy::{Access, Program, Reach, Subject, Tier, workspace};
+use crate::proxy::{self, Egress};
+use crate::store::{Ending, Intent, RunId, SessionId, Status};
+use crate::workspace::{Isolation, changes};
+use crate::{files, jail};
+use bridge_confine::{Gap, Layer};
+use serde_json::{Map, Value};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+const PROMPT_FILE: &str = "prompt.txt";
+const OUTPUT_FILE: &str = "output";
+
+/// A login shell rebuilds PATH from the user's profile, which the jail hides. bash reads this after it.
+const KEEP_PATH: &str = "if shopt -q login_shell; then PATH=$BRIDGE_HOST_PATH; fi\n";
+
+pub struct Execution<'a> {
+    pub engine: &'a Engine,
+    pub id: &'a RunId,
+    pub intent: &'a Intent,
+    pub agent: &'a Agent,
+    pub program: &'a Program,
+    pub request: &'a Request,
+}
+
+impl Execution<'_> {
+    pub fn run(&self, recorder: &mut Recorder<'_>) -> Ending {
+        let start = Instant::now();
+        let timeout = Duration::from_millis(self.request.timeout_ms);
+        let folder = self.engine.folder(self.id);
+        let due = || {
+            if folder.cancel_requested() {
+                Some(Stop::Canceled)
+            } else {
+                (start.elapsed() >= timeout).then_some(Stop::TimedOut)
+            }
+        };
+        let mut ending = Ending::default();
+        let stop =
+            self.attempt(recorder, &due, &mut ending).unwrap_or_else(|failure| due().or(Some(Stop::Failed(failure))));
+        match stop {
+            None | Some(Stop::Done) => ending.status = Status::Completed,
+            Some(Stop::Canceled) => ending.status = Status::Canceled,
+            Some(Stop::Failed(failure)) => ending.error = Some(failure),
+            Some(Stop::TimedOut) => {
+                ending.timed_out = true;
+                ending.error =
+                    Some(Kind::Timeout.because(format!("The run was stopped after {} ms.", self.request.timeout_ms)));
+            }
+        }
+        ending.duration_ms = start.elapsed().as_millis() as u64;
+        verdict::advise(&mut ending, &self.agent.adapter.manifest, recorder);
+        ending
+    }
+
+    /// Returns why the run did not complete, if it did not.
+    fn attempt(
+        &self,
+        recorder: &mut Recorder<'_>,
+        due: &dyn Fn() -> Option<Stop>,
+        ending: &mut Ending,
+    ) -> Result<Option<Stop>> {
+        let Self { engine, id, intent, agent, program, request } = *self;
+        let (settings, manifest, folder) = (&engine.settings, &agent.adapter.manifest, engine.folder(id));
+        let go_on = || due().map_or(Ok(()), |_| Err(Kind::Interrupted.because("The run was stopped.")));
+        let guest = Guest::load(&agent.adapter, &settings.cache, &settings.limits, go_on)?;
+        let (cwd, also_read) = self.working_folder()?;
+        files::private_dir(&folder.tmp).storing(&folder.tmp)?;
+
+        let confined = request.tier.confined(settings)?;
+        let subject = Subject {
+            manifest: Some(manifest),
+            program,
+            grants: &agent.settings.grants,
+            workspace: Some(&cwd),
+            also_read: &also_read,
+            tier: request.tier,
+            confined,
+            tmp: &folder.tmp,
+        };
+        let mut reach = Reach::of(subject, settings)?;
+        recorder.keep_out(reach.env.secrets());
+        let (invocation, plan) = self.plan(&guest, &reach, &cwd, confined)?;
+        if confined {
+            unpack::ensure(agent, program, settings)?;
+            let script = folder.tmp.join(".bash_env");
+            files::replace(&script, KEEP_PATH.as_bytes()).storing(&script)?;
+            reach.env.set("BRIDGE_HOST_PATH", reach.env.values.get("PATH").cloned().unwrap_or_default());
+            reach.env.set("BASH_ENV", script);
+        }
+        for (name, value) in plan.env() {
+            reach.env.set(&name.to_string_lossy(), value);
+        }
+        if plan.uses("prompt-file") {
+            let prompt = invocation.prompt.as_ref().unwrap_or(&request.prompt);
+            files::replace(&folder.tmp.join(PROMPT_FILE), prompt.as_bytes()).storing(&folder.tmp)?;
+        }
+        if request.tier > Tier::ReadOnly && intent.isolation.is_none() {
+            let recorded = changes::record(&folder.baseline(), &cwd, settings);
+            ending.warnings.extend(recorded.err().map(|failure| format!("changed_files is missing: {failure}")));
+        }
+        Guard::new(&settings.state).snapshot(id, &reach.protected, &reach.paths(Access::Write), &reach.read_only())?;
+        go_on()?;
+
+        let launch = reach.launch(plan.arguments(), intent.tag);
+        let (child, mut pipes) = jail::spawn(&launch)?;
+        let mut report = child.report.clone();
+        let mounts = report.layers.contains(&Layer::Namespaces) || report.layers.contains(&Layer::Seatbelt);
+        report.unenforced.extend((!mounts && !reach.protected.busy.is_empty()).then_some(Gap::CliWorkingFiles));
+        recorder.started(report, launch.policy.map(|policy| PathWatch::new(policy, &cwd, settings)))?;
+        let egress = Arc::new(Egress::new(reach.hosts.clone(), settings.upstream.clone()));
+        proxy::start(std::mem::take(&mut pipes.listeners), Arc::clone(&egress), child.proxy_gate())
+            .or_fail(Kind::Interrupted, "Cannot start the egress proxy")?;
+
+        let child = Arc::new(child);
+        let note_refusals = |recorder: &mut Recorder<'_>| {
+            refusals::of_network(&child, &egress, &reach.hosts)
+                .into_iter()
+                .for_each(|refusal| recorder.refuse(refusal));
+        };
+        let Supervised { exit, stop } = supervise(&child, pipes, invocation, &guest, recorder, due, &note_refusals)?;
+        note_refusals(recorder);
+        ending.warnings.extend(egress.troubles());
+        ending.exit_code = exit.code;
+
+        let output_file = plan.uses("output-file").then(|| self.output_file()).transpose()?.flatten();
+        let stop = verdict::ask_adapter(&guest, exit, stop, output_file, recorder, ending);
+        if matches!(&stop, Some(Stop::Failed(failure)) if failure.kind == Kind::CliFailed) {
+            unpack::forget(agent, settings);
+        }
+        Ok(stop)
+    }
+
+    /// Where the CLI starts, and what else it must read there.
+    fn working_folder(&self) -> Result<(PathBuf, Vec<PathBuf>)> {
+        let settings = &self.engine.settings;
+        let workspace = workspace::unmoved(&self.intent.workspace, settings)?;
+        let Some(owner) = &self.intent.isolation else { return Ok((workspace, Vec::new())) };
+        let isolation = Isolation::of(&settings.state, owner);
+        if owner == self.id {
+            isolation.create(&workspace, settings).inspect_err(|_| drop(files::remove_tree(&isolation.folder)))?;
+        }
+        Ok((isolation.work(), vec![workspace, isolation.git_dir()]))
+    }
+
+    fn plan(
+        &self,
+        guest: &Guest,
+        reach: &Reach<'_>,
+        cwd: &Path,
+        confined: bool,
+    ) -> Result<(contract::Invocation, CheckedPlan)> {
+        let (request, manifest, tmp) = (self.request, &self.agent.adapter.manifest, self.engine.folder(self.id).tmp);
+        let session =
+            request.resume.clone().or((manifest.session.style == SessionStyle::Preset).then(SessionId::fresh));
+        let session = session.map(|session| session.to_string());
+        let fields =
+            |map: &Map<String, Value>| map.iter().map(|(name, value)| (name.clone(), value.to_string())).collect();
+        let planned = guest.plan(contract::Request {
+            run_id: self.id.to_string(),
+            nonce: uuid::Uuid::new_v4().simple().to_string(),
+            prompt: request.prompt.clone(),
+            instructions: request.instructions.clone(),
+            session: session.clone(),
+            resume: request.resume.is_some(),
+            model: request.model.clone(),
+            tier: match request.tier {
+                Tier::ReadOnly => contract::Tier::ReadOnly,
+                Tier::WorkspaceWrite => contract::Tier::WorkspaceWrite,
+                Tier::FullAccess => contract::Tier::FullAccess,
+            },
+            options: fields(&request.options),
+            config: fields(&self.agent.settings.config),
+            timeout_ms: request.timeout_ms,
+            confined,
+            workspace: cwd.display().to_string(),
+            extra: Vec::new(),
+        });
+        let invocation = planned?.map_err(verdict::failure)?;
+
+        let mut slots: BTreeMap<String, OsString> = BTreeMap::from([
+            ("prompt".into(), invocation.prompt.as_ref().unwrap_or(&request.prompt).into()),
+            ("timeout-seconds".into(), (request.timeout_ms / 1000).saturating_sub(5).max(30).to_string().into()),
+            ("workspace".into(), cwd.into()),
+            ("prompt-file".into(), tmp.join(PROMPT_FILE).into()),
+            ("output-file".into(), tmp.join(OUTPUT_FILE).into()),
+            ("tmp".into(), tmp.into()),
+        ]);
+        slots.extend(session.map(|session| ("session".into(), session.into())));
+        slots.extend(request.model.iter().map(|model| ("model".into(), model.into())));
+        slots.extend(request.options.iter().map(|(name, value)| (format!("option:{name}"), plain(value).into())));
+        slots.extend(reach.folders.iter().map(|(name, path)| (format!("folder:{name}"), path.into())));
+        let conditions =
+            Conditions { manifest, tier: request.tier, confined, options: &request.options, slots: &slots };
+        let plan = CheckedPlan::new(&invocation, &conditions).map_err(|error| error.blame(&manifest.name))?;
+        Ok((invocation, plan))
+    }
+
+    /// The child chose what is there, so only a plain file counts.
+    fn output_file(&self) -> Result<Option<String>> {
+        let file = files::private().read(true).open(self.engine.folder(self.id).tmp.join(OUTPUT_FILE));
+        let Some(file) = file.ok().filter(|file| file.metadata().is_ok_and(|found| found.is_file())) else {
+            return Ok(None);
+        };
+        let limit = self.engine.settings.limits.answer_bytes;
+        let bytes = files::read_at_most(file, limit as u64).or_fail(
+            Kind::BadOutput,
+            format_args!("Cannot read the CLI's output file within {limit} bytes (limits.answer_bytes)"),
+        )?;
+        Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
+    }
+}

@@ -1,0 +1,30 @@
+//! The run engine: the one place where a CLI starts.
+//!
+//! A caller's side is `engine`, `request` and `start`. The detached `runner` waits its turn, then
+//! `execute` plans and confines, `supervise` streams, `recorder` keeps, and `conclude` finishes.
+
+mod apply;
+pub mod arguments;
+mod audit_line;
+mod conclude;
+mod engine;
+mod execute;
+mod goals;
+mod lines;
+mod prune;
+mod recorder;
+mod refusals;
+mod request;
+pub mod runner;
+mod start;
+mod supervise;
+pub mod terminal;
+pub mod transcript;
+pub mod unpack;
+mod verdict;
+pub mod view;
+
+pub use engine::{Agent, Engine};
+pub use goals::goal_status;
+pub use request::{Call, parameters};
+pub use start::{Started, nesting_objection};

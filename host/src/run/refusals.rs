@@ -1,0 +1,96 @@
+//! Names what the jail refused, each with the setting that would allow it.
+
+use crate::policy::{Allowlist, Target, Verdict, paths};
+use crate::proxy::Egress;
+use crate::settings::Settings;
+use crate::store::Refusal;
+use bridge_confine::{Child, Policy, Refused};
+use std::path::{Path, PathBuf};
+
+/// Every login shell tries these, and no task depends on them.
+const PROFILES: [&str; 7] =
+    [".profile", ".bash_profile", ".bash_login", ".bash_logout", ".bashrc", ".zshenv", ".zprofile"];
+
+fn refusal(kind: &str, target: impl ToString, allow_with: impl Into<String>) -> Refusal {
+    Refusal { kind: kind.into(), target: target.to_string(), allow_with: allow_with.into() }
+}
+
+pub fn of_network(child: &Child, egress: &Egress, hosts: &Allowlist) -> Vec<Refusal> {
+    let proxied = egress.refused().into_iter().map(|target| refusal("host", &target, hosts.advice(&target)));
+    let direct = child.refused().into_iter().map(|refused| match refused {
+        Refused::Address(address) => {
+            let target = Target::from(address);
+            // An allowed host is reached through the proxy. A tool that ignores it needs an open network.
+            let local = address.ip().is_loopback() && hosts.judge(&target) == Verdict::Refused;
+            refusal("host", &target, if local { hosts.advice(&target) } else { "--network open".into() })
+        }
+        Refused::Socket(path) => refusal("socket", path.display(), format!("--allow-socket {}", path.display())),
+        Refused::AbstractSocket(name) => refusal("socket", format!("@{name}"), "the tier full-access"),
+    });
+    proxied.chain(direct).collect()
+}
+
+/// The kernel does not tell an unprivileged process which files Landlock denied. So this reads the
+/// error messages of the agent's tools, and keeps the paths that the policy does deny.
+pub struct PathWatch {
+    policy: Policy,
+    cwd: PathBuf,
+    home: PathBuf,
+    own: Vec<PathBuf>,
+}
+
+impl PathWatch {
+    pub fn new(policy: Policy, cwd: &Path, settings: &Settings) -> Self {
+        Self { policy, cwd: cwd.into(), home: settings.home.clone(), own: settings.own_files.clone() }
+    }
+
+    pub fn scan(&self, output: &str) -> Vec<Refusal> {
+        let mut found = Vec::new();
+        for line in output.lines().filter(|line| line.len() < 1000) {
+            let lower = line.to_ascii_lowercase();
+            let writing = lower.contains("read-only file system");
+            if writing || lower.contains("permission denied") {
+                // The path is quoted, or else stands last before the complaint.
+                let before = line[..lower.find(": permission denied").or(lower.find(": read-only")).unwrap_or(0)]
+                    .rsplit(' ')
+                    .next();
+                let named = line.split(['\'', '"', '‘', '’']).nth(1).or(before).filter(|named| !named.is_empty());
+                found.extend(named.and_then(|named| self.judge(named, writing || lower.contains("cannot create"))));
+            }
+        }
+        found
+    }
+
+    fn judge(&self, named: &str, writing: bool) -> Option<Refusal> {
+        let Policy { read, write, hidden, protected, tmp, .. } = &self.policy;
+        let path = paths::resolve(&self.cwd.join(named));
+        let shown = path.display();
+        if path.starts_with(tmp)
+            || path.starts_with("/proc")
+            || PROFILES.iter().any(|name| path == paths::resolve(&self.home.join(name)))
+        {
+            None
+        } else if paths::inside_any(&path, protected) {
+            let commit = path.components().any(|part| part.as_os_str() == ".git")
+                && path.extension().is_some_and(|it| it == "lock");
+            let commit = commit && !path.ends_with("config.lock");
+            Some(refusal("protected-path", shown, if commit { "--allow-commits" } else { "the tier full-access" }))
+        } else if paths::inside_any(&path, write) {
+            None
+        } else if path.starts_with(&self.cwd) {
+            Some(refusal("path", shown, "the tier workspace-write"))
+        } else if paths::inside_any(&path, &self.own) {
+            Some(refusal("path", shown, "the tier full-access"))
+        } else if !writing && path.exists() && (!paths::inside_any(&path, read) || paths::inside_any(&path, hidden)) {
+            Some(refusal("path", &shown, format!("--allow-read {shown}")))
+        } else {
+            let folder = path.ancestors().find(|folder| folder.exists())?;
+            let possible = !self.own.iter().any(|own| own.starts_with(folder));
+            Some(refusal(
+                "path",
+                shown,
+                if possible { format!("--allow-write {}", folder.display()) } else { "the tier full-access".into() },
+            ))
+        }
+    }
+}

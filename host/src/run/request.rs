@@ -1,0 +1,105 @@
+//! What a caller asks of an agent, checked against the adapter's manifest and the policy.
+
+use super::arguments::{Parameters, boolean, integer, one_of, string};
+use super::engine::Agent;
+use crate::adapter::manifest::SessionStyle;
+use crate::failure::{Result, invalid};
+use crate::policy::Tier;
+use crate::settings::Settings;
+use crate::store::{SessionId, Target};
+use crate::text;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use std::path::PathBuf;
+
+/// One call, as a tool or the command line hands it to the engine.
+#[derive(Clone, Default)]
+pub struct Call {
+    pub arguments: Map<String, Value>,
+    /// A folder that has passed `workspace::inside`, in place of the adapter's own.
+    pub workspace: Option<PathBuf>,
+    pub instructions: Option<String>,
+    pub goal: Option<Target>,
+    pub labels: Map<String, Value>,
+    /// A retry of a run that is still active returns that run.
+    pub join_same: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub prompt: String,
+    pub instructions: Option<String>,
+    pub resume: Option<SessionId>,
+    pub model: Option<String>,
+    pub tier: Tier,
+    pub timeout_ms: u64,
+    pub isolate: Option<bool>,
+    /// With the manifest's defaults filled in.
+    pub options: Map<String, Value>,
+}
+
+pub fn parameters(agent: &Agent, settings: &Settings) -> Parameters {
+    let manifest = &agent.adapter.manifest;
+    let mut parameters = Parameters::default().required("prompt", string("The task or question."));
+    if manifest.session.style != SessionStyle::None {
+        parameters = parameters.optional("session_id", string("Continues the conversation of an earlier result."));
+        for alias in manifest.session.parameter.iter() {
+            parameters = parameters.optional(alias, string("Another name for session_id."));
+        }
+    }
+    let ceiling = settings.ceiling();
+    let tier = format!(
+        "What the agent may do. Default: {}. This server allows up to {ceiling}.",
+        manifest.default_tier.min(ceiling)
+    );
+    let timeout = format!("Stops the run after this long. Default: {}.", agent.settings.timeout_ms);
+    parameters = parameters
+        .optional("model", string("The model, by the CLI's name for it."))
+        .optional("tier", one_of(&tier, Tier::ALL))
+        .optional("timeout_ms", integer(&timeout, Some(1), None))
+        .optional("isolate", boolean("Works in a private copy of the workspace and leaves a patch to apply.", false));
+    manifest.options.iter().fold(parameters, |parameters, (name, option)| parameters.optional(name, option.clone()))
+}
+
+impl Request {
+    pub fn check(call: &Call, agent: &Agent, settings: &Settings) -> Result<Self> {
+        let manifest = &agent.adapter.manifest;
+        let arguments = parameters(agent, settings).check(&call.arguments)?;
+        let prompt = arguments.required("prompt");
+        let (size, limit) =
+            (prompt.len() + call.instructions.as_ref().map_or(0, String::len), settings.limits.prompt_bytes);
+        if size > limit {
+            return Err(invalid(format!(
+                "The prompt has {size} bytes and the limit is {limit} (limits.prompt_bytes); put the text in a workspace file."
+            )));
+        }
+        let alias = manifest.session.parameter.as_deref().unwrap_or("session_id");
+        let resume = match (arguments.text("session_id"), arguments.text(alias)) {
+            (Some(one), Some(other)) if one != other => {
+                return Err(invalid(format!("`session_id` and `{alias}` differ; give one.")));
+            }
+            (one, other) => one.or(other).map(str::parse).transpose()?,
+        };
+        let model = arguments.text("model");
+        if let Some(odd) = model.filter(|it| it.len() > 256 || it.starts_with('-') || it.contains(char::is_control)) {
+            return Err(invalid(format!(
+                "`{}` is not a model's name; give one that the CLI lists.",
+                text::one_line(odd, 60)
+            )));
+        }
+
+        let options =
+            manifest.options.keys().filter_map(|name| Some((name.clone(), arguments.value(name)?.clone()))).collect();
+        let asked = Tier::ALL.into_iter().find(|tier| arguments.text("tier") == Some(&tier.to_string()));
+        Ok(Self {
+            prompt: prompt.into(),
+            instructions: call.instructions.clone(),
+            resume,
+            model: model.map(str::to_owned),
+            tier: Tier::choose(asked, &options, manifest, settings)?,
+            timeout_ms: arguments.count("timeout_ms").unwrap_or(agent.settings.timeout_ms),
+            isolate: arguments.given.get("isolate").and_then(Value::as_bool),
+            options,
+        })
+    }
+}

@@ -1,0 +1,76 @@
+//! The runner: a detached process that owns one run, from the queue to the audit line.
+
+use super::engine::{Agent, Engine};
+use super::execute::Execution;
+use super::recorder::Recorder;
+use super::request::Request;
+use super::{conclude, prune};
+use crate::adapter::{VerifiedAdapter, trust::Voucher};
+use crate::failure::{Kind, OrFail, Result};
+use crate::policy::Program;
+use crate::settings::{AdapterSettings, Settings};
+use crate::store::{Ending, RunId, Status};
+use serde::{Deserialize, Serialize};
+use std::io::{self, BufRead, Read};
+use std::time::{Duration, Instant};
+
+pub const ROLE: &str = "__runner";
+const QUEUE_PAUSE: Duration = Duration::from_millis(20);
+const RECOVERY_PAUSE: Duration = Duration::from_millis(500);
+
+/// One line of JSON on the runner's stdin. The adapter's bytes follow it.
+#[derive(Serialize, Deserialize)]
+pub struct Handover {
+    pub id: RunId,
+    pub settings: Settings,
+    pub agent: AdapterSettings,
+    pub voucher: Voucher,
+    pub program: Program,
+    pub request: Request,
+}
+
+/// An error here leaves the run active, and the next process that looks at it finishes it.
+pub fn main() -> Result<()> {
+    let _ = rustix::process::setsid();
+    let _ = std::env::set_current_dir("/");
+    let (mut line, mut bytes) = (String::new(), Vec::new());
+    let read = io::stdin().lock().read_line(&mut line).and_then(|_| io::stdin().read_to_end(&mut bytes));
+    let handover = read.and_then(|_| Ok(serde_json::from_str(&std::mem::take(&mut line))?));
+    let Handover { id, settings, agent, voucher, program, request } =
+        handover.or_fail(Kind::Interrupted, "The starter died")?;
+
+    let engine = Engine::for_owner(settings, Vec::new());
+    let intent = conclude::stored(&engine, &id)?.intent;
+    let agent =
+        Agent { adapter: VerifiedAdapter::handed_over(bytes, &intent.adapter.digest, voucher)?, settings: agent };
+    let mut recorder = Recorder::new(&engine, &id, &intent);
+    recorder.flush()?;
+    let ending = match wait_turn(&engine, &id)? {
+        true => {
+            Execution { engine: &engine, id: &id, intent: &intent, agent: &agent, program: &program, request: &request }
+                .run(&mut recorder)
+        }
+        false => Ending { status: Status::Canceled, ..Ending::default() },
+    };
+    conclude::ended(&engine, &id, recorder.close(ending))?;
+    prune::now_and_then(&engine)
+}
+
+/// False if the run was canceled first.
+fn wait_turn(engine: &Engine, id: &RunId) -> Result<bool> {
+    let mut recovered = Instant::now();
+    while !engine.folder(id).cancel_requested() {
+        let ahead = engine.store(|store| store.admit(id))?;
+        if ahead == 0 {
+            return Ok(true);
+        }
+        // A dead runner holds its slot until someone notices, and no server may be left to do so.
+        let slowness = ahead.min(25) as u32;
+        if recovered.elapsed() > RECOVERY_PAUSE * slowness {
+            engine.recover_first(if ahead <= 3 { usize::MAX } else { 32 })?;
+            recovered = Instant::now();
+        }
+        std::thread::sleep(QUEUE_PAUSE * slowness);
+    }
+    Ok(false)
+}

@@ -1,0 +1,115 @@
+//! Shows a run's live view in a tmux session, and a terminal window on that. The view only reads.
+
+use super::engine::Engine;
+use crate::failure::{Kind, OrFail, Result};
+use crate::policy::program::find_tool;
+use crate::settings::variable;
+use crate::store::Run;
+use crate::text;
+use serde::Serialize;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+/// Each with the flag that its command follows.
+const TERMINALS: [(&str, &str); 8] = [
+    ("x-terminal-emulator", "-e"),
+    ("gnome-terminal", "--"),
+    ("konsole", "-e"),
+    ("xfce4-terminal", "-x"),
+    ("kitty", "--"),
+    ("alacritty", "-e"),
+    ("foot", "--"),
+    ("xterm", "-e"),
+];
+
+/// The program and the session arrive as arguments, and are never part of the script's text.
+const TERMINAL_APP: &str = r#"on run argv
+  tell application "Terminal"
+    do script (quoted form of item 1 of argv) & " attach-session -t " & (quoted form of item 2 of argv)
+    activate
+  end tell
+end run"#;
+
+#[derive(Serialize)]
+pub struct View {
+    pub tmux_session: Option<String>,
+    /// Whether a window was opened.
+    pub opened: bool,
+    /// What to type to see the run.
+    pub attach_command: String,
+}
+
+pub fn session_name(run: &Run) -> String {
+    format!("{}-{}", run.intent.adapter.name, run.id.short())
+}
+
+impl Engine {
+    pub fn open_terminal(&self, run: &Run) -> Result<View> {
+        let find = |name: &str| find_tool(name, Some(&run.intent.workspace), &self.settings);
+        let Some(tmux) = find("tmux") else {
+            return Ok(View {
+                tmux_session: None,
+                opened: false,
+                attach_command: format!("bridge-host runs watch {}", run.id),
+            });
+        };
+        let session = session_name(run);
+        self.start_view(&tmux, &session, run)?;
+
+        let mut window = None;
+        if cfg!(target_os = "macos") {
+            window.insert(Command::new("/usr/bin/osascript")).args(["-e", TERMINAL_APP]).arg(&tmux).arg(&session);
+        } else if variable("DISPLAY").or(variable("WAYLAND_DISPLAY")).is_some() {
+            let chosen = variable("TERMINAL").unwrap_or_default();
+            let flag =
+                TERMINALS.iter().find(|(name, _)| Path::new(&chosen).ends_with(name)).map_or("-e", |(_, flag)| flag);
+            let mut candidates = [(chosen.as_str(), flag)].into_iter().chain(TERMINALS);
+            if let Some((terminal, flag)) = candidates.find_map(|(name, flag)| Some((find(name)?, flag))) {
+                window.insert(Command::new(terminal)).arg(flag).arg(&tmux).args(["attach-session", "-t", &session]);
+            }
+        }
+        let opened = window.is_some_and(opens);
+        Ok(View { attach_command: format!("tmux attach-session -t {session}"), tmux_session: Some(session), opened })
+    }
+
+    fn start_view(&self, tmux: &Path, session: &str, run: &Run) -> Result<()> {
+        let call =
+            |arguments: &[OsString]| Command::new(tmux).args(arguments).current_dir("/").stdin(Stdio::null()).output();
+        let exists = || {
+            call(&["has-session".into(), "-t".into(), format!("={session}").into()]).is_ok_and(|it| it.status.success())
+        };
+        if exists() {
+            return Ok(());
+        }
+        // Given several words, tmux runs them without a shell. Its server may have another environment.
+        let mut words = Vec::from(["new-session", "-d", "-s", session, "--"].map(OsString::from));
+        words.push(std::env::current_exe().or_fail(Kind::Interrupted, "Cannot find the bridge-host binary")?.into());
+        words.extend(["runs", "watch", run.id.as_str(), "--hold", "--state"].map(OsString::from));
+        words.push(self.settings.state.clone().into());
+        let output = call(&words).or_fail(Kind::CliFailed, "Cannot start tmux")?;
+        if output.status.success() || exists() {
+            return Ok(());
+        }
+        let (why, id) = (text::one_line(&String::from_utf8_lossy(&output.stderr), 300), &run.id);
+        Err(Kind::CliFailed
+            .because(format!("tmux could not start the view ({why}); use `bridge-host runs watch {id}`.")))
+    }
+}
+
+/// A terminal that cannot open its display exits at once.
+fn opens(mut command: Command) -> bool {
+    command
+        .env_remove("TMUX")
+        .current_dir("/")
+        .process_group(0)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    let Ok(mut window) = command.spawn() else { return false };
+    let (exited, exit) = std::sync::mpsc::channel();
+    std::thread::spawn(move || exited.send(window.wait().is_ok_and(|status| status.success())));
+    exit.recv_timeout(Duration::from_millis(500)).unwrap_or(true)
+}

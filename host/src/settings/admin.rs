@@ -1,0 +1,110 @@
+//! The administrator's policy: a ceiling that no flag, variable or config key can widen.
+
+use super::{Grants, read_toml};
+use crate::failure::{Result, denied, invalid};
+use crate::policy::{HostPattern, Tier, paths};
+use bridge_confine::Layer;
+use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+
+pub const SYSTEM_FOLDER: &str = "/etc/bridge-host";
+
+/// A key that is left out sets no limit. An empty list allows nothing.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AdminPolicy {
+    pub version: Option<u32>,
+    /// Filled in on loading.
+    pub file: PathBuf,
+    pub max_tier: Option<Tier>,
+    pub workspace_roots: Option<Vec<PathBuf>>,
+    /// Where `--allow-read`, `--allow-write` and `--allow-socket` may point. Defaults to `workspace_roots`.
+    pub grant_roots: Option<Vec<PathBuf>>,
+    pub hosts: Option<Vec<HostPattern>>,
+    pub pass_env: Option<Vec<String>>,
+    pub signers: Option<PathBuf>,
+    pub digests: Option<Vec<String>>,
+    pub revoked: Option<PathBuf>,
+    /// False makes built-ins need a listed digest or signer too.
+    pub trust_built_ins: Option<bool>,
+    pub required_layers: Vec<Layer>,
+    pub min_landlock_abi: Option<u8>,
+    pub audit_prompts: Option<bool>,
+    pub log_dir: Option<PathBuf>,
+    pub proxy: Option<String>,
+    pub no_proxy: Option<String>,
+}
+
+impl AdminPolicy {
+    /// A policy that exists and cannot be understood stops everything.
+    pub fn load(file: &Path, home: &Path) -> Result<Option<Self>> {
+        let Some(mut policy) = read_toml::<Self>(file)? else { return Ok(None) };
+        super::check_version(policy.version, file)?;
+        policy.file = file.to_owned();
+        let roots = policy.workspace_roots.iter_mut().chain(&mut policy.grant_roots).flatten();
+        for path in roots.chain(&mut policy.signers).chain(&mut policy.revoked).chain(&mut policy.log_dir) {
+            *path = paths::resolve(&paths::expand(path, home, file.parent().unwrap_or(file)));
+        }
+        for digest in policy.digests.iter_mut().flatten() {
+            *digest = crate::adapter::parse_digest(digest)
+                .ok_or_else(|| invalid(format!("{}: `{digest}` is not a SHA-256 digest.", file.display())))?;
+        }
+        Ok(Some(policy))
+    }
+
+    /// An unconfined run could keep to no list of hosts, folders or layers, so those rule it out.
+    pub fn ceiling(&self) -> Tier {
+        let needs_jail = self.hosts.is_some()
+            || self.workspace_roots.is_some()
+            || self.grant_roots.is_some()
+            || self.min_landlock_abi.is_some()
+            || !self.required_layers.is_empty();
+        self.max_tier.unwrap_or(Tier::FullAccess).min(if needs_jail { Tier::WorkspaceWrite } else { Tier::FullAccess })
+    }
+
+    pub fn restricts_adapters(&self, built_in: bool) -> bool {
+        if built_in { self.trust_built_ins == Some(false) } else { self.signers.is_some() || self.digests.is_some() }
+    }
+
+    pub fn check_workspace(&self, workspace: &Path) -> Result<()> {
+        self.insist(
+            within(workspace, self.workspace_roots.as_ref()),
+            format_args!("the workspace {}", workspace.display()),
+        )
+    }
+
+    pub fn check_grants(&self, grants: &Grants) -> Result<()> {
+        let roots = self.grant_roots.as_ref().or(self.workspace_roots.as_ref());
+        for (flag, granted) in [("read", &grants.read), ("write", &grants.write), ("socket", &grants.sockets)] {
+            for path in granted {
+                let allowed =
+                    within(&paths::resolve(path), roots) && (flag == "read" || self.ceiling() > Tier::ReadOnly);
+                self.insist(allowed, format_args!("--allow-{flag} {}", path.display()))?;
+            }
+        }
+        for host in &grants.hosts {
+            let allowed = self.hosts.as_ref().is_none_or(|hosts| hosts.iter().any(|listed| listed.covers(host)));
+            self.insist(allowed, format_args!("--allow-host {host}"))?;
+        }
+        grants.env.iter().try_for_each(|name| {
+            self.insist(
+                self.pass_env.as_ref().is_none_or(|names| names.contains(name)),
+                format_args!("--pass-env {name}"),
+            )
+        })
+    }
+
+    pub fn insist(&self, allowed: bool, what: impl std::fmt::Display) -> Result<()> {
+        if allowed {
+            return Ok(());
+        }
+        let file = self.file.display();
+        Err(denied(format!(
+            "The administrator's policy {file} does not allow {what}; do without, or ask for a change."
+        )))
+    }
+}
+
+fn within(path: &Path, roots: Option<&Vec<PathBuf>>) -> bool {
+    roots.is_none_or(|roots| roots.iter().any(|root| path.starts_with(root)))
+}

@@ -1,0 +1,74 @@
+//! The settings of one adapter: its `<NAME>_BRIDGE_*` variables over its table in the config file.
+
+use super::{Compat, Grants, Settings, variable};
+use crate::adapter::Manifest;
+use crate::failure::{Result, invalid};
+use crate::policy::{paths, workspace};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use std::num::NonZeroU64;
+use std::path::{Path, PathBuf};
+
+const DEFAULT_TIMEOUT_MS: u64 = 30 * 60 * 1000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AdapterSettings {
+    /// A path, or a bare name to look for.
+    pub entry: Option<PathBuf>,
+    pub workspace: Option<PathBuf>,
+    pub timeout_ms: u64,
+    /// Those for all adapters, and this one's.
+    pub grants: Grants,
+    pub config: Map<String, Value>,
+}
+
+impl AdapterSettings {
+    pub fn resolve(manifest: &Manifest, settings: &Settings) -> Result<Self> {
+        let table = settings.adapters.get(&manifest.name).cloned().unwrap_or_default();
+        let in_file = |path: &PathBuf| paths::expand(path, &settings.home, &settings.config_folder);
+        let typed = |path: &Path| paths::expand(path, &settings.home, &settings.current_folder);
+        let is_bare = |path: &Path| path.components().count() == 1 && path.is_relative();
+
+        let old_name =
+            settings.compat.and_then(|Compat::CodexAgyBridge| variable("AGY_CMD")).filter(|_| manifest.name == "agy");
+        let entry = match variable(&manifest.variable("ENTRY")).or(old_name).map(PathBuf::from) {
+            Some(entry) => Some(if is_bare(&entry) && !entry.is_file() { entry } else { typed(&entry) }),
+            None => table.entry.as_ref().map(|entry| if is_bare(entry) { entry.clone() } else { in_file(entry) }),
+        };
+        let cwd = manifest.variable("CWD");
+        let workspace = match (variable(&cwd), &table.workspace) {
+            (Some(folder), _) => Some(workspace::check(&typed(folder.as_ref()), &cwd, settings)?),
+            (None, Some(folder)) if !settings.workspace_flag => {
+                Some(workspace::check(&in_file(folder), &format!("adapters.{}.workspace", manifest.name), settings)?)
+            }
+            _ => None,
+        };
+        let timeout = super::number::<NonZeroU64>(&manifest.variable("TIMEOUT_MS"), "milliseconds, such as 300000")?;
+
+        let mut grants = settings.grants.clone();
+        grants.add(table.grants_in_file(), in_file);
+        settings.check_grants(&grants)?;
+        let timeout_ms = timeout.or(table.timeout_ms).map_or(DEFAULT_TIMEOUT_MS, NonZeroU64::get);
+        Ok(Self { entry, workspace, timeout_ms, grants, config: config(manifest, &table.config)? })
+    }
+}
+
+fn config(manifest: &Manifest, in_file: &Map<String, Value>) -> Result<Map<String, Value>> {
+    let name = &manifest.name;
+    if let Some(key) = in_file.keys().find(|key| !manifest.settings.contains_key(*key)) {
+        let known = crate::text::listed(manifest.settings.keys());
+        return Err(invalid(format!("The config key adapters.{name}.config.{key} is unknown; {name} takes: {known}.")));
+    }
+    let mut config = Map::new();
+    for (key, setting) in &manifest.settings {
+        let (source, value) = match variable(&manifest.variable(key)) {
+            Some(text) => (manifest.variable(key), Some(setting.read(text.trim()))),
+            None => (format!("adapters.{name}.config.{key}"), in_file.get(key).or(setting.default.as_ref()).cloned()),
+        };
+        if let Some(value) = value {
+            setting.check(&value).map_err(|problem| invalid(format!("{source} {problem}.")))?;
+            config.insert(key.clone(), value);
+        }
+    }
+    Ok(config)
+}

@@ -1,0 +1,157 @@
+//! The queue: one cap across all servers, a limit for each goal, and turns for each session.
+
+use super::{Intent, RunId, Store, now, parsed, to_json};
+use crate::failure::{Result, denied, invalid};
+use rusqlite::params;
+
+pub enum Enqueued {
+    New,
+    /// The same request is under way already.
+    Same(RunId),
+}
+
+#[derive(Clone, Debug)]
+struct Ticket {
+    id: RunId,
+    running: bool,
+    cap: usize,
+    goal: Option<(String, usize)>,
+    /// What it cannot share with a run that is working: its session and its private copy.
+    claims: Vec<String>,
+}
+
+/// How many runs must leave before `id` may start; 0 means now. The order is that of arrival,
+/// except that a run held back by its goal or session holds back no other.
+fn ahead_of(id: &RunId, tickets: &[Ticket]) -> usize {
+    let mut working: Vec<_> = tickets.iter().filter(|ticket| ticket.running).collect();
+    for ticket in tickets.iter().filter(|ticket| !ticket.running) {
+        let same_goal =
+            |goal: &String| working.iter().filter(|it| it.goal.as_ref().is_some_and(|it| it.0 == *goal)).count();
+        let held = ticket.goal.as_ref().is_some_and(|(goal, limit)| same_goal(goal) >= *limit)
+            || ticket.claims.iter().any(|claim| working.iter().any(|it| it.claims.contains(claim)));
+        if ticket.id == *id {
+            return (working.len() + 1).saturating_sub(ticket.cap).max(held.into());
+        }
+        if !held {
+            working.push(ticket);
+        }
+    }
+    0
+}
+
+impl Store {
+    /// `reusable` says whether an active run with the same key may stand in for this one.
+    pub fn enqueue(
+        &self,
+        id: &RunId,
+        intent: &Intent,
+        key: Option<&str>,
+        most_queued: usize,
+        reusable: impl Fn(&RunId) -> bool,
+    ) -> Result<Enqueued> {
+        self.atomically(|| {
+            let sql = "SELECT id FROM runs WHERE finished_at IS NULL AND request_key = ?";
+            if let Some(same) = self.all(sql, [key], |row| parsed(row, "id"))?.into_iter().find(reusable) {
+                return Ok(Enqueued::Same(same));
+            }
+            let goal = intent.goal.as_ref();
+            let (goal_id, target) = goal.map(|goal| (goal.goal_id.as_str(), goal.name.as_str())).unzip();
+            let sql = "SELECT id FROM runs WHERE goal_id = ? AND target = ?";
+            if let Some(taken) = self.all(sql, [goal_id, target], |row| parsed::<RunId>(row, "id"))?.pop() {
+                let target = target.unwrap_or_default();
+                return Err(invalid(format!("The goal has a target `{target}` already (run {taken}); pick another name.")));
+            }
+            let tickets = self.tickets()?;
+            if tickets.len() >= most_queued.saturating_add(intent.max_parallel as usize) {
+                return Err(denied(format!(
+                    "The queue is full at {most_queued} runs (limits.queued_runs); wait for some to end, or cancel them."
+                )));
+            }
+            self.execute(
+                "INSERT INTO runs (id, status, adapter, workspace, request_key, session, isolation, goal_id, target,
+                                   max_parallel, goal_limit, intent, created_at, updated_at)
+                 VALUES (?1, 'queued', ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?12)",
+                params![
+                    id.as_str(),
+                    intent.adapter.name,
+                    intent.workspace.to_string_lossy(),
+                    key,
+                    intent.resume.as_ref().map(|session| session.as_str()),
+                    intent.isolation.as_ref().map(RunId::as_str),
+                    goal_id,
+                    target,
+                    intent.max_parallel,
+                    goal.map(|goal| goal.max_parallel),
+                    to_json(intent)?,
+                    now(),
+                ],
+            )?;
+            Ok(Enqueued::New)
+        })
+    }
+
+    /// Starts the run if its turn has come. Otherwise says how many runs must leave first.
+    pub fn admit(&self, id: &RunId) -> Result<usize> {
+        // Looking takes no lock, and most looks end here.
+        match ahead_of(id, &self.tickets()?) {
+            0 => self.atomically(|| {
+                let ahead = ahead_of(id, &self.tickets()?);
+                if ahead == 0 {
+                    let sql = "UPDATE runs SET status = 'running', started_at = ?1, updated_at = ?1 WHERE id = ?2";
+                    self.execute(sql, params![now(), id.as_str()])?;
+                }
+                Ok(ahead)
+            }),
+            ahead => Ok(ahead),
+        }
+    }
+
+    fn tickets(&self) -> Result<Vec<Ticket>> {
+        let sql = "SELECT id, status = 'running', max_parallel, goal_id, goal_limit, adapter || ' ' || lower(session), isolation
+                   FROM runs WHERE finished_at IS NULL AND ending IS NULL ORDER BY seq";
+        self.all(sql, [], |row| {
+            Ok(Ticket {
+                id: parsed(row, "id")?,
+                running: row.get(1)?,
+                cap: row.get::<_, u32>(2)? as usize,
+                goal: row.get::<_, Option<String>>(3)?.zip(row.get::<_, Option<u32>>(4)?.map(|limit| limit as usize)),
+                claims: [row.get::<_, Option<String>>(5)?, row.get(6)?].into_iter().flatten().collect(),
+            })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_order_of_arrivals_passes_a_limit_or_starves_a_run() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..200 {
+            let ticket = |random: &mut fastrand::Rng| Ticket {
+                id: RunId::fresh(),
+                running: false,
+                cap: 3,
+                goal: random.bool().then(|| (format!("goal {}", random.u8(..2)), 2)),
+                claims: Vec::from_iter(random.bool().then(|| format!("session {}", random.u8(..3)))),
+            };
+            let mut tickets: Vec<_> = (0..12).map(|_| ticket(&mut random)).collect();
+            for _ in 0..2000 {
+                let Some(at) = random.choice(0..tickets.len()) else { break };
+                if tickets[at].running {
+                    tickets.remove(at);
+                } else {
+                    tickets[at].running = ahead_of(&tickets[at].id, &tickets) == 0;
+                }
+                let running: Vec<_> = tickets.iter().filter(|it| it.running).collect();
+                assert!(running.len() <= 3);
+                for one in &running {
+                    assert!(one.goal.is_none() || running.iter().filter(|it| it.goal == one.goal).count() <= 2);
+                    assert!(one.claims.is_empty() || running.iter().filter(|it| it.claims == one.claims).count() == 1);
+                }
+            }
+            assert!(tickets.is_empty());
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! What is stored about a run. These are stored as JSON, so a new field needs a default.
+
+use super::{GoalId, RunId, SessionId};
+use crate::failure::Failure;
+use crate::guard::Change;
+use crate::policy::{NetworkMode, Tier};
+use bridge_confine::{Report, Tag};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use std::path::PathBuf;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Queued,
+    Running,
+    Completed,
+    #[default]
+    Failed,
+    Canceled,
+}
+
+impl Status {
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub id: RunId,
+    pub status: Status,
+    pub created_at: String,
+    pub updated_at: String,
+    pub started_at: Option<String>,
+    pub finished_at: Option<String>,
+    pub applied_at: Option<String>,
+    pub intent: Intent,
+    pub progress: Progress,
+    /// Stored before the audit line is written, and shown only once `status` is final.
+    pub ending: Option<Ending>,
+}
+
+/// What was asked for. It is stored before anything starts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Intent {
+    pub adapter: AdapterRecord,
+    pub program: PathBuf,
+    pub workspace: PathBuf,
+    pub tier: Tier,
+    pub network: NetworkMode,
+    pub model: Option<String>,
+    /// Only those that the caller gave.
+    pub options: Map<String, Value>,
+    pub timeout_ms: u64,
+    pub resume: Option<SessionId>,
+    /// The run that made the private copy in which this one works.
+    pub isolation: Option<RunId>,
+    pub goal: Option<Target>,
+    pub max_parallel: u32,
+    pub prompt_preview: String,
+    pub prompt_sha256: String,
+    pub log_dir: PathBuf,
+    pub audit_prompt: bool,
+    pub tag: Tag,
+    /// For the tool that started the run.
+    pub labels: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AdapterRecord {
+    pub name: String,
+    pub version: String,
+    pub digest: String,
+    pub signer: String,
+    /// The manifest's lists, so that a run can be reported without its adapter.
+    pub metadata: Vec<String>,
+    pub audit: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Target {
+    pub goal_id: GoalId,
+    pub name: String,
+    pub max_parallel: u32,
+}
+
+/// What is known so far. It outlasts a runner that dies.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    pub runner_pid: Option<u32>,
+    pub session: Option<SessionId>,
+    pub confinement: Option<Report>,
+    pub latest_step: Option<Step>,
+    pub health: Option<Health>,
+    pub usage: Option<Usage>,
+    pub refused: Vec<Refusal>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ending {
+    pub status: Status,
+    pub error: Option<Failure>,
+    pub exit_code: Option<i32>,
+    pub timed_out: bool,
+    pub duration_ms: u64,
+    pub stderr: Option<String>,
+    pub details: Map<String, Value>,
+    pub changed_files: Option<Vec<ChangedFile>>,
+    pub set_aside: Vec<ChangedFile>,
+    pub patch: Option<Patch>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Step {
+    pub step: u64,
+    pub at: String,
+    pub kind: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<String>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub content: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Health {
+    pub status: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    pub input_tokens: Option<u64>,
+    pub cached_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
+    pub reasoning_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost_usd: Option<f64>,
+    /// The CLI counts by session, and its earlier turns are not known to us.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub whole_session: bool,
+}
+
+impl Usage {
+    /// What was used since the totals were `earlier`. A total that has shrunk was counted afresh.
+    pub fn since(self, earlier: Self) -> Self {
+        let less =
+            |now: Option<u64>, then: Option<u64>| now.map(|now| now.checked_sub(then.unwrap_or(0)).unwrap_or(now));
+        Self {
+            input_tokens: less(self.input_tokens, earlier.input_tokens),
+            cached_tokens: less(self.cached_tokens, earlier.cached_tokens),
+            output_tokens: less(self.output_tokens, earlier.output_tokens),
+            reasoning_tokens: less(self.reasoning_tokens, earlier.reasoning_tokens),
+            cost_usd: self.cost_usd.map(|now| now - earlier.cost_usd.filter(|then| *then <= now).unwrap_or(0.0)),
+            whole_session: false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Refusal {
+    /// `host`, `socket`, `path`, `protected-path`, `tool` or `keyring`.
+    pub kind: String,
+    pub target: String,
+    pub allow_with: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ChangedFile {
+    pub path: String,
+    pub change: Change,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Patch {
+    pub path: PathBuf,
+    pub files_changed: usize,
+    pub insertions: u64,
+    pub deletions: u64,
+    pub diffstat: String,
+    /// The git tree that the run left in its private repository.
+    pub tree: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Session {
+    pub workspace: PathBuf,
+    pub isolation: Option<RunId>,
+    /// The totals after its latest run, for a CLI that counts by session.
+    pub usage: Option<Usage>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Goal {
+    pub goal_id: GoalId,
+    pub objective: String,
+    pub workspace: PathBuf,
+    pub model: Option<String>,
+    pub max_parallel: u32,
+    pub created_at: String,
+}

@@ -1,0 +1,76 @@
+//! Small operations on text.
+
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+/// The first `characters` characters, with a mark if more followed.
+pub fn cut(text: &str, characters: usize) -> String {
+    match text.char_indices().nth(characters) {
+        Some((end, _)) => format!("{}… [cut]", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// Text that is safe to show: no terminal escapes, and no control character but newline and tab.
+pub fn printable(text: &str) -> String {
+    let clean = |piece: &str| strip_ansi_escapes::strip_str(piece).replace(char::is_control, "");
+    // An escape that never ends must not swallow the lines that follow it.
+    let lines = text.split('\n').map(|line| line.split('\t').map(clean).collect::<Vec<_>>().join("\t"));
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+pub fn one_line(text: &str, characters: usize) -> String {
+    let head = printable(&text[..text.floor_char_boundary(characters.saturating_mul(16))]);
+    cut(&head.split_whitespace().collect::<Vec<_>>().join(" "), characters)
+}
+
+/// The name under which an enum's variant is serialised.
+pub fn name_of(value: impl Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|name| name.as_str().map(str::to_owned)).unwrap_or_default()
+}
+
+pub fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.is_empty() { "none".into() } else { items.join(", ") }
+}
+
+/// A file's text as editors save it: with a byte order mark, or as UTF-16.
+pub fn decode(bytes: &[u8]) -> Option<String> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    }
+}
+
+/// Parses TOML. An error is one line that names the line at fault.
+pub fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
+    toml::from_str(text).map_err(|error| {
+        let before = error.span().and_then(|span| text.get(..span.start));
+        let line = before.map(|before| format!("line {}: ", before.matches('\n').count() + 1));
+        format!("{}{}", line.unwrap_or_default(), error.message().trim().replace('\n', "; "))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_go_and_layout_stays() {
+        assert_eq!(printable("\x1b[31ma\x1b[0m\tb\r\n\x1b]0;title\x07c\u{9b}\x1b]8;\nd"), "a\tb\nc\nd");
+    }
+
+    #[test]
+    fn a_cut_never_splits_a_character() {
+        assert_eq!(cut("äöü", 2), "äö… [cut]");
+        assert_eq!(cut("äöü", 3), "äöü");
+    }
+}

@@ -1,0 +1,164 @@
+//! The host's own git calls. An agent wrote the tree, so git runs confined, and on a git folder of
+//! ours: no config, hook, filter, monitor or diff driver of the repository's or the user's is read.
+
+use crate::failure::{Kind, OrFail, Result};
+use crate::files;
+use crate::jail::{self, Captured};
+use crate::policy::git::{self, Repository};
+use crate::policy::paths::Trail;
+use crate::policy::{Access, Program, Reach, Subject, Tier, program};
+use crate::settings::{Grants, Settings};
+use bridge_confine::Launch;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+const TIME_LIMIT: Duration = Duration::from_secs(300);
+
+pub struct Git {
+    launch: Launch,
+    _scratch: tempfile::TempDir,
+}
+
+/// What one series of calls works on.
+pub struct Scope<'a> {
+    /// A folder made by [`init`].
+    pub git_dir: &'a Path,
+    /// The top of the work tree.
+    pub root: &'a Path,
+    /// Where git starts, and all of the tree that it can open.
+    pub folder: &'a Path,
+    pub tier: Tier,
+}
+
+impl Git {
+    pub fn new(scope: &Scope<'_>, settings: &Settings) -> Result<Self> {
+        let path = program::find_tool("git", Some(scope.folder), settings)
+            .ok_or_else(|| Kind::CliMissing.because("There is no `git` on PATH; install it."))?;
+        let program = Program { files: vec![path.clone()], path, interpreter: None };
+        let scratch = files::scratch(&settings.state)?;
+        let subject = Subject {
+            manifest: None,
+            program: &program,
+            grants: &Grants::default(),
+            workspace: Some(scope.folder),
+            also_read: &[],
+            tier: scope.tier,
+            confined: Tier::ReadOnly.confined(settings)?,
+            tmp: scratch.path(),
+        };
+        let mut reach = Reach::of(subject, settings)?;
+        reach.grant(Access::Write, scope.git_dir.into(), "the host's own git folder");
+        for (name, value) in
+            [("GIT_DIR", scope.git_dir), ("GIT_WORK_TREE", scope.root), ("GIT_CONFIG_GLOBAL", "/dev/null".as_ref())]
+        {
+            reach.env.set(name, value);
+        }
+        for (name, value) in [("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_ATTR_NOSYSTEM", "1"), ("LC_ALL", "C")] {
+            reach.env.set(name, value);
+        }
+        let switches = [
+            "core.fsmonitor=false",
+            "core.hooksPath=/dev/null",
+            "core.quotePath=false",
+            "gc.auto=0",
+            "maintenance.auto=false",
+        ];
+        let arguments: Vec<OsString> = switches.into_iter().flat_map(|switch| ["-c".into(), switch.into()]).collect();
+        Ok(Self { launch: reach.launch(&arguments, jail::new_tag()), _scratch: scratch })
+    }
+
+    pub fn with_index(mut self, index: &Path) -> Self {
+        self.launch.env.push(("GIT_INDEX_FILE".into(), index.into()));
+        self
+    }
+
+    pub fn attempt(&self, arguments: &[impl AsRef<OsStr>], input: &[u8]) -> Result<Captured> {
+        let mut launch = self.launch.clone();
+        launch.args.extend(arguments.iter().map(|argument| argument.as_ref().to_owned()));
+        jail::capture(&launch, input, TIME_LIMIT)
+    }
+
+    pub fn run(&self, arguments: &[impl AsRef<OsStr>], input: &[u8]) -> Result<Vec<u8>> {
+        let done = self.attempt(arguments, input)?;
+        let command = arguments.first().map(|first| first.as_ref().to_string_lossy()).unwrap_or_default();
+        if done.succeeded() {
+            Ok(done.stdout)
+        } else {
+            Err(Kind::Interrupted.because(format!("git {command} failed: {}.", done.complaint())))
+        }
+    }
+
+    pub fn text(&self, arguments: &[&str]) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.run(arguments, b"")?).trim_end().to_owned())
+    }
+
+    /// For a command that takes `-z`.
+    pub fn list(&self, arguments: &[&str]) -> Result<Vec<PathBuf>> {
+        let output = self.run(arguments, b"")?;
+        Ok(output.split(|byte| *byte == 0).filter(|it| !it.is_empty()).map(|it| OsStr::from_bytes(it).into()).collect())
+    }
+}
+
+pub fn nul_separated<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<u8> {
+    paths.into_iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect()
+}
+
+/// git marks a folder that it does not go into with a final slash.
+pub fn is_folder_entry(path: &Path) -> bool {
+    path.as_os_str().as_bytes().ends_with(b"/")
+}
+
+/// Makes an empty git folder that ignores what the user's repository ignores.
+pub fn init(git_dir: &Path, like: Option<&Repository>, home: &Path) -> Result<()> {
+    let own_excludes =
+        like.map(|it| it.common_dir.join("info/exclude")).filter(|path| Trail::of(path).links.is_empty());
+    let excludes = [Some(git::user_excludes(home)), own_excludes]
+        .into_iter()
+        .flatten()
+        .filter_map(|path| files::small_text(&path));
+    let excludes: String = excludes.map(|text| text + "\n").collect();
+    let make = || {
+        ["objects", "refs", "info"].iter().try_for_each(|name| files::private_dir(&git_dir.join(name)))?;
+        fs::write(git_dir.join("HEAD"), "ref: refs/heads/main\n")?;
+        fs::write(
+            git_dir.join("config"),
+            "[core]\n\trepositoryformatversion = 0\n\tfilemode = true\n\tbare = false\n",
+        )?;
+        fs::write(git_dir.join("info/exclude"), excludes)
+    };
+    make().storing(git_dir)
+}
+
+/// A view of the user's work tree through a copy of their index, which spares hashing unchanged
+/// files and knows the tracked ones that are ignored.
+pub fn view(git_dir: &Path, workspace: &Path, settings: &Settings) -> Result<Git> {
+    let repository = Repository::around(workspace, &settings.home);
+    let root = repository.as_ref().map_or(workspace, |it| &it.root);
+    let fresh = !git_dir.exists();
+    if fresh {
+        init(git_dir, repository.as_ref(), &settings.home)?;
+    }
+    let git = Git::new(&Scope { git_dir, root, folder: workspace, tier: Tier::ReadOnly }, settings)?;
+    if let Some(repository) = repository.as_ref().filter(|_| fresh) {
+        // A split or sparse index, or one of another hash, cannot be read without its repository.
+        let index = git_dir.join("index");
+        if copy_index(&repository.git_dir.join("index"), &index).is_err()
+            || !git.attempt(&["ls-files", "--", ".git"], b"")?.succeeded()
+        {
+            let _ = fs::remove_file(index);
+        }
+    }
+    Ok(git)
+}
+
+/// The copy keeps its time, by which git knows the entries that are too fresh to trust.
+pub fn copy_index(from: &Path, to: &Path) -> io::Result<()> {
+    let mut source = files::private().read(true).open(from)?;
+    let found = source.metadata()?;
+    let mut copy = fs::File::create(to)?;
+    io::copy(&mut io::Read::take(&mut source, found.len()), &mut copy)?;
+    copy.set_modified(found.modified()?)
+}

@@ -1,0 +1,171 @@
+//! A private repository that starts from the workspace's present content.
+//!
+//! `work` is the agent's copy. `git` is its repository, which the agent can only read. `base` names
+//! the tree that the workspace is known to have: the starting one, then each that was applied.
+
+use super::git::{self, Git, Scope, is_folder_entry};
+use crate::failure::{Kind, OrFail, Result};
+use crate::files;
+use crate::guard::Change;
+use crate::policy::{Tier, git::Repository};
+use crate::settings::Settings;
+use crate::store::{ChangedFile, Patch, RunId};
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+/// Ignored folders with these names are linked into the copy, where they can be read but not written.
+const DEPENDENCIES: &[&str] = &["node_modules", ".venv", "venv", "vendor", "bower_components", "Pods", ".bundle"];
+/// Bytes stay as they are, whatever the tree's own attributes say.
+const VERBATIM: &str = "* -text -filter -ident -working-tree-encoding\n";
+
+pub struct Isolation {
+    pub folder: PathBuf,
+}
+
+impl Isolation {
+    pub fn of(state: &Path, id: &RunId) -> Self {
+        Self { folder: state.join("isolated").join(id.as_str()) }
+    }
+
+    pub fn work(&self) -> PathBuf {
+        self.folder.join("work")
+    }
+
+    pub fn git_dir(&self) -> PathBuf {
+        self.folder.join("git")
+    }
+
+    pub fn exists(&self) -> bool {
+        self.folder.join("base").exists()
+    }
+
+    pub fn base(&self) -> Result<String> {
+        fs::read_to_string(self.folder.join("base")).storing(&self.folder)
+    }
+
+    pub fn set_base(&self, tree: &str) -> Result<()> {
+        files::replace(&self.folder.join("base"), tree.as_bytes()).storing(&self.folder)
+    }
+
+    pub(super) fn git(&self, tree: &Path, tier: Tier, settings: &Settings) -> Result<Git> {
+        Git::new(&Scope { git_dir: &self.git_dir(), root: tree, folder: tree, tier }, settings)
+    }
+
+    pub fn create(&self, workspace: &Path, settings: &Settings) -> Result<()> {
+        let (work, git_dir, view_dir) = (self.work(), self.git_dir(), self.folder.join("view"));
+        files::private_dir(&work).storing(&work)?;
+        let view = git::view(&view_dir, workspace, settings)?;
+        let mut listed = view.list(&["ls-files", "-z", "--cached", "--others", "--exclude-standard"])?;
+        listed.dedup();
+        let mut linked =
+            view.list(&["ls-files", "-z", "--others", "--ignored", "--directory", "--exclude-standard"])?;
+        linked.retain(|path| DEPENDENCIES.iter().any(|name| path.ends_with(name)));
+        files::remove_tree(&view_dir).storing(&view_dir)?;
+
+        let source = Dir::open_ambient_dir(workspace, ambient_authority()).storing(workspace)?;
+        let copy = Dir::open_ambient_dir(&work, ambient_authority()).storing(&work)?;
+        let mut copied = Vec::new();
+        for path in listed {
+            match source.symlink_metadata(&path) {
+                // A submodule or a nested repository.
+                Ok(found) if found.is_dir() => {
+                    linked.extend((is_folder_entry(&path) || source.exists(path.join(".git"))).then_some(path))
+                }
+                Ok(found) if found.is_file() || found.is_symlink() => {
+                    copy_entry(&source, &copy, &path, found.is_symlink()).storing(&workspace.join(&path))?;
+                    copied.push(path);
+                }
+                _ => {}
+            }
+        }
+
+        git::init(&git_dir, Repository::around(workspace, &settings.home).as_ref(), &settings.home)?;
+        let finish = || {
+            let mut excludes = fs::OpenOptions::new().append(true).open(git_dir.join("info/exclude"))?;
+            for path in linked.iter().map(|path| path.components().collect::<PathBuf>()) {
+                copy.create_dir_all(path.parent().unwrap_or(&path))?;
+                copy.symlink_contents(workspace.join(&path), &path)?;
+                let escaped: String = path
+                    .to_string_lossy()
+                    .chars()
+                    .flat_map(|c| "\\*?[ ".contains(c).then_some('\\').into_iter().chain([c]))
+                    .collect();
+                writeln!(excludes, "/{escaped}")?;
+            }
+            fs::write(git_dir.join("info/attributes"), VERBATIM)?;
+            copy.write(".git", format!("gitdir: {}\n", git_dir.display()))
+        };
+        finish().storing(&work)?;
+
+        let git = self.git(&work, Tier::ReadOnly, settings)?;
+        git.run(&["update-index", "--add", "-z", "--stdin"], &git::nul_separated(&copied))?;
+        let tree = git.text(&["write-tree"])?;
+        let author = ["-c", "user.name=bridge-host", "-c", "user.email=bridge-host@localhost"];
+        let commit =
+            git.text(&[&author[..], &["commit-tree", "-m", "The workspace as the run found it", &tree]].concat())?;
+        files::private_dir(&git_dir.join("refs/heads"))
+            .and_then(|()| fs::write(git_dir.join("refs/heads/main"), commit + "\n"))
+            .storing(&git_dir)?;
+        self.set_base(&tree)
+    }
+
+    /// Writes all that the workspace does not have yet to `file`, as a patch.
+    pub fn patch(&self, file: &Path, settings: &Settings) -> Result<(Patch, Vec<ChangedFile>, Option<String>)> {
+        // The agent's own `git diff` keeps showing its work, since this is another index.
+        let index = self.git_dir().join("patch-index");
+        let _ = fs::remove_file(index.with_added_extension("lock"));
+        git::copy_index(&self.git_dir().join("index"), &index).storing(&index)?;
+        let git = self.git(&self.work(), Tier::ReadOnly, settings)?.with_index(&index);
+        let added = git.attempt(&["add", "--all", "--ignore-errors", "--no-warn-embedded-repo"], b"")?;
+        let skipped = match added.exit.code {
+            Some(0) => None,
+            Some(1) => Some(format!(
+                "Some files are missing from the patch and remain in {}: {}",
+                self.work().display(),
+                added.complaint()
+            )),
+            _ => return Err(Kind::Interrupted.because(format!("git add failed: {}.", added.complaint()))),
+        };
+        let (base, tree) = (self.base()?, git.text(&["write-tree"])?);
+        let diff = |format: &[&'static str]| [&["diff-tree", "-r", "--no-renames"], format, &[&base, &tree]].concat();
+
+        files::replace(file, &git.run(&diff(&["--patch", "--binary"]), b"")?).storing(file)?;
+        let diffstat = git.text(&diff(&["--stat=100,70,50"]))?;
+        let count = |word: &str| {
+            let part = diffstat.lines().next_back()?.split(',').find(|part| part.contains(word))?;
+            part.split_whitespace().next()?.parse().ok()
+        };
+        let changes: Vec<_> = changes(&git, &base, &tree)?
+            .into_iter()
+            .map(|(path, change)| ChangedFile { path: path.to_string_lossy().into(), change })
+            .collect();
+        let (insertions, deletions) = (count("insertion").unwrap_or(0), count("deletion").unwrap_or(0));
+        Ok((
+            Patch { path: file.into(), files_changed: changes.len(), insertions, deletions, diffstat, tree },
+            changes,
+            skipped,
+        ))
+    }
+}
+
+pub(super) fn changes(git: &Git, base: &str, tree: &str) -> Result<Vec<(PathBuf, Change)>> {
+    let fields = git.list(&["diff-tree", "-r", "--no-renames", "-z", "--name-status", base, tree])?;
+    let change = |status: &Path| match status.to_str() {
+        Some("A") => Change::Added,
+        Some("D") => Change::Deleted,
+        _ => Change::Modified,
+    };
+    Ok(fields.as_chunks().0.iter().map(|[status, path]| (path.clone(), change(status))).collect())
+}
+
+fn copy_entry(source: &Dir, copy: &Dir, path: &Path, link: bool) -> io::Result<()> {
+    copy.create_dir_all(path.parent().unwrap_or(path))?;
+    if link {
+        copy.symlink_contents(source.read_link_contents(path)?, path)
+    } else {
+        source.copy(path, copy, path).map(drop)
+    }
+}

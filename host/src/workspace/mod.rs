@@ -1,0 +1,9 @@
+//! What the host itself does with a workspace's files: list changes, make private copies, apply patches.
+
+mod apply;
+pub mod changes;
+mod git;
+mod isolation;
+
+pub use apply::{Applied, Applier};
+pub use isolation::Isolation;
