@@ -1,1 +1,14 @@
+//! End-to-end tests of the built binary. Cargo's runner gives this one a network of loopback alone.
+//!
+//! The tests under `clis` that are marked `#[ignore]` need every real CLI: `make test-clis` runs them.
 
+#![allow(clippy::unwrap_used, reason = "a test may panic")]
+
+#[macro_use]
+mod support;
+
+mod ask;
+
+mod clis;
+
+mod runs;

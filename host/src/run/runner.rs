@@ -11,7 +11,7 @@ use crate::policy::Program;
 use crate::settings::{AdapterSettings, Settings};
 use crate::store::{Ending, RunId, Status};
 use serde::{Deserialize, Serialize};
-use std::io::{self, BufRead, Read};
+use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
 pub const ROLE: &str = "__runner";
@@ -34,7 +34,7 @@ pub fn main() -> Result<()> {
     let _ = rustix::process::setsid();
     let _ = std::env::set_current_dir("/");
     let (mut line, mut bytes) = (String::new(), Vec::new());
-    let read = io::stdin().lock().read_line(&mut line).and_then(|_| io::stdin().read_to_end(&mut bytes));
+    let read = io::stdin().read_line(&mut line).and_then(|_| io::stdin().read_to_end(&mut bytes));
     let handover = read.and_then(|_| Ok(serde_json::from_str(&std::mem::take(&mut line))?));
     let Handover { id, settings, agent, voucher, program, request } =
         handover.or_fail(Kind::Interrupted, "The starter died")?;

@@ -35,15 +35,15 @@ pub fn since(baseline: &Path, workspace: &Path, settings: &Settings) -> Result<O
     let git = git::view(baseline, workspace, settings)?;
     let mut changes = BTreeMap::new();
     for line in git.list(&["ls-files", "-z", "-t", "--modified", "--deleted", "--others", "--exclude-standard"])? {
-        // A deleted file is listed as modified too.
-        match line.to_string_lossy().split_once(' ') {
-            Some(("R", path)) => drop(changes.insert(path.to_owned(), Change::Deleted)),
-            Some(("C", path)) => drop(changes.entry(path.to_owned()).or_insert(Change::Modified)),
-            Some(("?", path)) if !nested.iter().any(|known| known == path) => {
-                drop(changes.insert(path.to_owned(), Change::Added))
-            }
-            _ => {}
-        }
+        let line = line.to_string_lossy();
+        let (path, change) = match line.split_once(' ') {
+            Some(("R", path)) => (path, Change::Deleted),
+            // A deleted file is listed as modified too.
+            Some(("C", path)) if !changes.contains_key(path) => (path, Change::Modified),
+            Some(("?", path)) if !nested.iter().any(|known| known == path) => (path, Change::Added),
+            _ => continue,
+        };
+        changes.insert(path.to_owned(), change);
     }
     Ok(Some(changes.into_iter().map(|(path, change)| ChangedFile { path, change }).collect()))
 }

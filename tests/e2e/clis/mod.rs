@@ -1,0 +1,1 @@
+//! The real CLIs, confined, against the scripted model.

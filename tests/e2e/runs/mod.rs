@@ -1,0 +1,1 @@
+//! Long work: durable runs, the queue, goals, isolation and the live view.
