@@ -1,0 +1,26 @@
+// How ../record.mjs runs codex.
+
+/** @type {import("../record.mjs").Cli} */
+export default {
+  preset: false,
+  files: (url) => ({
+    ".codex/config.toml": [
+      'model = "mock-model"',
+      'model_provider = "mock"',
+      "analytics.enabled = false",
+      "[model_providers.mock]",
+      'name = "mock"',
+      `base_url = "${url}/v1"`,
+      'env_key = "OPENAI_API_KEY"',
+      'wire_api = "responses"',
+    ].join("\n"),
+  }),
+  env: () => ({ OPENAI_API_KEY: "dummy" }),
+  args: (resume) => [
+    ...["exec", "--json", "--skip-git-repo-check", "-s", "danger-full-access"],
+    ...["--config", "features.plugins=false", "--config", "skills.bundled.enabled=false"],
+    ...["--config", "features.shell_snapshot=false"],
+    ...(resume ? ["resume", "{session}", "-"] : ["-"]),
+  ],
+  session: /"thread_id":"([^"]+)"/,
+};
