@@ -22,7 +22,7 @@ use crate::bindings::{Action, Channel, GuestRun, Happening, Piece, Word};
 use crate::runtime::Running;
 use crate::{Adapter, Ending, Invocation, Json, Outcome, Request, Tier};
 
-pub use hostile::check_hostile_output;
+pub use hostile::{check_damaged_output, check_hostile_output};
 
 /// The nonce of a request that names none.
 pub const NONCE: &str = "0123456789abcdef0123456789abcdef";

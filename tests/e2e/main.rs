@@ -11,4 +11,6 @@ mod ask;
 
 mod clis;
 
+mod configured;
+
 mod runs;

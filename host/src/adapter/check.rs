@@ -34,6 +34,8 @@ pub struct CheckedPlan {
 pub enum PlanError {
     #[error("planned the argument `{0}`, which its manifest does not declare for this run")]
     Undeclared(String),
+    #[error("planned other arguments than the operator's `args`, in their order")]
+    Rearranged,
     #[error("planned to set the variable `{0}`, which its manifest does not declare")]
     Variable(String),
     #[error("used the slot `{0}`, which has no value in this run")]
@@ -59,6 +61,10 @@ impl CheckedPlan {
     pub fn new(plan: &Invocation, conditions: &Conditions<'_>) -> Result<Self, PlanError> {
         let words: Vec<Word> = plan.arguments.iter().map(|pieces| word(pieces)).collect();
         let mut checked = Self { arguments: Vec::new(), env: Vec::new(), slots: Vec::new() };
+        let operators = conditions.manifest.generic;
+        if operators && !words.iter().eq(conditions.manifest.arguments.iter().map(|argument| &argument.word)) {
+            return Err(PlanError::Rearranged);
+        }
         let mut flags_ended = false;
         let mut rest = &words[..];
         while let [first, after @ ..] = rest {
@@ -71,7 +77,7 @@ impl CheckedPlan {
             for (position, word) in rest[..length].iter().enumerate() {
                 let filled = checked.fill(word, conditions)?;
                 if let (false, Some(Piece::Slot(slot))) = (flags_ended, word.pieces().first()) {
-                    guard_opening_slot(slot, position == 1, &filled)?;
+                    guard_opening_slot(slot, position == 1 || operators, &filled)?;
                 }
                 checked.arguments.push(filled);
             }
@@ -127,11 +133,12 @@ impl Conditions<'_> {
     }
 }
 
-fn guard_opening_slot(slot: &str, is_flag_value: bool, filled: &OsString) -> Result<(), PlanError> {
+/// Free text is `in_place` as a flag's value, or wherever the operator put it.
+fn guard_opening_slot(slot: &str, in_place: bool, filled: &OsString) -> Result<(), PlanError> {
     // A session id is the one text of the caller's that CLIs take bare. It has safe characters only.
     let free_text = matches!(slot, "prompt" | "model") || slot.starts_with("option:");
     match filled.as_encoded_bytes().first() {
-        _ if free_text && !is_flag_value => Err(PlanError::Exposed(slot.into())),
+        _ if free_text && !in_place => Err(PlanError::Exposed(slot.into())),
         Some(b'-') => Err(PlanError::LeadingDash(slot.into())),
         _ => Ok(()),
     }
@@ -172,6 +179,16 @@ mod tests {
         ]"#;
 
     fn check(line: &str, prompt: &str, tier: Tier, confined: bool) -> Result<Vec<OsString>, PlanError> {
+        check_with(&Manifest::parse(MANIFEST).unwrap(), line, prompt, tier, confined)
+    }
+
+    fn check_with(
+        manifest: &Manifest,
+        line: &str,
+        prompt: &str,
+        tier: Tier,
+        confined: bool,
+    ) -> Result<Vec<OsString>, PlanError> {
         let pieces = |template: &str| {
             let word = Word::try_from(template.to_owned()).unwrap();
             let convert = |piece: &Piece| match piece.clone() {
@@ -189,8 +206,7 @@ mod tests {
             extra: Vec::new(),
         };
         let slots = BTreeMap::from([("prompt".to_owned(), prompt.into())]);
-        let manifest = Manifest::parse(MANIFEST).unwrap();
-        let conditions = Conditions { manifest: &manifest, tier, confined, options: &Map::new(), slots: &slots };
+        let conditions = Conditions { manifest, tier, confined, options: &Map::new(), slots: &slots };
         CheckedPlan::new(&plan, &conditions).map(|plan| plan.arguments)
     }
 
@@ -225,6 +241,17 @@ mod tests {
         assert_eq!(check("-p {prompt} {prompt}", "x"), Err(PlanError::Exposed("prompt".into())));
         assert_eq!(check("-- {prompt}", "--all").unwrap(), ["--", "--all"]);
         assert_eq!(check("--prompt={prompt}", "-x {prompt}").unwrap(), ["--prompt=-x {prompt}"]);
+    }
+
+    #[test]
+    fn a_generic_adapter_can_neither_drop_nor_reorder_the_operators_words() {
+        let arguments = ["--safe", "{prompt}"].map(|word| Argument::always(word.to_owned().try_into().unwrap())).into();
+        let manifest = Manifest { generic: true, arguments, ..Manifest::parse(MANIFEST).unwrap() };
+        let check = |line| check_with(&manifest, line, "hi", Tier::ReadOnly, true);
+        assert_eq!(check("--safe {prompt}").unwrap(), ["--safe", "hi"]);
+        for line in ["{prompt}", "{prompt} --safe", "--safe {prompt} --safe"] {
+            assert_eq!(check(line), Err(PlanError::Rearranged));
+        }
     }
 
     #[test]

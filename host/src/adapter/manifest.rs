@@ -21,6 +21,10 @@ pub struct Manifest {
     pub name: String,
     pub version: String,
     pub description: String,
+    /// The operator's `[agents.ID]` entry supplies the program, its arguments and its reach.
+    #[serde(default)]
+    pub generic: bool,
+    #[serde(default)]
     pub program: String,
     pub install: Option<String>,
     pub sign_in: Option<String>,
@@ -71,6 +75,12 @@ pub struct Argument {
     pub option: Option<String>,
 }
 
+impl Argument {
+    pub(super) fn always(word: Word) -> Self {
+        Self { word, then: Vec::new(), tier: None, confined: false, option: None }
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Session {
@@ -92,6 +102,9 @@ pub enum SessionStyle {
 pub struct Env {
     pub pass: Vec<String>,
     pub set: Vec<String>,
+    /// Only a configured agent has these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unset: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -121,6 +134,10 @@ impl Manifest {
             _ => error,
         })?;
         manifest.validate()?;
+        ensure(manifest.env.unset.is_empty(), || "only the operator may unset a variable".into())?;
+        ensure(!manifest.generic || manifest.program.is_empty() && manifest.arguments.is_empty(), || {
+            "a generic adapter takes `program` and `arguments` from the operator, so drop them".into()
+        })?;
         Ok(manifest)
     }
 
@@ -137,16 +154,17 @@ impl Manifest {
         }
     }
 
-    fn validate(&self) -> Result<(), String> {
+    pub(super) fn validate(&self) -> Result<(), String> {
         ensure(self.contract == CONTRACT, || wrong_contract(self.contract))?;
         let names = self.options.keys().chain(self.settings.keys()).chain(self.folders.keys());
         for name in names.chain([&self.name]).chain(&self.session.parameter) {
             ensure(is_name(name), || format!("`{name}` is not a name: use up to 40 of a-z, 0-9 and _"))?;
         }
         let bare = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        ensure(self.program.starts_with(char::is_alphanumeric) && self.program.chars().all(bare), || {
-            format!("`program` must be a bare name, not `{}`", self.program)
-        })?;
+        ensure(
+            self.generic || self.program.starts_with(char::is_alphanumeric) && self.program.chars().all(bare),
+            || format!("`program` must be a bare name, not `{}`", self.program),
+        )?;
         ensure(self.default_tier != Tier::FullAccess, || "`default_tier` cannot be full-access".into())?;
         for name in self.options.keys().chain(&self.session.parameter) {
             ensure(!COMMON.contains(&name.as_str()), || format!("every tool has a parameter `{name}` already"))?;
@@ -160,6 +178,10 @@ impl Manifest {
         let movers = self.folders.values().filter_map(|folder| folder.moved_by.as_ref());
         for name in self.env.pass.iter().chain(&self.env.set).chain(movers) {
             ensure(env::adapter_may_use(name), || format!("an adapter may not pass or set the variable `{name}`"))?;
+        }
+        for name in &self.env.unset {
+            let ours = ["PATH", "HOME", "TMPDIR"].contains(&name.as_str()) || name.starts_with("BRIDGE_HOST_");
+            ensure(env::is_variable_name(name) && !ours, || format!("the variable `{name}` cannot be unset"))?;
         }
         self.workspace_protected.iter().try_for_each(|path| inside(path))?;
         self.folders.values().try_for_each(Folder::validate)

@@ -3,6 +3,7 @@
 mod cache;
 mod check;
 mod component;
+pub mod configured;
 mod guest;
 pub mod manifest;
 pub mod pack;
@@ -18,7 +19,7 @@ pub(crate) use guest::Guest;
 pub use manifest::Manifest;
 
 use crate::failure::{Failure, Result, invalid};
-use crate::settings::Settings;
+use crate::settings::{AgentOptions, Settings};
 use crate::{files, text};
 use std::borrow::Cow;
 use std::path::Path;
@@ -45,6 +46,10 @@ pub enum LoadError {
     Trust(#[from] TrustError),
     #[error("the administrator's policy {0} lists neither its digest nor a signer for it")]
     NotApproved(String),
+    #[error(
+        "it can start any program, and the administrator's policy {0} lists neither its digest nor a signer for it"
+    )]
+    GenericNotApproved(String),
     #[error("it is not a WebAssembly file")]
     NotWasm,
     #[error("it is truncated or damaged ({0}); get a fresh copy")]
@@ -91,12 +96,21 @@ impl<'a> Source<'a> {
 
     /// An administrator's list of signers or digests replaces the operator's trust file.
     pub(crate) fn vouch(&self, settings: &Settings) -> Result<Voucher, LoadError> {
+        self.vouch_as(false, settings)
+    }
+
+    /// A configured agent is as good as a new adapter, so being built in does not get it past such a list.
+    fn vouch_as(&self, configured: bool, settings: &Settings) -> Result<Voucher, LoadError> {
         let built_in = BUILT_IN.iter().any(|(_, bytes)| **bytes == *self.bytes);
         let mut voucher = None;
-        for policy in settings.admin.iter().filter(|policy| policy.restricts_adapters(built_in)) {
+        for policy in &settings.admin {
+            if !(policy.restricts_adapters(built_in) || configured && policy.restricts_adapters(false)) {
+                continue;
+            }
             let approval = match (&policy.signers, self.file) {
                 _ if policy.digests.iter().flatten().any(|listed| *listed == self.digest) => Voucher::Digest,
                 (Some(signers), Some(file)) => trust::verify(&self.bytes, file, signers)?,
+                _ if configured => return Err(LoadError::GenericNotApproved(policy.file.display().to_string())),
                 _ => return Err(LoadError::NotApproved(policy.file.display().to_string())),
             };
             voucher.get_or_insert(approval);
@@ -142,23 +156,49 @@ impl VerifiedAdapter {
         let load = || {
             let source = Source::read(name, settings.limits.adapter_file_bytes)?;
             let voucher = source.vouch(settings)?;
-            let adapter = Self::parse(source.bytes, source.digest, voucher)?;
+            let adapter = Verified::parse(source.bytes, source.digest, voucher)?;
             crate::policy::vet_manifest(&adapter.manifest, settings).map_err(LoadError::Manifest)?;
-            Ok(adapter)
+            Ok(Self(Arc::new(adapter)))
         };
         load().map_err(|error: LoadError| error.about(name))
     }
 
-    /// For the runner, which gets the very bytes that its starter verified, through a pipe.
-    pub(crate) fn handed_over(bytes: Vec<u8>, verified_digest: &str, voucher: Voucher) -> Result<Self> {
-        let digest = digest(&bytes);
-        let whole = if digest == verified_digest { Ok(()) } else { Err(LoadError::Damaged("in hand-over".into())) };
-        whole.and_then(|()| Self::parse(bytes.into(), digest, voucher)).map_err(|error| error.about(verified_digest))
+    /// A generic adapter, with the manifest that the operator's entry makes of its own.
+    pub(crate) fn configured(id: &str, entry: &AgentOptions, settings: &Settings) -> Result<Self> {
+        let wrong = |problem: String| invalid(format!("Cannot use [agents.{id}]: {problem}."));
+        if BUILT_IN.iter().any(|(name, _)| *name == id) {
+            return Err(wrong("a built-in adapter has that name; pick another".into()));
+        }
+        let name = settings.adapter_in_file(&entry.adapter);
+        let load = || {
+            let source = Source::read(&name, settings.limits.adapter_file_bytes)?;
+            let voucher = source.vouch_as(true, settings)?;
+            Verified::parse(source.bytes, source.digest, voucher)
+        };
+        let generic = load().map_err(|error| wrong(format!("the adapter {name} is refused: {error}")))?;
+        let manifest = configured::derive(&generic.manifest, id, entry, settings).map_err(wrong)?;
+        crate::policy::vet_manifest(&manifest, settings).map_err(wrong)?;
+        Ok(Self(Arc::new(Verified { manifest, ..generic })))
     }
 
+    /// For the runner, which gets the very bytes that its starter verified, and their manifest, through a pipe.
+    pub(crate) fn handed_over(
+        bytes: Vec<u8>,
+        verified_digest: &str,
+        voucher: Voucher,
+        manifest: Manifest,
+    ) -> Result<Self> {
+        let digest = digest(&bytes);
+        let whole = if digest == verified_digest { Ok(()) } else { Err(LoadError::Damaged("in hand-over".into())) };
+        let parsed = whole.and_then(|()| Verified::parse(bytes.into(), digest, voucher));
+        Ok(Self(Arc::new(Verified { manifest, ..parsed.map_err(|error| error.about(verified_digest))? })))
+    }
+}
+
+impl Verified {
     fn parse(bytes: Cow<'static, [u8]>, digest: String, voucher: Voucher) -> Result<Self, LoadError> {
         let Contents { manifest, imports } = component::read(&bytes)?;
-        Ok(Self(Arc::new(Verified { manifest, digest, voucher, bytes, imports })))
+        Ok(Self { manifest, digest, voucher, bytes, imports })
     }
 }
 

@@ -155,6 +155,7 @@ impl<'a> Reach<'a> {
                 self.env.set(name, value);
             }
         }
+        self.env.values.retain(|name, _| !manifest.is_some_and(|manifest| manifest.env.unset.contains(name)));
     }
 
     fn add_hosts(&mut self) {

@@ -22,11 +22,19 @@ pub struct Agent {
 
 impl Agent {
     pub fn load(source: &str, settings: &Settings) -> Result<Self> {
-        let adapter = VerifiedAdapter::load(source, settings)?;
+        let adapter = match settings.agents.get(source) {
+            Some(entry) => VerifiedAdapter::configured(source, entry, settings)?,
+            None => VerifiedAdapter::load(source, settings)?,
+        };
+        if adapter.manifest.generic && !settings.agents.contains_key(source) {
+            return Err(invalid(format!(
+                "The adapter {source} has no CLI of its own; add [agents.NAME] with adapter = \"{source}\" and a command to the config file, and use that NAME."
+            )));
+        }
         Ok(Self { settings: AdapterSettings::resolve(&adapter.manifest, settings)?, adapter })
     }
 
-    /// Those that the operator named, or else every built-in that policy allows.
+    /// Those that the operator named, or else every built-in that policy allows and every configured agent.
     pub fn load_all(settings: &Settings) -> Result<Vec<Self>> {
         let mut agents: Vec<Self> = Vec::new();
         for source in &settings.adapter {
@@ -44,16 +52,20 @@ impl Agent {
         }
         for (name, _) in BUILT_IN.iter().filter(|_| settings.adapter.is_empty()) {
             match VerifiedAdapter::load(name, settings) {
+                Ok(adapter) if adapter.manifest.generic => {}
                 Ok(adapter) => {
                     agents.push(Self { settings: AdapterSettings::resolve(&adapter.manifest, settings)?, adapter })
                 }
                 Err(refusal) => tracing::warn!("{refusal}"),
             }
         }
+        for id in settings.agents.keys().filter(|_| settings.adapter.is_empty()) {
+            agents.push(Self::load(id, settings)?);
+        }
         Ok(agents)
     }
 
-    /// `name` is that of an adapter that the operator named, or a built-in's, or a file.
+    /// `name` is that of an adapter that the operator named, a configured agent's, a built-in's, or a file.
     pub fn find(name: &str, settings: &Settings) -> Result<Self> {
         let named = if settings.adapter.is_empty() { Vec::new() } else { Self::load_all(settings)? };
         named.into_iter().find(|agent| agent.name() == name).map_or_else(|| Self::load(name, settings), Ok)

@@ -80,7 +80,7 @@ impl Request {
             }
             (one, other) => one.or(other).map(str::parse).transpose()?,
         };
-        let model = arguments.text("model");
+        let model = arguments.text("model").or_else(|| agent.settings.default_model());
         if let Some(odd) = model.filter(|it| it.len() > 256 || it.starts_with('-') || it.contains(char::is_control)) {
             return Err(invalid(format!(
                 "`{}` is not a model's name; give one that the CLI lists.",

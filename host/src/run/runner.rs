@@ -5,7 +5,7 @@ use super::execute::Execution;
 use super::recorder::Recorder;
 use super::request::Request;
 use super::{conclude, prune};
-use crate::adapter::{VerifiedAdapter, trust::Voucher};
+use crate::adapter::{Manifest, VerifiedAdapter, trust::Voucher};
 use crate::failure::{Kind, OrFail, Result};
 use crate::policy::Program;
 use crate::settings::{AdapterSettings, Settings};
@@ -25,6 +25,8 @@ pub struct Handover {
     pub settings: Settings,
     pub agent: AdapterSettings,
     pub voucher: Voucher,
+    /// A configured agent's is not the one in the adapter's bytes.
+    pub manifest: Manifest,
     pub program: Program,
     pub request: Request,
 }
@@ -36,13 +38,15 @@ pub fn main() -> Result<()> {
     let (mut line, mut bytes) = (String::new(), Vec::new());
     let read = io::stdin().read_line(&mut line).and_then(|_| io::stdin().read_to_end(&mut bytes));
     let handover = read.and_then(|_| Ok(serde_json::from_str(&std::mem::take(&mut line))?));
-    let Handover { id, settings, agent, voucher, program, request } =
+    let Handover { id, settings, agent, voucher, manifest, program, request } =
         handover.or_fail(Kind::Interrupted, "The starter died")?;
 
     let engine = Engine::for_owner(settings, Vec::new());
     let intent = conclude::stored(&engine, &id)?.intent;
-    let agent =
-        Agent { adapter: VerifiedAdapter::handed_over(bytes, &intent.adapter.digest, voucher)?, settings: agent };
+    let agent = Agent {
+        adapter: VerifiedAdapter::handed_over(bytes, &intent.adapter.digest, voucher, manifest)?,
+        settings: agent,
+    };
     let mut recorder = Recorder::new(&engine, &id, &intent);
     recorder.flush()?;
     let ending = match wait_turn(&engine, &id)? {

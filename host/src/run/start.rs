@@ -106,6 +106,7 @@ impl Engine {
             [
                 text::sha256(request.prompt.trim_end()),
                 agent.adapter.digest,
+                manifest,
                 request.instructions,
                 request.resume,
                 request.model
@@ -140,7 +141,11 @@ impl Engine {
             return Ok(Err(other));
         }
         let (voucher, agent) = (agent.adapter.voucher.clone(), agent.settings.clone());
-        Ok(Ok((id.clone(), lock, Handover { id, settings: settings.clone(), agent, voucher, program, request })))
+        Ok(Ok((
+            id.clone(),
+            lock,
+            Handover { id, settings: settings.clone(), agent, voucher, manifest: manifest.clone(), program, request },
+        )))
     }
 
     /// A session stays in the workspace, and in the private copy, that it began in.

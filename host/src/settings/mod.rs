@@ -8,7 +8,7 @@ mod per_adapter;
 
 pub use admin::AdminPolicy;
 pub use limits::Limits;
-pub use options::{AdapterOptions, Compat, Grants, Options, ToolSet};
+pub use options::{AdapterOptions, AgentOptions, Compat, Grants, Options, ToolSet};
 pub use per_adapter::AdapterSettings;
 
 use crate::failure::{Result, invalid};
@@ -50,6 +50,7 @@ pub struct Settings {
 
     pub adapter: Vec<String>,
     pub adapters: BTreeMap<String, AdapterOptions>,
+    pub agents: BTreeMap<String, AgentOptions>,
     /// Those that the operator named. With none, the current folder serves.
     pub workspaces: Vec<PathBuf>,
     /// They came from `--workspace`, not from the file.
@@ -122,10 +123,6 @@ impl Settings {
         let mut grants = Grants::default();
         grants.add(file.grants_in_file(), in_file);
         grants.add(flags.grants, typed);
-        let adapter_in_file = |name: &String| match name.contains(['/', '.']) {
-            true => in_file(&name.into()).display().to_string(),
-            false => name.clone(),
-        };
         let (workspace_source, workspaces): (_, Vec<_>) = match flags.workspace.is_empty() {
             false => ("--workspace", flags.workspace.iter().map(typed).collect()),
             true => ("the config key workspace", file.workspace.iter().map(in_file).collect()),
@@ -135,7 +132,7 @@ impl Settings {
             adapter: first_filled([
                 flags.adapter,
                 Vec::from_iter(compat.map(|_| "agy".into())),
-                file.adapter.iter().map(adapter_in_file).collect(),
+                file.adapter.iter().map(|name| adapter_in_file(name, &home, &config_folder)).collect(),
             ]),
             workspaces: Vec::new(),
             workspace_flag: !flags.workspace.is_empty(),
@@ -153,6 +150,7 @@ impl Settings {
             max_parallel: flags.max_parallel.or(max_parallel).or(file.max_parallel).map_or(3, NonZeroU32::get),
             tools: first_filled([flags.tools, file.tools, vec![ToolSet::Ask, ToolSet::Runs]]),
             adapters: file.adapters,
+            agents: file.agents,
             limits: file.limits,
             compat,
             home,
@@ -185,6 +183,10 @@ impl Settings {
         crate::policy::vet_grants(grants, self)
     }
 
+    pub fn adapter_in_file(&self, name: &str) -> String {
+        adapter_in_file(name, &self.home, &self.config_folder)
+    }
+
     pub fn ceiling(&self) -> Tier {
         self.admin.iter().map(AdminPolicy::ceiling).fold(self.max_tier, Tier::min)
     }
@@ -206,6 +208,14 @@ fn upstream(flag: Option<String>, file: &Options, admin: &[AdminPolicy]) -> Resu
             Upstream::single(url, Upstream::inherited_exceptions().or(file.no_proxy.clone())).map(Some)
         }
         (None, inherited, _) => Ok(inherited),
+    }
+}
+
+/// An adapter as the config file names it: a built-in, or a path from that file's folder.
+fn adapter_in_file(name: &str, home: &Path, config_folder: &Path) -> String {
+    match name.contains(['/', '.']) {
+        true => paths::expand(name.as_ref(), home, config_folder).display().to_string(),
+        false => name.into(),
     }
 }
 

@@ -27,7 +27,7 @@ pub enum Compat {
 #[serde(default, deny_unknown_fields)]
 #[command(next_help_heading = "Policy")]
 pub struct Options {
-    /// A built-in adapter's name, or a signed .wasm file [default: each built-in whose CLI is installed]
+    /// A built-in adapter, a configured agent or a signed .wasm file [default: each that is installed or configured]
     #[arg(long, global = true, value_name = "NAME|FILE")]
     #[serde(deserialize_with = "one_or_many")]
     pub adapter: Vec<String>,
@@ -109,6 +109,8 @@ pub struct Options {
     pub limits: Limits,
     #[arg(skip)]
     pub adapters: BTreeMap<String, AdapterOptions>,
+    #[arg(skip)]
+    pub agents: BTreeMap<String, AgentOptions>,
 }
 
 /// Reach that the operator adds to a manifest's.
@@ -148,6 +150,35 @@ pub struct AdapterOptions {
     pub allow_socket: Vec<PathBuf>,
     #[serde(deserialize_with = "one_or_many")]
     pub pass_env: Vec<String>,
+    pub config: Map<String, Value>,
+}
+
+/// `[agents.ID]` in the config file: a CLI that a generic adapter drives.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AgentOptions {
+    pub adapter: String,
+    pub command: PathBuf,
+    #[serde(default)]
+    pub args: Vec<String>,
+    pub version_args: Option<Vec<String>>,
+    pub description: Option<String>,
+    pub default_tier: Option<Tier>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub hosts: Vec<HostPattern>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub pass_env: Vec<String>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub env_unset: Vec<String>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub read: Vec<PathBuf>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub write: Vec<PathBuf>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub protected: Vec<PathBuf>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub workspace_protected: Vec<String>,
+    /// Every other key. Each must be one of the adapter's settings.
+    #[serde(flatten)]
     pub config: Map<String, Value>,
 }
 

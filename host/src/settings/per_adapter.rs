@@ -1,7 +1,7 @@
 //! The settings of one adapter: its `<NAME>_BRIDGE_*` variables over its table in the config file.
 
-use super::{Compat, Grants, Settings, variable};
-use crate::adapter::Manifest;
+use super::{AdapterOptions, AgentOptions, Compat, Grants, Settings, variable};
+use crate::adapter::{Manifest, configured};
 use crate::failure::{Result, invalid};
 use crate::policy::{paths, workspace};
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,10 @@ pub struct AdapterSettings {
 
 impl AdapterSettings {
     pub fn resolve(manifest: &Manifest, settings: &Settings) -> Result<Self> {
-        let table = settings.adapters.get(&manifest.name).cloned().unwrap_or_default();
+        let mut table = settings.adapters.get(&manifest.name).cloned().unwrap_or_default();
+        if let Some(entry) = settings.agents.get(&manifest.name).filter(|_| manifest.generic) {
+            add_entry(&mut table, entry, settings)?;
+        }
         let in_file = |path: &PathBuf| paths::expand(path, &settings.home, &settings.config_folder);
         let typed = |path: &Path| paths::expand(path, &settings.home, &settings.current_folder);
         let is_bare = |path: &Path| path.components().count() == 1 && path.is_relative();
@@ -51,24 +54,47 @@ impl AdapterSettings {
         let timeout_ms = timeout.or(table.timeout_ms).map_or(DEFAULT_TIMEOUT_MS, NonZeroU64::get);
         Ok(Self { entry, workspace, timeout_ms, grants, config: config(manifest, &table.config)? })
     }
+
+    /// A setting of this name stands in for a model that a call leaves out.
+    pub fn default_model(&self) -> Option<&str> {
+        self.config.get("default_model")?.as_str().filter(|model| !model.is_empty())
+    }
+}
+
+/// All of a configured agent's reach is the operator's word, so the administrator's limits on grants hold for it.
+fn add_entry(table: &mut AdapterOptions, entry: &AgentOptions, settings: &Settings) -> Result<()> {
+    let (hosts, env) = (entry.hosts.clone(), entry.pass_env.clone());
+    let written = Grants { hosts, env, read: entry.read.clone(), write: entry.write.clone(), sockets: Vec::new() };
+    let mut grants = Grants::default();
+    grants.add(written, |path| paths::expand(path, &settings.home, &settings.config_folder));
+    settings.admin.iter().try_for_each(|policy| policy.check_grants(&grants))?;
+
+    table.entry.get_or_insert_with(|| entry.command.clone());
+    table.allow_host.extend(grants.hosts);
+    table.config.extend(entry.config.clone());
+    Ok(())
 }
 
 fn config(manifest: &Manifest, in_file: &Map<String, Value>) -> Result<Map<String, Value>> {
     let name = &manifest.name;
+    let table = if manifest.generic { format!("agents.{name}") } else { format!("adapters.{name}.config") };
     if let Some(key) = in_file.keys().find(|key| !manifest.settings.contains_key(*key)) {
         let known = crate::text::listed(manifest.settings.keys());
-        return Err(invalid(format!("The config key adapters.{name}.config.{key} is unknown; {name} takes: {known}.")));
+        return Err(invalid(format!("The config key {table}.{key} is unknown; {name} takes: {known}.")));
     }
     let mut config = Map::new();
     for (key, setting) in &manifest.settings {
         let (source, value) = match variable(&manifest.variable(key)) {
             Some(text) => (manifest.variable(key), Some(setting.read(text.trim()))),
-            None => (format!("adapters.{name}.config.{key}"), in_file.get(key).or(setting.default.as_ref()).cloned()),
+            None => (format!("{table}.{key}"), in_file.get(key).or(setting.default.as_ref()).cloned()),
         };
         if let Some(value) = value {
             setting.check(&value).map_err(|problem| invalid(format!("{source} {problem}.")))?;
             config.insert(key.clone(), value);
         }
+    }
+    if manifest.generic {
+        config.insert(configured::ARGS.into(), manifest.arguments.iter().map(|it| it.word.to_string()).collect());
     }
     Ok(config)
 }

@@ -13,10 +13,14 @@ const SEEDS: u64 = 100;
 
 /// Checks, for each recording in a folder, that mutated, reordered and hostile output causes no
 /// panic, and that a stream cut off before its last line of stdout is whole is never a success.
-/// The second check is for formats with a final event.
 pub fn check_hostile_output<A: Adapter>(folder: impl AsRef<Path>) {
+    Recording::load_all(&folder).iter().for_each(check_cuts::<A>);
+    check_damaged_output::<A>(folder);
+}
+
+/// The first check of [`check_hostile_output`] alone, for a format that has no final event.
+pub fn check_damaged_output<A: Adapter>(folder: impl AsRef<Path>) {
     for recording in Recording::load_all(folder) {
-        check_cuts::<A>(&recording);
         for seed in 0..SEEDS {
             let damaged = damage(recording.clone(), &mut Random(seed));
             let replay = catch_unwind(AssertUnwindSafe(|| damaged.replay::<A>()));

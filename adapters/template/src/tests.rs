@@ -1,0 +1,65 @@
+use bridge_sdk::testing::{self, Recording};
+use bridge_sdk::{Adapter, Value, json};
+
+use super::Template;
+
+fn refusal(request: &Value) -> String {
+    let failure = Template::plan(&testing::request(request)).err().unwrap();
+    assert_eq!(failure.kind, "invalid_input");
+    failure.message
+}
+
+#[test]
+fn recordings_replay() {
+    testing::check_recordings::<Template>("recordings");
+}
+
+#[test]
+fn damaged_output_never_panics() {
+    testing::check_damaged_output::<Template>("recordings");
+}
+
+#[test]
+fn the_prompt_goes_one_way_only() {
+    let plan = |args| testing::plan::<Template>(&json!({"prompt": "{model}", "config": {"args": args}}));
+    let (piped, passed) = (plan(["-p", "{{prompt}}"]), plan(["-p", "{prompt}"]));
+    assert_eq!((piped.stdin.as_str(), piped.prompt), ("{model}", None));
+    assert_eq!((passed.stdin.as_str(), passed.prompt.as_deref()), ("", Some("{model}")));
+}
+
+#[test]
+fn settings_that_contradict_the_arguments_are_refused() {
+    for (config, named) in [
+        (json!({"args": [], "prompt_transport": "arg"}), "prompt_transport"),
+        (json!({"args": ["{prompt}"], "prompt_transport": "stdin"}), "prompt_transport"),
+        (json!({"args": [], "output_mode": "file"}), "{{output_file}}"),
+        (json!({"args": ["{model}"]}), "default_model"),
+    ] {
+        assert!(refusal(&json!({"config": config})).contains(named), "{config}");
+    }
+}
+
+#[test]
+fn a_model_that_would_be_ignored_is_refused() {
+    assert!(refusal(&json!({"model": "big", "config": {"default_model": "small"}})).contains("leave out `model`"));
+    assert_eq!(testing::plan::<Template>(&json!({"model": "m", "config": {"default_model": "m"}})).stdin, "Hello.");
+}
+
+#[test]
+fn the_prompt_limit_counts_bytes_and_instructions() {
+    let request = |limit| json!({"prompt": "é", "instructions": "a", "config": {"max_prompt_bytes": limit}});
+    assert_eq!(testing::plan::<Template>(&request(5)).stdin, "a\n\né");
+    assert!(refusal(&request(4)).contains("5 bytes"));
+}
+
+#[test]
+fn in_file_mode_stdout_is_never_the_answer() {
+    let replay = Recording::load("recordings/file.jsonl").replay::<Template>();
+    assert!(replay.shows("pong") && !replay.shows("Working"));
+}
+
+#[test]
+fn a_run_that_was_stopped_is_no_success() {
+    let stopped = Recording::load("recordings/stdout.jsonl").stopped("timeout");
+    assert_eq!(stopped.replay::<Template>().failure(), Some("timeout"));
+}
