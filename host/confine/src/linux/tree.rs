@@ -66,7 +66,8 @@ pub fn may_signal(tag: Tag, target: i32) -> Result<(), Errno> {
         0 => return Ok(()),
         -1 | i32::MIN => return Err(Errno::PERM),
         1.. => Pid::from_raw(target),
-        _ => processes().find(|pid| rustix::process::getpgid(Some(*pid)).is_ok_and(|it| it.as_raw_pid() == -target)),
+        // SAFETY: no pointer is passed. rustix's call cannot return the 0 of a kernel thread.
+        _ => processes().find(|pid| unsafe { libc::getpgid(pid.as_raw_pid()) } == -target),
     };
     match hard_limit(member.ok_or(Errno::SRCH)?)? {
         limit if limit == tag.0 => Ok(()),
