@@ -28,6 +28,8 @@ impl Adapter for Pi {
             .args(["--mode", "json", "-p", project])
             .args_if(!request.flag("enable_extensions"), ["--no-extensions"])
             .args_if(request.tier == Tier::ReadOnly, ["--tools", "read,grep,find,ls", "--no-mcp"])
+            // A session keeps the tools of its last turn, which may have been read-only.
+            .args_if(request.tier != Tier::ReadOnly && request.resume, ["--tools", "+bash,+edit,+write"])
             .args_if(request.session.is_some(), [session, "{session}"])
             .args_if(request.model.is_some(), ["--model", "{model}"])
             .stdin(request.full_prompt());
