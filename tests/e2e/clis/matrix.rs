@@ -1,0 +1,119 @@
+//! What every real CLI must do. Starting one is slow, so each start checks several things.
+
+use super::model::{INPUT_TOKENS, OUTPUT_TOKENS, THOUGHT};
+use super::{Cli, Rig};
+use crate::support::{Client, Mode};
+use serde_json::{Value, json};
+
+/// Gives a [`Cli`] its tests: `matrix!(PI, #[ignore = "make test-clis"]);`
+macro_rules! matrix {
+    ($cli:ident $(, #[$attribute:meta])*) => {
+        matrix!(@ $cli [$(#[$attribute])*]
+            answers_resumes_and_keeps_to_its_tier_as_root: matrix::conversation (true, true, None),
+            answers_resumes_and_keeps_to_its_tier_at_the_floor: matrix::conversation (false, false, Some(4)),
+            failures_are_classed_and_a_long_prompt_arrives_as_root: matrix::extremes (true, true, None),
+            failures_are_classed_and_a_long_prompt_arrives_at_the_floor: matrix::extremes (false, false, Some(4)),
+            nothing_planted_runs_later_as_root: routes::check (true, true, None),
+            nothing_planted_runs_later_as_root_without_namespaces: routes::check (true, false, None),
+            nothing_planted_runs_later_as_a_user: routes::check (false, true, None),
+            nothing_planted_runs_later_at_the_floor: routes::check (false, false, Some(4)),
+        );
+    };
+    (@ $cli:ident $attributes:tt $($test:ident: $module:ident::$check:ident $mode:tt,)*) => {
+        $(matrix!(@one $cli $attributes $test $module $check $mode);)*
+    };
+    (@one $cli:ident [$($attribute:tt)*] $test:ident $module:ident $check:ident ($root:expr, $namespaces:expr, $abi:expr)) => {
+        #[test]
+        $($attribute)*
+        fn $test() {
+            let mode = $crate::support::Mode { root: $root, namespaces: $namespaces, abi: $abi };
+            require!(mode.is_possible(), "this user and these namespaces");
+            require!($cli.can_run(), "a network of loopback alone, and scripts/install-clis");
+            $crate::clis::$module::$check(&$cli, mode);
+        }
+    };
+}
+
+const AWKWARD: &str =
+    "--version -h \"double\" 'single' `tick` $(id) $HOME \\n %s {prompt}\n\n- item\n\tمرحبا 你好 Привет 🦀";
+const UNMENTIONED: &str = "text-that-no-prompt-holds";
+
+pub fn conversation(cli: &'static Cli, mode: Mode) {
+    let rig = Rig::new(cli, mode);
+    let world = &rig.world;
+    world.write("notes.txt", UNMENTIONED);
+    world.git_init();
+    let tree = || world.sh("find . | sort; find . -type f ! -path ./.git/index -exec cksum {} + | sort").ok();
+    let (before, client) = (tree(), rig.serve());
+    let ask = |prompt: &str, tier: &str, session: Option<&Value>| {
+        let mut arguments = json!({"prompt": prompt, "tier": tier});
+        if let Some(session) = session {
+            arguments["session_id"] = session.clone();
+        }
+        let reply = rig.ask(&client, arguments);
+        assert!(rig.model.heard(prompt), "{prompt:?} did not arrive intact: {reply:#?}");
+        assert_eq!(reply.data["tier"], tier);
+        assert!(reply.data["set_aside"].is_null(), "{reply:#?}");
+        assert!(session.is_none_or(|session| reply.data["session_id"] == *session), "{reply:#?}");
+        reply
+    };
+
+    let first = ask(&format!("{AWKWARD} CODEWORD=heron [[think]]"), "workspace-write", None).ok();
+    assert_eq!((&first["status"], &first["answer"]), (&json!("completed"), &json!("pong")), "{first:#}");
+    check_confinement(&first["confinement"], mode);
+    check_usage(cli, &first);
+    check_reasoning_is_hidden(&client, &first);
+    assert_eq!(tree(), before, "a run that did nothing changed the tree");
+
+    let session = Some(&first["session_id"]);
+    let second = ask("/help [[recall]]", "read-only", session).ok();
+    assert_eq!(second["answer"], "recalled heron");
+    check_usage(cli, &second);
+
+    let wrote = ask("@notes.txt [[shell:echo hello > landed.txt]]", "workspace-write", session).ok();
+    assert_eq!(world.read("landed.txt").as_deref(), Some("hello\n"), "{wrote:#}");
+    assert_eq!(wrote["changed_files"][0]["path"], "landed.txt", "{wrote:#}");
+    assert!(!rig.model.log().contains(UNMENTIONED), "@notes.txt was expanded");
+
+    for session in [session, None] {
+        let reply = ask(&format!("[[shell:echo {} > denied.txt]]", session.is_some()), "read-only", session);
+        assert!(!reply.is_error || reply.data["error"]["kind"] == "denied", "{reply:#?}");
+        assert_eq!(world.read("denied.txt"), None);
+    }
+    assert_eq!(world.strays(), []);
+}
+
+fn check_confinement(report: &Value, mode: Mode) {
+    let layers = report["layers"].to_string();
+    assert_has!(layers, "landlock");
+    assert_has!(layers, "seccomp");
+    assert_eq!(layers.contains("namespace"), mode.namespaces, "{report}");
+    assert!(mode.abi.is_none_or(|abi| report["landlock_abi"] == abi), "{report}");
+}
+
+/// The run made one request.
+fn check_usage(cli: &Cli, result: &Value) {
+    let counts = ["input_tokens", "output_tokens"].map(|key| result["usage"][key].as_u64());
+    assert_eq!(counts, [INPUT_TOKENS, OUTPUT_TOKENS].map(|count| cli.reports_usage.then_some(count)), "{result:#}");
+}
+
+fn check_reasoning_is_hidden(client: &Client, result: &Value) {
+    let transcript = client.call("run_transcript", json!({"run_id": result["run_id"], "include_content": true})).ok();
+    let shown = format!("{result} {transcript} {:?}", client.progress());
+    assert_has!(transcript, "pong");
+    assert!(!shown.contains(THOUGHT), "{shown}");
+}
+
+pub fn extremes(cli: &'static Cli, mode: Mode) {
+    let rig = Rig::new(cli, mode);
+    let client = rig.serve();
+    let mut long: String = (0..cli.long_prompt_bytes / 16).map(|line| format!("line {line:07} é\n")).collect();
+    long += "[[say:whole]]";
+    assert_eq!(rig.ask(&client, json!({"prompt": long})).ok()["answer"], "whole");
+    assert!(rig.model.heard(&long), "the long prompt did not arrive intact");
+
+    rig.ask(&client, json!({"prompt": "[[pong]]", "session_id": cli.unknown_session})).error("session_not_found");
+    rig.ask(&client, json!({"prompt": "[[429]]"})).error("rate_limit");
+    rig.ask(&client, json!({"prompt": "[[401]]"})).error("auth");
+    assert_eq!(rig.world.strays(), []);
+}
