@@ -70,6 +70,18 @@ impl Adapter for Agy {
         Ok((agy, invocation))
     }
 
+    fn stdout(&mut self, line: &str, turn: &mut Turn) {
+        match line.trim_start().starts_with('{').then(|| parse_line(line)) {
+            Some(Some(event)) => return self.json(&event, turn),
+            Some(None) => turn.garbled(),
+            None => {}
+        }
+        // Any output calls off the host's timer, so a line that is no event must set it again.
+        if self.marked {
+            turn.done_after(self.stability_ms);
+        }
+    }
+
     fn json(&mut self, event: &Value, turn: &mut Turn) {
         let was_marked = self.marked;
         let kind = event["event"].text();
