@@ -4,7 +4,7 @@ use super::arguments::fields;
 use super::audit_line;
 use super::engine::Engine;
 use crate::audit::Log;
-use crate::failure::{Result, invalid};
+use crate::failure::{Result, denied, invalid};
 use crate::policy::{Tier, workspace};
 use crate::store::{Run, RunId};
 use crate::workspace::{Applied, Applier, Isolation};
@@ -46,8 +46,6 @@ impl Engine {
         if !run.status.is_final() {
             return Err(invalid(format!("The run {id} is still active; wait for it or cancel it first.")));
         }
-        let patch = run.ending.as_ref().and_then(|ending| ending.patch.as_ref());
-        let patch = patch.ok_or_else(|| invalid(format!("The run {id} left no patch; its result says why.")))?;
         let workspace = workspace::unmoved(&run.intent.workspace, settings)?;
 
         let applier = Applier::begin(settings)?;
@@ -56,7 +54,22 @@ impl Engine {
                 "The changes of the run {id} were applied at {at}; there is nothing left to do."
             )));
         }
-        let outcome = applier.apply(&Isolation::of(&settings.state, owner), &patch.tree, &workspace, record)?;
+        let isolation = Isolation::of(&settings.state, owner);
+        let tree = match run.ending.as_ref().map(|ending| (&ending.patch, ending.unsaved_work)) {
+            // What kept work out of the patch, such as a full disk, may have been mended since.
+            Some((_, true)) if self.store(|store| store.latest_in(owner))?.as_ref() == Some(id) => {
+                let (patch, _, skipped) = isolation.patch(&self.folder(id).patch(), settings)?;
+                skipped.map_or(Ok(patch.tree), |skipped| Err(denied(format!("{skipped}; mend that first."))))?
+            }
+            Some((Some(patch), false)) => patch.tree.clone(),
+            Some((_, true)) => {
+                return Err(invalid(format!(
+                    "The patch of the run {id} is not whole; apply its session's latest run."
+                )));
+            }
+            _ => return Err(invalid(format!("The run {id} left no patch; its result says why."))),
+        };
+        let outcome = applier.apply(&isolation, &tree, &workspace, record)?;
         if outcome.applied {
             self.store(|store| store.mark_applied(id))?;
         }

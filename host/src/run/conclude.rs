@@ -19,13 +19,18 @@ pub fn stored(engine: &Engine, id: &RunId) -> Result<Run> {
     engine.store(|store| store.run(id))?.ok_or_else(|| invalid(format!("The run {id} is no longer in the store.")))
 }
 
-pub fn ended(engine: &Engine, id: &RunId, ending: Ending) -> Result<()> {
-    let run = settle(engine, stored(engine, id)?, ending)?;
-    publish(engine, &run, false)
+/// `known` is the run as its runner remembers it, for when the database has failed.
+pub fn ended(engine: &Engine, known: Run, ending: Ending) -> Result<()> {
+    let run = settle(engine, stored(engine, &known.id).unwrap_or(known), ending);
+    let Err(failure) = save(engine, &run) else { return publish(engine, &run, false) };
+    // The run happened, so it is audited. Should the database come back, it learns the same outcome.
+    let file = engine.folder(&run.id).ending();
+    files::write_json(&file, &(&run.progress, &run.ending)).map_err(|_| failure.clone())?;
+    audit(engine, &run, false).and(Err(failure))
 }
 
 pub fn unstarted(engine: &Engine, id: &RunId, failure: Failure) -> Result<()> {
-    ended(engine, id, Ending { error: Some(failure), ..Ending::default() })
+    ended(engine, stored(engine, id)?, Ending { error: Some(failure), ..Ending::default() })
 }
 
 pub fn after_crash(engine: &Engine, id: &RunId) -> Result<()> {
@@ -33,8 +38,11 @@ pub fn after_crash(engine: &Engine, id: &RunId) -> Result<()> {
     if run.status.is_final() {
         return Ok(());
     }
+    let folder = engine.folder(id);
+    if let Ok(kept) = files::read_json(&folder.ending()) {
+        (run.progress, run.ending) = kept;
+    }
     if run.ending.is_none() {
-        let folder = engine.folder(id);
         let last_words = files::small_text(&folder.log())
             .and_then(|log| Some(format!(" ({})", text::one_line(log.lines().next_back()?, 300))));
         let message =
@@ -47,20 +55,27 @@ pub fn after_crash(engine: &Engine, id: &RunId) -> Result<()> {
             ..Ending::default()
         };
         bridge_confine::end_survivors(run.intent.tag);
-        run = settle(engine, run, ending)?;
+        run = settle(engine, run, ending);
     }
+    save(engine, &run)?;
     publish(engine, &run, true)
 }
 
-/// Looks at what the dead process tree left, and stores the outcome.
-fn settle(engine: &Engine, mut run: Run, mut ending: Ending) -> Result<Run> {
+/// Looks at what the dead process tree left, which completes the outcome.
+fn settle(engine: &Engine, mut run: Run, mut ending: Ending) -> Run {
     let (settings, folder) = (&engine.settings, engine.folder(&run.id));
     // This frees space first, in case the run has filled the disk.
     let _ = files::remove_tree(&folder.tmp);
+    folder.release();
+    let copy = run.intent.isolation.as_ref().map(|owner| Isolation::of(&settings.state, owner).work());
     let layers = run.progress.confinement.as_ref().map(|report| &report.layers[..]).unwrap_or_default();
     let (set_aside, stuck) = Guard::new(&settings.state).settle(&run.id, layers.contains(&Layer::Namespaces));
     for (path, change) in set_aside {
-        let path = path.strip_prefix(&run.intent.workspace).unwrap_or(&path).to_string_lossy().into_owned();
+        let path = path
+            .strip_prefix(copy.as_ref().unwrap_or(&run.intent.workspace))
+            .unwrap_or(&path)
+            .to_string_lossy()
+            .into_owned();
         let allow_with = format!("bridge-host runs restore {}", run.id);
         run.progress.refused.push(Refusal { kind: "protected-path".into(), target: path.clone(), allow_with });
         ending.set_aside.push(ChangedFile { path, change });
@@ -77,16 +92,19 @@ fn settle(engine: &Engine, mut run: Run, mut ending: Ending) -> Result<Run> {
         ending.warnings.push(format!("The run's changes could not be listed: {failure}"));
     }
     let _ = files::remove_tree(&folder.baseline());
+    Run { ending: Some(ending), ..run }
+}
 
+fn save(engine: &Engine, run: &Run) -> Result<()> {
     let own_copy = run.intent.isolation.as_ref().filter(|owner| **owner == run.id);
-    let bytes = files::tree_size(&folder.path)
-        + own_copy.map_or(0, |id| files::tree_size(&Isolation::of(&settings.state, id).folder));
+    let bytes = files::tree_size(&engine.folder(&run.id).path)
+        + own_copy.map_or(0, |id| files::tree_size(&Isolation::of(&engine.settings.state, id).folder));
     engine.store(|store| {
         store.atomically(|| {
-            store.set_progress(&run.id, &run.progress).and_then(|()| store.set_ending(&run.id, &ending, bytes))
+            store.set_progress(&run.id, &run.progress)?;
+            run.ending.iter().try_for_each(|ending| store.set_ending(&run.id, ending, bytes))
         })
-    })?;
-    Ok(Run { ending: Some(ending), ..run })
+    })
 }
 
 fn list_changes(engine: &Engine, run: &Run, ending: &mut Ending) -> Result<()> {
@@ -94,9 +112,17 @@ fn list_changes(engine: &Engine, run: &Run, ending: &mut Ending) -> Result<()> {
     match run.intent.isolation.as_ref().map(|owner| Isolation::of(&settings.state, owner)) {
         // A run that never had its turn must not touch a copy that another is working in.
         Some(isolation) if isolation.exists() && run.started_at.is_some() => {
-            let (patch, changed, skipped) = isolation.patch(&folder.patch(), settings)?;
+            // The patch must not take the space that the audit line needs.
+            let made = folder.reserve().and_then(|()| isolation.patch(&folder.patch(), settings));
+            folder.release();
+            ending.unsaved_work = !matches!(made, Ok((_, _, None)));
+            let (patch, changed, skipped) = made?;
             (ending.patch, ending.changed_files) = (Some(patch), Some(changed));
             ending.warnings.extend(skipped);
+        }
+        // A copy that was only half made holds nothing of the agent's.
+        Some(isolation) if !isolation.exists() && run.intent.isolation.as_ref() == Some(&run.id) => {
+            let _ = files::remove_tree(&isolation.folder);
         }
         Some(_) => {}
         None => ending.changed_files = changes::since(&folder.baseline(), &run.intent.workspace, settings)?,
@@ -109,6 +135,11 @@ fn list_changes(engine: &Engine, run: &Run, ending: &mut Ending) -> Result<()> {
 }
 
 fn publish(engine: &Engine, run: &Run, maybe_written: bool) -> Result<()> {
+    audit(engine, run, maybe_written)?;
+    engine.store(|store| store.finish(&run.id))
+}
+
+fn audit(engine: &Engine, run: &Run, maybe_written: bool) -> Result<()> {
     let log = Log { folder: &run.intent.log_dir, name: &run.intent.adapter.name };
     let write = || {
         if maybe_written && log.has_run(&run.id)? {
@@ -119,6 +150,5 @@ fn publish(engine: &Engine, run: &Run, maybe_written: bool) -> Result<()> {
     };
     write().map_err(|failure| {
         failure.kind.because(format!("The run {} has ended, and shows once it is audited. {failure}", run.id))
-    })?;
-    engine.store(|store| store.finish(&run.id))
+    })
 }

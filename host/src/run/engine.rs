@@ -3,6 +3,7 @@
 use super::conclude;
 use crate::adapter::{BUILT_IN, VerifiedAdapter};
 use crate::failure::{Kind, Result, invalid};
+use crate::guard::Guard;
 use crate::policy::{Program, paths, workspace};
 use crate::settings::{AdapterSettings, Settings};
 use crate::store::{Run, RunFolder, RunId, Status, Store};
@@ -162,7 +163,24 @@ impl Engine {
         if Applier::was_interrupted(&self.settings) {
             Applier::begin(&self.settings)?;
         }
-        self.recover_first(usize::MAX)
+        self.recover_first(usize::MAX)?;
+        self.settle_forgotten()
+    }
+
+    /// A database that was replaced knows nothing of the runs that died with the old one, but the
+    /// protected paths that they changed must still be put back.
+    fn settle_forgotten(&self) -> Result<()> {
+        let guard = Guard::new(&self.settings.state);
+        for id in guard.unsettled() {
+            if self.store(|store| store.run(&id))?.is_none()
+                && let Some(_lock) = self.folder(&id).claim()?
+            {
+                let (set_aside, stuck) = guard.settle(&id, false);
+                let (count, stuck) = (set_aside.len(), text::listed(stuck));
+                tracing::warn!("the forgotten run {id} had {count} protected paths set aside; not put back: {stuck}");
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn recover_first(&self, count: usize) -> Result<()> {

@@ -48,13 +48,15 @@ impl Engine {
     }
 
     pub fn start_target(&self, goal: &Goal, name: &str, adapter: &str, call: Call) -> Result<Started> {
+        let agent = self.agent(adapter)?;
         if name.len() > LONGEST_NAME || name.contains(char::is_control) {
-            return Err(invalid(format!("`target_name` must be one line of at most {LONGEST_NAME} bytes.")));
+            let failure = invalid(format!("`target_name` must be one line of at most {LONGEST_NAME} bytes."));
+            return Err(self.refuse(agent, &call, failure));
         }
         let instructions =
             format!("This task is the target \"{name}\" of a larger goal. The goal's objective:\n\n{}", goal.objective);
         let target = Target { goal_id: goal.goal_id.clone(), name: name.into(), max_parallel: goal.max_parallel };
-        self.start(self.agent(adapter)?, &Call { instructions: Some(instructions), goal: Some(target), ..call })
+        self.start(agent, &Call { instructions: Some(instructions), goal: Some(target), ..call })
     }
 
     pub fn targets(&self, goal: &Goal) -> Result<Vec<Run>> {

@@ -9,7 +9,7 @@ use crate::adapter::{Manifest, VerifiedAdapter, trust::Voucher};
 use crate::failure::{Kind, OrFail, Result};
 use crate::policy::Program;
 use crate::settings::{AdapterSettings, Settings};
-use crate::store::{Ending, RunId, Status};
+use crate::store::{self, Ending, Run, RunId, Status};
 use serde::{Deserialize, Serialize};
 use std::io::{self, Read};
 use std::time::{Duration, Instant};
@@ -42,21 +42,26 @@ pub fn main() -> Result<()> {
         handover.or_fail(Kind::Interrupted, "The starter died")?;
 
     let engine = Engine::for_owner(settings, Vec::new());
-    let intent = conclude::stored(&engine, &id)?.intent;
+    let run = conclude::stored(&engine, &id)?;
+    let (intent, folder) = (run.intent.clone(), engine.folder(&id));
     let agent = Agent {
         adapter: VerifiedAdapter::handed_over(bytes, &intent.adapter.digest, voucher, manifest)?,
         settings: agent,
     };
     let mut recorder = Recorder::new(&engine, &id, &intent);
-    recorder.flush()?;
-    let ending = match wait_turn(&engine, &id)? {
-        true => {
+    let turn = recorder.flush().and_then(|()| wait_turn(&engine, &id));
+    let started_at = matches!(turn, Ok(true)).then(store::now);
+    let ending = match turn.and_then(|go| if go { folder.reserve().map(|()| go) } else { Ok(go) }) {
+        Ok(true) => {
             Execution { engine: &engine, id: &id, intent: &intent, agent: &agent, program: &program, request: &request }
                 .run(&mut recorder)
         }
-        false => Ending { status: Status::Canceled, ..Ending::default() },
+        Ok(false) => Ending { status: Status::Canceled, ..Ending::default() },
+        Err(failure) => Ending { error: Some(failure), ..Ending::default() },
     };
-    conclude::ended(&engine, &id, recorder.close(ending))?;
+    folder.release();
+    let known = Run { started_at, progress: recorder.progress().clone(), ..run };
+    conclude::ended(&engine, known, recorder.close(ending))?;
     prune::now_and_then(&engine)
 }
 

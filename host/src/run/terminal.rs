@@ -25,10 +25,10 @@ const TERMINALS: [(&str, &str); 8] = [
     ("xterm", "-e"),
 ];
 
-/// The program and the session arrive as arguments, and are never part of the script's text.
+/// The command arrives as an argument, and is never part of the script's text.
 const TERMINAL_APP: &str = r#"on run argv
   tell application "Terminal"
-    do script (quoted form of item 1 of argv) & " attach-session -t " & (quoted form of item 2 of argv)
+    do script (item 1 of argv)
     activate
   end tell
 end run"#;
@@ -57,32 +57,38 @@ impl Engine {
             });
         };
         let session = session_name(run);
-        self.start_view(&tmux, &session, run)?;
+        let socket = self.start_view(&tmux, &session, run)?;
+        // The user's shell may not have the server's PATH or TMUX_TMPDIR.
+        let attach = [&tmux.to_string_lossy(), "-S", &socket, "attach-session", "-t", &session].map(str::to_owned);
+        let attach_command = attach.each_ref().map(|word| quoted(word)).join(" ");
 
         let mut window = None;
         if cfg!(target_os = "macos") {
-            window.insert(Command::new("/usr/bin/osascript")).args(["-e", TERMINAL_APP]).arg(&tmux).arg(&session);
+            window.insert(Command::new("/usr/bin/osascript")).args(["-e", TERMINAL_APP, &attach_command]);
         } else if variable("DISPLAY").or(variable("WAYLAND_DISPLAY")).is_some() {
             let chosen = variable("TERMINAL").unwrap_or_default();
             let flag =
                 TERMINALS.iter().find(|(name, _)| Path::new(&chosen).ends_with(name)).map_or("-e", |(_, flag)| flag);
             let mut candidates = [(chosen.as_str(), flag)].into_iter().chain(TERMINALS);
             if let Some((terminal, flag)) = candidates.find_map(|(name, flag)| Some((find(name)?, flag))) {
-                window.insert(Command::new(terminal)).arg(flag).arg(&tmux).args(["attach-session", "-t", &session]);
+                window.insert(Command::new(terminal)).arg(flag).args(attach);
             }
         }
         let opened = window.is_some_and(opens);
-        Ok(View { attach_command: format!("tmux attach-session -t {session}"), tmux_session: Some(session), opened })
+        Ok(View { attach_command, tmux_session: Some(session), opened })
     }
 
-    fn start_view(&self, tmux: &Path, session: &str, run: &Run) -> Result<()> {
+    /// Returns the path of tmux's socket.
+    fn start_view(&self, tmux: &Path, session: &str, run: &Run) -> Result<String> {
         let call =
             |arguments: &[OsString]| Command::new(tmux).args(arguments).current_dir("/").stdin(Stdio::null()).output();
-        let exists = || {
-            call(&["has-session".into(), "-t".into(), format!("={session}").into()]).is_ok_and(|it| it.status.success())
+        let socket = || {
+            let words = ["list-windows", "-t", &format!("={session}"), "-F", "#{socket_path}"].map(OsString::from);
+            let listed = call(&words).ok().filter(|it| it.status.success())?;
+            String::from_utf8_lossy(&listed.stdout).lines().next().map(str::to_owned)
         };
-        if exists() {
-            return Ok(());
+        if let Some(socket) = socket() {
+            return Ok(socket);
         }
         // Given several words, tmux runs them without a shell. Its server may have another environment.
         let mut words = Vec::from(["new-session", "-d", "-s", session, "--"].map(OsString::from));
@@ -90,13 +96,19 @@ impl Engine {
         words.extend(["runs", "watch", run.id.as_str(), "--hold", "--state"].map(OsString::from));
         words.push(self.settings.state.clone().into());
         let output = call(&words).or_fail(Kind::CliFailed, "Cannot start tmux")?;
-        if output.status.success() || exists() {
-            return Ok(());
+        if let Some(socket) = socket() {
+            return Ok(socket);
         }
         let (why, id) = (text::one_line(&String::from_utf8_lossy(&output.stderr), 300), &run.id);
         Err(Kind::CliFailed
             .because(format!("tmux could not start the view ({why}); use `bridge-host runs watch {id}`.")))
     }
+}
+
+/// As one word for a shell.
+fn quoted(word: &str) -> String {
+    let plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    if plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 /// A terminal that cannot open its display exits at once.

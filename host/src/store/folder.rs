@@ -4,7 +4,10 @@ use super::RunId;
 use crate::failure::{OrFail, Result};
 use crate::files;
 use std::fs::{File, TryLockError};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+
+const RESERVE_BYTES: u64 = 256 << 10;
 
 #[derive(Clone)]
 pub struct RunFolder {
@@ -44,6 +47,23 @@ impl RunFolder {
 
     pub fn baseline(&self) -> PathBuf {
         self.path.join("baseline.git")
+    }
+
+    /// The outcome of a run that the database could not take.
+    pub fn ending(&self) -> PathBuf {
+        self.path.join("ending.json")
+    }
+
+    /// Holds back the space that recording the run's end takes, in case the disk fills meanwhile.
+    pub fn reserve(&self) -> Result<()> {
+        let prompt = self.prompt().metadata().map_or(0, |found| found.len());
+        let file = files::private().write(true).create(true).truncate(true).open(self.path.join("reserve"));
+        let mut zeros = io::repeat(0).take(RESERVE_BYTES + prompt);
+        file.and_then(|mut file| io::copy(&mut zeros, &mut file)).map(drop).storing(&self.path)
+    }
+
+    pub fn release(&self) {
+        let _ = std::fs::remove_file(self.path.join("reserve"));
     }
 
     /// The runner's stderr. It doubles as the run's lock.

@@ -111,6 +111,8 @@ pub struct Ending {
     pub changed_files: Option<Vec<ChangedFile>>,
     pub set_aside: Vec<ChangedFile>,
     pub patch: Option<Patch>,
+    /// The private copy holds work that is in no patch.
+    pub unsaved_work: bool,
     pub warnings: Vec<String>,
 }
 

@@ -12,7 +12,8 @@ impl Store {
             WITH free AS (
                 SELECT id, goal_id, bytes, finished_at, sum(bytes) OVER (ORDER BY seq DESC) AS total FROM runs
                 WHERE finished_at IS NOT NULL AND json_array_length(ending, '$.set_aside') = 0
-                  AND (isolation IS NULL OR applied_at IS NOT NULL OR started_at IS NULL OR ending ->> '$.patch.files_changed' = 0)
+                  AND (applied_at IS NOT NULL
+                       OR ending ->> '$.unsaved_work' IS NOT 1 AND coalesce(ending ->> '$.patch.files_changed', 0) = 0)
             ), old AS (SELECT * FROM free WHERE finished_at <= ?1 OR total > ?2)
             SELECT id, bytes FROM old
             WHERE goal_id IS NULL
@@ -31,6 +32,13 @@ impl Store {
         let sql =
             "DELETE FROM goals WHERE created_at <= ? AND NOT EXISTS (SELECT 1 FROM runs WHERE goal_id = goals.id)";
         self.execute(sql, [cutoff])
+    }
+
+    /// The run that worked in a private copy last, or that is about to.
+    pub fn latest_in(&self, isolation: &RunId) -> Result<Option<RunId>> {
+        let sql = "SELECT id FROM runs WHERE isolation = ? AND (started_at IS NOT NULL OR finished_at IS NULL)
+                   ORDER BY seq DESC LIMIT 1";
+        Ok(self.all(sql, [isolation.as_str()], |row| parsed(row, "id"))?.pop())
     }
 
     pub fn uses_isolation(&self, isolation: &RunId) -> Result<bool> {

@@ -1,17 +1,21 @@
 //! Brings an isolated run's changes into the workspace: all of them, or none.
 
+use super::git::Git;
 use super::isolation::{self, Isolation};
 use crate::failure::{Kind, OrFail, Result};
-use crate::guard::Guard;
+use crate::guard::{Change, Guard};
 use crate::policy::{Protected, Tier, paths, workspace_protected};
 use crate::settings::Settings;
 use crate::store::{ChangedFile, RunId};
 use crate::{files, text};
+use cap_std::fs::{Dir, Permissions, PermissionsExt};
 use serde::Serialize;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+
+type Changes = BTreeMap<PathBuf, Change>;
 
 #[derive(Default, Serialize)]
 pub struct Applied {
@@ -53,7 +57,13 @@ impl<'a> Applier<'a> {
         let folder = Self::folder(settings);
         let lock = files::private_dir(&folder).and_then(|()| files::lock(&folder.join("lock"))).storing(&folder)?;
         let journal = Guard::new(&folder);
-        journal.unsettled().iter().for_each(|id| drop(journal.settle(id, false)));
+        for id in journal.unsettled() {
+            let (_, stuck) = journal.settle(&id, false);
+            let (kept, stuck) = (journal.aside_folder(&id), text::listed(stuck));
+            tracing::warn!(
+                "rolled back an interrupted apply; what it had written is in {kept:?}; not put back: {stuck}"
+            );
+        }
         Ok(Self { settings, journal, _lock: lock })
     }
 
@@ -68,51 +78,43 @@ impl<'a> Applier<'a> {
         let git = isolation.git(workspace, Tier::WorkspaceWrite, self.settings)?;
         let base = isolation.base()?;
         let is_protected = protection(workspace, self.settings);
-        let (left_out, changes): (Vec<_>, Vec<_>) =
+        let (left_out, changes): (Changes, Changes) =
             isolation::changes(&git, &base, tree)?.into_iter().partition(|(path, _)| is_protected(path));
 
         let mut diff = Vec::from(
             ["diff-tree", "-r", "--no-renames", "--patch", "--binary", &base, tree, "--"].map(OsString::from),
         );
-        diff.extend(
-            left_out.iter().map(|(path, _)| OsString::from_iter([":(exclude,literal)".as_ref(), path.as_os_str()])),
-        );
+        diff.extend(left_out.keys().map(|path| OsString::from_iter([":(exclude,literal)".as_ref(), path.as_os_str()])));
         let patch = git.run(&diff, b"")?;
-        let shown = |path: &PathBuf| path.to_string_lossy().into_owned();
-        let mut outcome =
-            Applied { left_out: left_out.iter().map(|(path, _)| shown(path)).collect(), ..Applied::default() };
+        let mut outcome = Applied { left_out: left_out.keys().map(|path| shown(path)).collect(), ..Applied::default() };
+        let dir = Dir::open_ambient_dir(workspace, cap_std::ambient_authority()).storing(workspace)?;
 
         let id = RunId::fresh();
         let attempt = || {
             if !changes.is_empty() {
-                let checked = git.attempt(&["apply", "--check", "--whitespace=nowarn"], &patch)?;
-                if !checked.succeeded() {
-                    let named = |path: &String| {
-                        [format!(" {path}:"), format!("'{path}'")].iter().any(|it| checked.stderr.contains(it))
-                    };
-                    outcome.conflicts = changes.iter().map(|(path, _)| shown(path)).filter(named).collect();
-                    if outcome.conflicts.is_empty() {
-                        return Err(
-                            Kind::Interrupted.because(format!("The patch does not apply: {}.", checked.complaint()))
-                        );
-                    }
+                outcome.conflicts = conflicts(&git, &dir, &changes, &patch)?;
+                if !outcome.conflicts.is_empty() {
                     return record(&outcome);
                 }
-                let touched: BTreeSet<_> = changes.iter().map(|(path, _)| workspace.join(path)).collect();
-                self.journal.snapshot(
-                    &id,
-                    &Protected { watched: touched, ..Protected::default() },
-                    &[workspace.into()],
-                    &[],
-                )?;
-                git.run(&["apply", "--whitespace=nowarn"], &patch)?;
+                // A folder that the patch makes must go again too.
+                let outermost_new = |path: &PathBuf| {
+                    let missing = folders_above(path).filter(|folder| dir.symlink_metadata(folder).is_err());
+                    workspace.join(missing.last().unwrap_or(path))
+                };
+                let watched =
+                    Protected { watched: changes.keys().map(outermost_new).collect(), ..Protected::default() };
+                self.journal.snapshot(&id, &watched, &[workspace.into()], &[])?;
+                write(&git, &dir, &changes, &patch)?;
             }
             outcome.applied = true;
             outcome.changed_files =
                 changes.iter().map(|(path, change)| ChangedFile { path: shown(path), change: *change }).collect();
+            let move_base = isolation.prepare_base(tree)?;
             record(&outcome)?;
             self.journal.discard(&id)?;
-            isolation.set_base(tree)
+            // The files stand by now. With the old base, applying again would only name conflicts.
+            move_base().unwrap_or_else(|failure| tracing::warn!("{failure}"));
+            Ok(())
         };
         let result = { attempt }();
         let (_, stuck) = self.journal.settle(&id, false);
@@ -126,6 +128,60 @@ impl<'a> Applier<'a> {
             failure
         })
     }
+}
+
+fn shown(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
+}
+
+fn folders_above(path: &Path) -> impl Iterator<Item = &Path> {
+    path.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty())
+}
+
+fn conflicts(git: &Git, dir: &Dir, changes: &Changes, patch: &[u8]) -> Result<Vec<String>> {
+    // git's check misses a file where the patch needs a folder, and a folder where it needs a file.
+    let is_folder = |path: &Path| dir.symlink_metadata(path).ok().map(|found| found.is_dir());
+    let mut found = BTreeSet::new();
+    for (path, _) in changes.iter().filter(|(_, change)| **change == Change::Added) {
+        found.extend(folders_above(path).filter(|it| is_folder(it) == Some(false) && !changes.contains_key(*it)));
+        if is_folder(path) == Some(true) && !changes.keys().any(|other| other != path && other.starts_with(path)) {
+            found.insert(path.as_path());
+        }
+    }
+    let checked = git.attempt(&["apply", "--check", "--whitespace=nowarn"], patch)?;
+    if !checked.succeeded() {
+        let named = |path: &&Path| {
+            let path = shown(path).replace(|c: char| c.is_ascii_control() && !"\t\n".contains(c), "?");
+            [format!(": {path}:"), format!("'{path}'")].iter().any(|it| checked.stderr.contains(it))
+        };
+        found.extend(changes.keys().map(PathBuf::as_path).filter(named));
+        if found.is_empty() {
+            return Err(Kind::Interrupted.because(format!("The patch does not apply: {}.", checked.complaint())));
+        }
+    }
+    Ok(found.into_iter().map(shown).collect())
+}
+
+fn write(git: &Git, dir: &Dir, changes: &Changes, patch: &[u8]) -> Result<()> {
+    let mode = |path: &Path| Some(dir.symlink_metadata(path).ok().filter(|it| it.is_file())?.permissions().mode());
+    let before: Vec<_> = changes.keys().filter_map(|path| Some((path, mode(path)?))).collect();
+    git.run(&["apply", "--whitespace=nowarn"], patch)?;
+    for (path, change) in changes {
+        // git only warns of a file that it could not remove.
+        if *change == Change::Deleted && dir.symlink_metadata(path).is_ok_and(|found| !found.is_dir()) {
+            let path = path.display();
+            return Err(Kind::Interrupted.because(format!("Cannot remove {path}; check its folder's permissions.")));
+        }
+    }
+    // git makes each file anew, which would open a private one to everybody.
+    for (path, old) in before {
+        let Some(new) = mode(path) else { continue };
+        let kept = if (old ^ new) & 0o100 == 0 { old & 0o777 } else { (old & 0o666) | (new & ((old & 0o444) >> 2)) };
+        if kept != new & 0o777 {
+            dir.set_permissions(path, Permissions::from_mode(kept)).storing(path)?;
+        }
+    }
+    Ok(())
 }
 
 /// Tells whether changing a path would change a protected one, be it in, at or above that path.

@@ -8,19 +8,33 @@ use crate::policy::git::Repository;
 use crate::settings::Settings;
 use crate::store::ChangedFile;
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 /// Written last, so it also marks the baseline as whole.
 const NESTED: &str = "nested-repositories.json";
 
 /// Records the hash of every file in an index at `baseline`. Outside git it does nothing.
 pub fn record(baseline: &Path, workspace: &Path, settings: &Settings) -> Result<()> {
-    if Repository::around(workspace, &settings.home).is_none() {
-        return Ok(());
+    let Some(repository) = Repository::around(workspace, &settings.home) else { return Ok(()) };
+    let git = git::view(baseline, workspace, Some(&repository), settings)?;
+    let (mut dirty, mut unwatched, mut nested) = (Vec::new(), Vec::new(), Vec::new());
+    for line in git.list(&["ls-files", "-z", "-v", "--cached", "--modified", "--others", "--exclude-standard"])? {
+        let [tag, b' ', path @ ..] = line.as_os_str().as_bytes() else { continue };
+        let path = PathBuf::from(OsStr::from_bytes(path));
+        match tag {
+            b'H' => {}
+            // The user told git not to look at these: assume-unchanged and skip-worktree.
+            b'h' | b'S' | b's' => unwatched.push(path),
+            _ if is_folder_entry(&path) => nested.push(path),
+            _ => dirty.push(path),
+        }
     }
-    let git = git::view(baseline, workspace, settings)?;
-    let dirty = git.list(&["ls-files", "-z", "--modified", "--others", "--exclude-standard"])?;
-    let (nested, dirty): (Vec<_>, Vec<_>) = dirty.into_iter().partition(|path| is_folder_entry(path));
+    if !unwatched.is_empty() {
+        git.run(&["update-index", "--force-remove", "-z", "--stdin"], &git::nul_separated(&unwatched))?;
+        dirty.append(&mut unwatched);
+    }
     if !dirty.is_empty() {
         let update = ["update-index", "--add", "--remove", "--replace", "--info-only", "-z", "--stdin"];
         git.run(&update, &git::nul_separated(&dirty))?;
@@ -32,7 +46,7 @@ pub fn record(baseline: &Path, workspace: &Path, settings: &Settings) -> Result<
 /// None if no baseline was recorded.
 pub fn since(baseline: &Path, workspace: &Path, settings: &Settings) -> Result<Option<Vec<ChangedFile>>> {
     let Ok(nested) = files::read_json::<Vec<String>>(&baseline.join(NESTED)) else { return Ok(None) };
-    let git = git::view(baseline, workspace, settings)?;
+    let git = git::view(baseline, workspace, Repository::around(workspace, &settings.home).as_ref(), settings)?;
     let mut changes = BTreeMap::new();
     for line in git.list(&["ls-files", "-z", "-t", "--modified", "--deleted", "--others", "--exclude-standard"])? {
         let line = line.to_string_lossy();

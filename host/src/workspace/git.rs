@@ -1,11 +1,11 @@
 //! The host's own git calls. An agent wrote the tree, so git runs confined, and on a git folder of
 //! ours: no config, hook, filter, monitor or diff driver of the repository's or the user's is read.
 
+use super::excludes;
 use crate::failure::{Kind, OrFail, Result};
 use crate::files;
 use crate::jail::{self, Captured};
-use crate::policy::git::{self, Repository};
-use crate::policy::paths::Trail;
+use crate::policy::git::Repository;
 use crate::policy::{Access, Program, Reach, Subject, Tier, program};
 use crate::settings::{Grants, Settings};
 use bridge_confine::Launch;
@@ -111,15 +111,8 @@ pub fn is_folder_entry(path: &Path) -> bool {
     path.as_os_str().as_bytes().ends_with(b"/")
 }
 
-/// Makes an empty git folder that ignores what the user's repository ignores.
-pub fn init(git_dir: &Path, like: Option<&Repository>, home: &Path) -> Result<()> {
-    let own_excludes =
-        like.map(|it| it.common_dir.join("info/exclude")).filter(|path| Trail::of(path).links.is_empty());
-    let excludes = [Some(git::user_excludes(home)), own_excludes]
-        .into_iter()
-        .flatten()
-        .filter_map(|path| files::small_text(&path));
-    let excludes: String = excludes.map(|text| text + "\n").collect();
+/// Makes an empty git folder that ignores `excludes`.
+pub fn init(git_dir: &Path, excludes: &str) -> Result<()> {
     let make = || {
         ["objects", "refs", "info"].iter().try_for_each(|name| files::private_dir(&git_dir.join(name)))?;
         fs::write(git_dir.join("HEAD"), "ref: refs/heads/main\n")?;
@@ -134,15 +127,14 @@ pub fn init(git_dir: &Path, like: Option<&Repository>, home: &Path) -> Result<()
 
 /// A view of the user's work tree through a copy of their index, which spares hashing unchanged
 /// files and knows the tracked ones that are ignored.
-pub fn view(git_dir: &Path, workspace: &Path, settings: &Settings) -> Result<Git> {
-    let repository = Repository::around(workspace, &settings.home);
-    let root = repository.as_ref().map_or(workspace, |it| &it.root);
+pub fn view(git_dir: &Path, workspace: &Path, repository: Option<&Repository>, settings: &Settings) -> Result<Git> {
+    let root = repository.map_or(workspace, |it| &it.root);
     let fresh = !git_dir.exists();
     if fresh {
-        init(git_dir, repository.as_ref(), &settings.home)?;
+        init(git_dir, &excludes::reaching(root, repository, &settings.home))?;
     }
     let git = Git::new(&Scope { git_dir, root, folder: workspace, tier: Tier::ReadOnly }, settings)?;
-    if let Some(repository) = repository.as_ref().filter(|_| fresh) {
+    if let Some(repository) = repository.filter(|_| fresh) {
         // A split or sparse index, or one of another hash, cannot be read without its repository.
         let index = git_dir.join("index");
         if copy_index(&repository.git_dir.join("index"), &index).is_err()

@@ -3,6 +3,7 @@
 //! `work` is the agent's copy. `git` is its repository, which the agent can only read. `base` names
 //! the tree that the workspace is known to have: the starting one, then each that was applied.
 
+use super::excludes;
 use super::git::{self, Git, Scope, is_folder_entry};
 use crate::failure::{Kind, OrFail, Result};
 use crate::files;
@@ -12,14 +13,16 @@ use crate::settings::Settings;
 use crate::store::{ChangedFile, Patch, RunId};
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
-use std::fs;
-use std::io::{self, Write};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 /// Ignored folders with these names are linked into the copy, where they can be read but not written.
 const DEPENDENCIES: &[&str] = &["node_modules", ".venv", "venv", "vendor", "bower_components", "Pods", ".bundle"];
 /// Bytes stay as they are, whatever the tree's own attributes say.
 const VERBATIM: &str = "* -text -filter -ident -working-tree-encoding\n";
+const EMPTY_BLOB: &str = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391";
+const DEEPEST_NESTING: usize = 8;
 
 pub struct Isolation {
     pub folder: PathBuf,
@@ -46,30 +49,50 @@ impl Isolation {
         fs::read_to_string(self.folder.join("base")).storing(&self.folder)
     }
 
-    pub fn set_base(&self, tree: &str) -> Result<()> {
-        files::replace(&self.folder.join("base"), tree.as_bytes()).storing(&self.folder)
+    /// Returns the step that makes `tree` the base. That step needs no space, so a full disk fails here.
+    pub(super) fn prepare_base(&self, tree: &str) -> Result<impl FnOnce() -> Result<()>> {
+        let next = self.folder.join("base.next");
+        files::replace(&next, tree.as_bytes()).storing(&self.folder)?;
+        Ok(move || fs::rename(next, self.folder.join("base")).storing(&self.folder))
     }
 
     pub(super) fn git(&self, tree: &Path, tier: Tier, settings: &Settings) -> Result<Git> {
         Git::new(&Scope { git_dir: &self.git_dir(), root: tree, folder: tree, tier }, settings)
     }
 
-    pub fn create(&self, workspace: &Path, settings: &Settings) -> Result<()> {
-        let (work, git_dir, view_dir) = (self.work(), self.git_dir(), self.folder.join("view"));
-        files::private_dir(&work).storing(&work)?;
-        let view = git::view(&view_dir, workspace, settings)?;
-        let mut listed = view.list(&["ls-files", "-z", "--cached", "--others", "--exclude-standard"])?;
-        listed.dedup();
-        let mut linked =
+    /// The files to copy, the dependency folders to link, and the rules that the copy inherits.
+    fn survey(&self, workspace: &Path, settings: &Settings) -> Result<(BTreeSet<PathBuf>, Vec<PathBuf>, String)> {
+        let view_dir = self.folder.join("view");
+        let mut repository = Repository::around(workspace, &settings.home);
+        let mut view = git::view(&view_dir, workspace, repository.as_ref(), settings)?;
+        // A repository that ignores the whole workspace would leave nothing to copy.
+        if repository.as_ref().is_some_and(|it| it.root != workspace)
+            && view.attempt(&["check-ignore", "-q", "."], b"")?.succeeded()
+        {
+            files::remove_tree(&view_dir).storing(&view_dir)?;
+            repository = None;
+            view = git::view(&view_dir, workspace, None, settings)?;
+        }
+        let listed = view.list(&["ls-files", "-z", "--cached", "--others", "--exclude-standard"])?;
+        let mut ignored =
             view.list(&["ls-files", "-z", "--others", "--ignored", "--directory", "--exclude-standard"])?;
-        linked.retain(|path| DEPENDENCIES.iter().any(|name| path.ends_with(name)));
+        ignored.retain(|path| DEPENDENCIES.iter().any(|name| path.ends_with(name)));
         files::remove_tree(&view_dir).storing(&view_dir)?;
+        Ok((listed.into_iter().collect(), ignored, excludes::reaching(workspace, repository.as_ref(), &settings.home)))
+    }
+
+    pub fn create(&self, workspace: &Path, settings: &Settings) -> Result<()> {
+        let (work, git_dir) = (self.work(), self.git_dir());
+        files::private_dir(&work).storing(&work)?;
+        let (listed, mut linked, mut rules) = self.survey(workspace, settings)?;
 
         let source = Dir::open_ambient_dir(workspace, ambient_authority()).storing(workspace)?;
         let copy = Dir::open_ambient_dir(&work, ambient_authority()).storing(&work)?;
-        let mut copied = Vec::new();
+        let mut copied: Vec<PathBuf> = Vec::new();
         for path in listed {
             match source.symlink_metadata(&path) {
+                // The index still knows the files of a folder that has become a link.
+                _ if copied.last().is_some_and(|last| path.starts_with(last)) => {}
                 // A submodule or a nested repository.
                 Ok(found) if found.is_dir() => {
                     linked.extend((is_folder_entry(&path) || source.exists(path.join(".git"))).then_some(path))
@@ -81,24 +104,18 @@ impl Isolation {
                 _ => {}
             }
         }
-
-        git::init(&git_dir, Repository::around(workspace, &settings.home).as_ref(), &settings.home)?;
-        let finish = || {
-            let mut excludes = fs::OpenOptions::new().append(true).open(git_dir.join("info/exclude"))?;
-            for path in linked.iter().map(|path| path.components().collect::<PathBuf>()) {
-                copy.create_dir_all(path.parent().unwrap_or(&path))?;
-                copy.symlink_contents(workspace.join(&path), &path)?;
-                let escaped: String = path
-                    .to_string_lossy()
-                    .chars()
-                    .flat_map(|c| "\\*?[ ".contains(c).then_some('\\').into_iter().chain([c]))
-                    .collect();
-                writeln!(excludes, "/{escaped}")?;
-            }
-            fs::write(git_dir.join("info/attributes"), VERBATIM)?;
-            copy.write(".git", format!("gitdir: {}\n", git_dir.display()))
-        };
-        finish().storing(&work)?;
+        linked.sort();
+        linked.dedup_by(|inner, outer| inner.starts_with(outer));
+        for path in linked.iter().map(|path| path.components().collect::<PathBuf>()) {
+            copy.create_dir_all(path.parent().unwrap_or(&path))
+                .and_then(|()| copy.symlink_contents(workspace.join(&path), &path))
+                .storing(&work)?;
+            rules += &excludes::exactly(&path);
+        }
+        git::init(&git_dir, &rules)?;
+        fs::write(git_dir.join("info/attributes"), VERBATIM)
+            .and_then(|()| copy.write(".git", format!("gitdir: {}\n", git_dir.display())))
+            .storing(&work)?;
 
         let git = self.git(&work, Tier::ReadOnly, settings)?;
         git.run(&["update-index", "--add", "-z", "--stdin"], &git::nul_separated(&copied))?;
@@ -109,7 +126,7 @@ impl Isolation {
         files::private_dir(&git_dir.join("refs/heads"))
             .and_then(|()| fs::write(git_dir.join("refs/heads/main"), commit + "\n"))
             .storing(&git_dir)?;
-        self.set_base(&tree)
+        self.prepare_base(&tree)?()
     }
 
     /// Writes all that the workspace does not have yet to `file`, as a patch.
@@ -119,7 +136,8 @@ impl Isolation {
         let _ = fs::remove_file(index.with_added_extension("lock"));
         git::copy_index(&self.git_dir().join("index"), &index).storing(&index)?;
         let git = self.git(&self.work(), Tier::ReadOnly, settings)?.with_index(&index);
-        let added = git.attempt(&["add", "--all", "--ignore-errors", "--no-warn-embedded-repo"], b"")?;
+        open_nested_repositories(&git)?;
+        let added = git.attempt(&["add", "--all", "--ignore-errors"], b"")?;
         let skipped = match added.exit.code {
             Some(0) => None,
             Some(1) => Some(format!(
@@ -149,6 +167,24 @@ impl Isolation {
             skipped,
         ))
     }
+}
+
+/// Of a repository that the agent made, git would record only the commit, and none of the files. It
+/// does go into a folder that has an entry in the index, and `add` drops these entries again.
+fn open_nested_repositories(git: &Git) -> Result<()> {
+    for _ in 0..DEEPEST_NESTING {
+        let mut nested = git.list(&["ls-files", "-z", "--others", "--exclude-standard"])?;
+        nested.retain(|path| is_folder_entry(path));
+        if nested.is_empty() {
+            break;
+        }
+        let entry = |folder: &PathBuf| {
+            let path = folder.join(uuid::Uuid::new_v4().to_string());
+            [format!("100644 {EMPTY_BLOB}\t").into_bytes(), git::nul_separated([&path])].concat()
+        };
+        git.run(&["update-index", "-z", "--index-info"], &nested.iter().flat_map(entry).collect::<Vec<_>>())?;
+    }
+    Ok(())
 }
 
 pub(super) fn changes(git: &Git, base: &str, tree: &str) -> Result<Vec<(PathBuf, Change)>> {

@@ -2,6 +2,7 @@
 
 mod apply;
 pub mod changes;
+mod excludes;
 mod git;
 mod isolation;
 
