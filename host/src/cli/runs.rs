@@ -11,6 +11,9 @@ use crate::text::{self, name_of};
 use serde_json::json;
 use std::time::Duration;
 
+/// Views that nobody looks at must not pile up.
+const LONGEST_HOLD: Duration = Duration::from_secs(600);
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List runs, newest first. With --workspace, only that folder's
@@ -31,7 +34,7 @@ pub enum Command {
     /// Follow a run's steps as they happen. Leaving never stops the run
     Watch {
         id: RunId,
-        /// When the run has ended, wait for Enter
+        /// When the run has ended, wait up to ten minutes for Enter
         #[arg(long)]
         hold: bool,
     },
@@ -68,12 +71,16 @@ pub fn run(command: &Command, settings: Settings) -> Result<Verdict> {
             if *hold {
                 watched.iter().for_each(|_| say("\nPress Enter to close."));
                 watched.as_ref().err().inspect(|failure| note(&failure.message));
-                let _ = std::io::stdin().read_line(&mut String::new());
+                let (pressed, enter) = std::sync::mpsc::channel();
+                std::thread::spawn(move || pressed.send(std::io::stdin().read_line(&mut String::new())));
+                let _ = enter.recv_timeout(LONGEST_HOLD);
             }
             return watched;
         }
         Command::Cancel { id } => {
-            say(format!("{id} is {}.", name_of(engine.cancel(id, Duration::from_secs(30))?.status)))
+            let status = engine.cancel(id, Duration::from_secs(30))?.status;
+            say(format!("{id} is {}.", name_of(status)));
+            return Ok(status.is_final().into());
         }
         Command::Apply { id } => {
             let outcome = engine.apply(id)?;
@@ -98,7 +105,10 @@ pub fn run(command: &Command, settings: Settings) -> Result<Verdict> {
                 *dry_run,
             )?;
             let bytes: u64 = gone.iter().map(|(_, bytes)| bytes).sum();
-            say(format!("{} {} runs, {bytes} bytes.", if *dry_run { "Would remove" } else { "Removed" }, gone.len()));
+            gone.iter().for_each(|(id, _)| say(id.as_str()));
+            let (verb, plural) =
+                (if *dry_run { "Would remove" } else { "Removed" }, if gone.len() == 1 { "" } else { "s" });
+            say(format!("{verb} {} run{plural}, {bytes} bytes.", gone.len()));
         }
     }
     Ok(Verdict::Passed)

@@ -7,7 +7,7 @@ use crate::policy::Tier;
 use crate::run::arguments::{Arguments, Parameters, boolean, integer, one_of, string};
 use crate::run::{Agent, Call, Engine, goal_status};
 use crate::store::{Goal, Run};
-use serde_json::{Map, json};
+use serde_json::{Map, Value, json};
 
 pub fn by_goal_id() -> Parameters {
     Parameters::default().required("goal_id", string("From the call that made the goal."))
@@ -54,7 +54,7 @@ pub fn tools(engine: &Engine, can_follow_up: bool) -> Vec<Tool> {
             create,
             goal_create,
         ),
-        Tool::new("goal_target_start", description, ask::delegates(engine), start, goal_target_start),
+        Tool::unchecked("goal_target_start", description, ask::delegates(engine), start, goal_target_start),
         Tool::new("goal_status", "A goal's status and that of each target.", Effect::Reads, by_goal_id(), status),
     ]
 }
@@ -77,14 +77,21 @@ fn goal_create(context: &Context, arguments: &Arguments) -> Result<Reply> {
     Ok(describe(&context.engine, &goal, &[]))
 }
 
-fn goal_target_start(context: &Context, arguments: &Arguments) -> Result<Reply> {
-    let goal = context.engine.goal(&arguments.id("goal_id")?)?;
-    let mut given = arguments.given.clone();
-    given.retain(|name, _| !["goal_id", "target_name", "adapter", "wait_seconds"].contains(&name.as_str()));
+/// A refusal goes into the log of the adapter that the call names, if it names one.
+fn goal_target_start(context: &Context, parameters: &Parameters, mut given: Map<String, Value>) -> Result<Reply> {
+    let engine = &context.engine;
+    let checked = parameters.check(&given).and_then(|it| Ok((engine.goal(&it.id("goal_id")?)?, it)));
+    let agent = given.get("adapter").and_then(Value::as_str).and_then(|name| engine.agent(name).ok());
+    given.retain(|name, value| {
+        !value.is_null() && !["goal_id", "target_name", "adapter", "wait_seconds"].contains(&name.as_str())
+    });
     let call = Call { arguments: given, join_same: true, ..Call::default() };
-    let started =
-        context.engine.start_target(&goal, arguments.required("target_name"), arguments.required("adapter"), call)?;
-    ask::follow(context, started, arguments)
+    let (goal, arguments) = checked.map_err(|failure| match agent {
+        Some(agent) => engine.refuse(agent, &call, failure),
+        None => failure,
+    })?;
+    let started = engine.start_target(&goal, arguments.required("target_name"), arguments.required("adapter"), call)?;
+    ask::follow(context, started, &arguments)
 }
 
 fn status(context: &Context, arguments: &Arguments) -> Result<Reply> {

@@ -1,5 +1,7 @@
 //! The ten tools of codex-agy-bridge, as translations onto the engine and the agy adapter.
 
+mod shapes;
+
 use super::ask::delegates;
 use super::goals::by_goal_id;
 use super::runs::{by_run_id, named};
@@ -7,10 +9,10 @@ use super::tool::{Context, Effect, Reply, Tool};
 use crate::failure::{Result, invalid};
 use crate::policy::workspace;
 use crate::run::arguments::{Arguments, Parameters, boolean, fields, integer, string};
-use crate::run::{Call, Engine, Started, goal_status, terminal, transcript, view};
-use crate::store::{Goal, Run, Status, Step};
-use crate::text;
+use crate::run::{Call, Engine, Started, goal_status, transcript};
+use crate::store::Status;
 use serde_json::{Map, Value, json};
+use shapes::{answer, describe_goal, is_visible, record, step, summary, with};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -45,14 +47,20 @@ pub fn tools(engine: &Engine) -> Vec<Tool> {
         .optional("max_parallel", integer("How many of its targets may work at once. Default: 2.", Some(1), None));
     let target = run_options(by_goal_id().required("target_name", string("A name that is new in this goal.")));
     vec![
-        Tool::new("agy_start", "Starts an agy run and returns at once.", delegates(engine), start(), agy_start),
-        Tool::new("agy_continue", "Continues an agy conversation as a new run.", delegates(engine), resume, agy_start),
+        Tool::unchecked("agy_start", "Starts an agy run and returns at once.", delegates(engine), start(), agy_start),
+        Tool::unchecked(
+            "agy_continue",
+            "Continues an agy conversation as a new run.",
+            delegates(engine),
+            resume,
+            agy_start,
+        ),
         Tool::new("agy_status", "A run's status.", Effect::Reads, status, agy_status),
         Tool::new("agy_transcript", "A run's steps, oldest first.", Effect::Reads, steps, agy_transcript),
         Tool::new("agy_result", "A run's answer.", Effect::Reads, by_run_id(), agy_result),
         Tool::new("agy_cancel", "Stops a run.", Effect::Changes, by_run_id(), agy_cancel),
         Tool::new("agy_goal_create", "Makes a goal with named targets.", Effect::Adds, goal, agy_goal_create),
-        Tool::new(
+        Tool::unchecked(
             "agy_goal_target_start",
             "Starts one target of a goal.",
             delegates(engine),
@@ -99,10 +107,6 @@ fn call(arguments: &Arguments, model: Option<&str>) -> Result<Call> {
     Ok(Call { arguments: fields(translated), labels, join_same: true, ..Call::default() })
 }
 
-fn is_visible(run: &Run) -> bool {
-    run.intent.labels.get("visible_terminal") == Some(&Value::Bool(true))
-}
-
 /// A view that cannot open is no reason to fail the run.
 fn started(engine: &Engine, Started { id, joined }: Started) -> Result<Reply> {
     let run = engine.run(&id)?;
@@ -115,92 +119,24 @@ fn started(engine: &Engine, Started { id, joined }: Started) -> Result<Reply> {
     record(engine, &run).map(Reply::json)
 }
 
-fn status_name(engine: &Engine, run: &Run) -> Value {
-    if !run.status.is_final() && engine.folder(&run.id).cancel_requested() {
-        "cancel_requested".into()
-    } else {
-        json!(run.status)
-    }
+/// Checks a call that starts work, and audits a refusal.
+fn checked<T>(
+    engine: &Engine,
+    parameters: &Parameters,
+    given: Map<String, Value>,
+    translate: impl FnOnce(&Arguments) -> Result<T>,
+) -> Result<T> {
+    let agent = engine.agent(ADAPTER)?;
+    let translated = parameters.check(&given).and_then(|arguments| translate(&arguments));
+    translated.map_err(|failure| engine.refuse(agent, &Call { arguments: given, ..Call::default() }, failure))
 }
 
-fn summary(engine: &Engine, run: &Run) -> Map<String, Value> {
-    fields(json!({
-        "run_id": run.id,
-        "status": status_name(engine, run),
-        "conversation_id": run.progress.session.as_ref().or(run.intent.resume.as_ref().filter(|_| !run.status.is_final())),
-        "error": view::ending(run).and_then(|ending| ending.error.as_ref()).map(|error| &error.message),
-    }))
-}
-
-fn with(mut base: Map<String, Value>, more: Value) -> Value {
-    base.extend(fields(more));
-    base.into()
-}
-
-fn answer(engine: &Engine, run: &Run) -> Result<Option<String>> {
-    Ok(Some(engine.answer(run, 0, u64::MAX)?.0).filter(|answer| !answer.is_empty()))
-}
-
-fn record(engine: &Engine, run: &Run) -> Result<Value> {
-    let (intent, goal) = (&run.intent, run.intent.goal.as_ref());
-    let launched = run.started_at.as_ref().and_then(|at| at.parse::<jiff::Timestamp>().ok());
-    let has_tmux = crate::policy::program::find_tool("tmux", Some(&intent.workspace), &engine.settings).is_some();
-    Ok(with(
-        summary(engine, run),
-        json!({
-            "created_at": run.created_at,
-            "updated_at": run.updated_at,
-            "workspace": intent.workspace,
-            "prompt_preview": intent.prompt_preview,
-            "timeout_seconds": intent.timeout_ms / 1000,
-            "requested_conversation_id": intent.resume,
-            "previous_conversation_id": intent.resume,
-            "dangerously_skip_permissions": intent.options.get("dangerously_allow_all").unwrap_or(&Value::Bool(false)),
-            "model": intent.model,
-            "goal_id": goal.map(|goal| &goal.goal_id),
-            "target_name": goal.map(|goal| &goal.name),
-            "visible_terminal": is_visible(run),
-            "tmux_session": (is_visible(run) && has_tmux).then(|| terminal::session_name(run)),
-            "runner_pid": run.progress.runner_pid,
-            "agy_pid": null,
-            "result": if run.status == Status::Completed { answer(engine, run)? } else { None },
-            "launched_at": launched.map(|at| at.as_millisecond() as f64 / 1000.0),
-            "started_at": run.started_at,
-            "finished_at": run.finished_at,
-            "return_code": view::ending(run).and_then(|ending| ending.exit_code),
-        }),
-    ))
-}
-
-/// `characters` of the content are shown, or none.
-fn step(step: &Step, characters: Option<usize>) -> Value {
-    let (source, kind) = match (step.kind.as_str(), step.state.as_deref()) {
-        ("text", _) | (_, Some("started")) => ("MODEL", "PLANNER_RESPONSE"),
-        ("tool", _) => ("MODEL", "GENERIC"),
-        _ => ("SYSTEM", "ERROR_MESSAGE"),
-    };
-    let status = if step.state.as_deref() == Some("failed") { "ERROR" } else { "DONE" };
-    let base = fields(
-        json!({"step_index": step.step, "source": source, "type": kind, "status": status, "created_at": step.at}),
-    );
-    let content = text::one_line(&step.content, characters.unwrap_or(240));
-    with(
-        base,
-        match (characters, step.tool.as_ref().filter(|_| kind == "PLANNER_RESPONSE")) {
-            (Some(_), Some(name)) => json!({"tool_calls": [{"name": name, "args": content}]}),
-            (Some(_), None) => json!({"content": content}),
-            (None, Some(name)) => json!({"tools": [name]}),
-            (None, None) if kind == "ERROR_MESSAGE" => json!({"error_summary": content}),
-            (None, None) => json!({}),
-        },
-    )
-}
-
-fn agy_start(context: &Context, arguments: &Arguments) -> Result<Reply> {
-    let (engine, agent) = (&context.engine, context.engine.agent(ADAPTER)?);
-    let call = call(arguments, arguments.text("model"))?;
-    let workspace = workspace(engine, arguments).map_err(|failure| engine.refuse(agent, &call, failure))?;
-    started(engine, engine.start(agent, &Call { workspace: Some(workspace), ..call })?)
+fn agy_start(context: &Context, parameters: &Parameters, given: Map<String, Value>) -> Result<Reply> {
+    let engine = &context.engine;
+    let call = checked(engine, parameters, given, |arguments| {
+        Ok(Call { workspace: Some(workspace(engine, arguments)?), ..call(arguments, arguments.text("model"))? })
+    })?;
+    started(engine, engine.start(engine.agent(ADAPTER)?, &call)?)
 }
 
 fn agy_status(context: &Context, arguments: &Arguments) -> Result<Reply> {
@@ -253,17 +189,6 @@ fn agy_cancel(context: &Context, arguments: &Arguments) -> Result<Reply> {
     record(&context.engine, &context.engine.cancel(&arguments.id("run_id")?, Duration::ZERO)?).map(Reply::json)
 }
 
-fn describe_goal(engine: &Engine, goal: &Goal, targets: &[Run]) -> Map<String, Value> {
-    let named = |run: &Run| Some((run.intent.goal.as_ref()?.name.clone(), summary(engine, run).into()));
-    fields(with(
-        fields(json!(goal)),
-        json!({
-            "updated_at": targets.iter().map(|run| &run.updated_at).max().unwrap_or(&goal.created_at),
-            "targets": targets.iter().filter_map(named).collect::<Map<_, _>>(),
-        }),
-    ))
-}
-
 fn agy_goal_create(context: &Context, arguments: &Arguments) -> Result<Reply> {
     let engine = &context.engine;
     let workspace = Some(workspace(engine, arguments)?);
@@ -276,11 +201,14 @@ fn agy_goal_create(context: &Context, arguments: &Arguments) -> Result<Reply> {
     Ok(Reply::json(describe_goal(engine, &goal, &[]).into()))
 }
 
-fn agy_goal_target_start(context: &Context, arguments: &Arguments) -> Result<Reply> {
+fn agy_goal_target_start(context: &Context, parameters: &Parameters, given: Map<String, Value>) -> Result<Reply> {
     let engine = &context.engine;
-    let goal = engine.goal(&arguments.id("goal_id")?)?;
-    let call = Call { workspace: Some(goal.workspace.clone()), ..call(arguments, goal.model.as_deref())? };
-    started(engine, engine.start_target(&goal, arguments.required("target_name"), ADAPTER, call)?)
+    let (goal, name, call) = checked(engine, parameters, given, |arguments| {
+        let goal = engine.goal(&arguments.id("goal_id")?)?;
+        let call = Call { workspace: Some(goal.workspace.clone()), ..call(arguments, goal.model.as_deref())? };
+        Ok((goal, arguments.required("target_name").to_owned(), call))
+    })?;
+    started(engine, engine.start_target(&goal, &name, ADAPTER, call)?)
 }
 
 fn agy_goal_status(context: &Context, arguments: &Arguments) -> Result<Reply> {
