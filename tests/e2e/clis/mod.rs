@@ -8,7 +8,7 @@ pub(crate) mod model;
 pub(crate) mod rig;
 pub(crate) mod routes;
 
-mod codex;
+pub(crate) mod codex;
 
 mod pi;
 

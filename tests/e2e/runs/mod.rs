@@ -1,1 +1,104 @@
 //! Long work: durable runs, the queue, goals, isolation and the live view.
+
+mod agy;
+mod apply;
+mod changes;
+mod commands;
+mod compat;
+mod crashes;
+mod goals;
+mod isolation;
+mod queue;
+mod storage;
+mod tasks;
+mod terminal;
+mod tools;
+
+use crate::support::*;
+use serde_json::{Value, json};
+
+/// A shell command that waits until the test makes the workspace file `name`.
+fn gate(world: &World, name: &str) -> String {
+    format!("until [ -e {} ]; do sleep 0.05; done", world.workspace.join(name).display())
+}
+
+/// A prompt for a run that says `before`, waits at a gate, and then answers `after`.
+fn gated(world: &World, name: &str) -> String {
+    format!("raw$ begin; say before; {}; say after; end", gate(world, name))
+}
+
+fn merged(mut base: Value, more: Value) -> Value {
+    base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    base
+}
+
+#[track_caller]
+fn id_of(result: &Value) -> String {
+    result["run_id"].as_str().unwrap_or_else(|| panic!("no run in {result:#}")).into()
+}
+
+/// Starts a run and does not wait for it.
+#[track_caller]
+fn start(client: &Client, prompt: &str, more: Value) -> String {
+    id_of(&client.call("ask_codex", merged(json!({"prompt": prompt, "wait_seconds": 0}), more)).data)
+}
+
+#[track_caller]
+fn status(client: &Client, id: &str) -> Value {
+    client.call("run_status", json!({"run_id": id})).ok()
+}
+
+/// The result, once the run has ended in any way.
+#[track_caller]
+fn finished(client: &Client, id: &str) -> Value {
+    let waited = client.call("run_wait", json!({"run_ids": [id], "wait_seconds": 110})).ok();
+    assert_eq!(waited["done"], true, "{waited:#}");
+    client.call("run_result", json!({"run_id": id})).data
+}
+
+#[track_caller]
+fn completed(client: &Client, id: &str) -> Value {
+    let result = finished(client, id);
+    assert_eq!(result["status"], "completed", "{result:#}");
+    result
+}
+
+/// Waits until the run has taken a step, and returns its status.
+#[track_caller]
+fn at_work(client: &Client, id: &str) -> Value {
+    eventually("the run's first step", || {
+        let status = status(client, id);
+        assert!(status["finished_at"].is_null(), "{status:#}");
+        Some(status).filter(|status| !status["latest_step"].is_null())
+    })
+}
+
+/// The result of a script that ran in a private copy, and completed.
+#[track_caller]
+fn isolated(world: &World, script: &str, flags: &[&str]) -> Value {
+    let result = world.ask(&format!("$ {script}"), &[&["--isolate", "--tier=workspace-write"], flags].concat());
+    assert_eq!(result["status"], "completed", "{result:#}");
+    result
+}
+
+/// `changed_files`, each as `change path`.
+#[track_caller]
+fn changed(result: &Value) -> Vec<String> {
+    let files = result["changed_files"].as_array().unwrap_or_else(|| panic!("no changed_files in {result:#}"));
+    files.iter().map(|it| format!("{} {}", it["change"].as_str().unwrap(), it["path"].as_str().unwrap())).collect()
+}
+
+/// The name, type, mode, link target and content of all that is in a folder.
+fn fingerprint(world: &World, folder: &str) -> String {
+    let entries = "find . -printf '%p %y %m %l\\n' | sort; find . -type f -exec cksum {} + | sort";
+    world.sh(&format!("cd '{folder}' || exit 1; {entries}")).ok()
+}
+
+fn audited(world: &World, id: &str) -> Vec<Value> {
+    world.audit().into_iter().filter(|line| line["event"] == "run" && line["runId"] == id).collect()
+}
+
+fn kill(pid: i32) {
+    // It may have ended by itself just now.
+    let _ = rustix::process::kill_process(rustix::process::Pid::from_raw(pid).unwrap(), rustix::process::Signal::KILL);
+}

@@ -1,0 +1,129 @@
+//! `run_apply`: wholly or not at all.
+
+use super::*;
+
+fn apply(client: &Client, result: &Value) -> Reply {
+    client.call("run_apply", json!({"run_id": result["run_id"]}))
+}
+
+fn applies(world: &World) -> Vec<Value> {
+    world.audit().into_iter().filter(|line| line["event"] == "apply").map(|line| line["applied"].clone()).collect()
+}
+
+#[test]
+fn conflicts_are_named_and_nothing_is_applied_until_they_are_gone() {
+    let world = World::new();
+    world.sh("seq 30 > long; for f in b 'a b' removed; do echo old > \"$f\"; done").ok();
+    world.git_init();
+    let script = "echo 31 >> long; for f in b 'a b' both dir; do echo agent > \"$f\"; done; rm removed; mkdir file; touch file/x";
+    let result = isolated(&world, script, &[]);
+    let edits =
+        "sed -i s/^1$/one/ long; for f in 'a b' both removed file; do echo user > \"$f\"; done; mkdir dir; touch dir/x";
+    world.sh(edits).ok();
+    let (client, before) = (world.serve(&[]), fingerprint(&world, "."));
+    let reply = apply(&client, &result);
+    assert_eq!(reply.data["conflicts"], json!(["a b", "both", "dir", "file", "removed"]));
+    assert_has!(reply.error("denied"), "Nothing was applied");
+    assert_eq!(fingerprint(&world, "."), before);
+
+    world.sh("rm -r both dir file; echo old | tee removed > 'a b'").ok();
+    assert_eq!(changed(&apply(&client, &result).ok()), changed(&result));
+    assert_eq!(world.sh("head -n 1 long; tail -n 1 long; cat b").ok(), "one\n31\nagent");
+    assert_has!(apply(&client, &result).error("invalid_input"), "were applied");
+    assert_eq!(applies(&world), [false, true, false]);
+}
+
+#[test]
+fn protected_paths_never_reach_the_workspace() {
+    let world = World::new();
+    world.write("hooks/pre-commit", "true\n");
+    world.git_init();
+    world.sh("git config core.hooksPath hooks").ok();
+    let script = "echo x > .envrc; echo x >> hooks/pre-commit; echo x > fine";
+    let client = world.serve(&[]);
+
+    let confined = isolated(&world, script, &[]);
+    assert_eq!(confined["set_aside"], json!([{"path": ".envrc", "change": "added"}]));
+    let outcome = apply(&client, &confined).ok();
+    assert_eq!(
+        (changed(&outcome), &outcome["left_out"]),
+        (vec!["added fine".to_owned()], &json!(["hooks/pre-commit"]))
+    );
+
+    // No guard looks at an unconfined run's copy.
+    let script = "$ echo x > .envrc; ln -s hooks .vscode; echo x > .MCP.json";
+    let unconfined = world.ask(script, &["--isolate", "--tier=full-access", "--max-tier=full-access"]);
+    assert_eq!(apply(&client, &unconfined).ok()["left_out"], json!([".MCP.json", ".envrc", ".vscode"]));
+    assert_eq!(world.sh("git status -s").ok(), "?? fine");
+}
+
+#[test]
+fn applying_needs_a_writing_ceiling_and_a_finished_isolated_run() {
+    let world = World::new();
+    let result = isolated(&world, "touch new", &[]);
+    assert_has!(apply(&world.serve(&["--max-tier=read-only"]), &result).error("denied"), "--max-tier");
+    assert_eq!(world.read("new"), None);
+
+    let client = world.serve(&[]);
+    assert_has!(apply(&client, &world.jailed("true")).error("invalid_input"), "was not isolated");
+    let prompt = format!("raw$ begin; touch half; say x; {}", gate(&world, "never"));
+    let id = start(&client, &prompt, json!({"isolate": true, "tier": "workspace-write"}));
+    assert_has!(apply(&client, &at_work(&client, &id)).error("invalid_input"), "still active");
+    client.call("run_cancel", json!({"run_id": id})).ok();
+    apply(&client, &finished(&client, &id)).ok();
+    apply(&client, &result).ok();
+    assert_eq!(world.sh("ls").ok(), "half\nnew");
+}
+
+#[test]
+fn a_failure_halfway_is_rolled_back() {
+    for last_step in ["echo new > shut/new", "rm shut/old"] {
+        let world = World::in_mode(Mode { root: false, ..Mode::best() });
+        world.sh("mkdir shut; echo a | tee a gone > shut/old").ok();
+        let result = isolated(&world, &format!("echo b >> a; rm gone; mkdir -p c/d; touch c/d/e; {last_step}"), &[]);
+        world.sh("chmod 555 shut").ok();
+        let (client, before) = (world.serve(&[]), fingerprint(&world, "."));
+        assert_has!(apply(&client, &result).error("interrupted"), "The workspace is as it was.");
+        assert_eq!(fingerprint(&world, "."), before);
+        world.sh("chmod 755 shut").ok();
+        apply(&client, &result).ok();
+        assert_eq!(world.read("a").unwrap(), "a\nb\n");
+    }
+}
+
+#[test]
+fn an_apply_that_is_killed_is_rolled_back_by_the_next_process() {
+    let world = World::new();
+    world.write("a", "a\n");
+    let result = isolated(&world, "echo b >> a; touch new", &[]);
+    let before = fingerprint(&world, ".");
+    // A git that stays after it has written the files.
+    let git = format!(
+        "#!/bin/sh\n{} \"$@\" || exit\ncase \"$*\" in *'apply --white'*) sleep 1000; esac\n",
+        on_path("git").unwrap().display()
+    );
+    world.script(world.root.join("bin/git"), &git);
+    let mut command = world.command(&["runs", "apply", &id_of(&result)]);
+    let mut applying = command.env("PATH", format!("{}/bin:/usr/bin:/bin", world.root.display())).spawn().unwrap();
+    until("the files", || world.strays().iter().any(|(_, line)| line.starts_with("sleep")));
+    assert_ne!(fingerprint(&world, "."), before);
+    applying.kill().unwrap();
+    applying.wait().unwrap();
+
+    assert_has!(world.run(&["runs", "list"]).stderr, "rolled back an interrupted apply");
+    assert_eq!(fingerprint(&world, "."), before);
+    world.run(&["runs", "apply", &id_of(&result)]).ok();
+    assert_eq!(world.read("a").unwrap(), "a\nb\n");
+}
+
+#[test]
+fn work_that_missed_the_patch_is_kept_and_applies_once_mended() {
+    let world = World::in_mode(Mode { root: false, ..Mode::best() });
+    let result = isolated(&world, "echo x > shut; chmod 0 shut", &[]);
+    assert_has!(result["warnings"], "missing from the patch");
+    assert_has!(world.run(&["runs", "prune", "--keep-days=0"]).ok(), "Removed 0 runs");
+    assert_has!(world.run(&["runs", "apply", &id_of(&result)]).complaint(1), "shut");
+    world.sh(&format!("chmod 644 {}/isolated/*/work/shut", world.state().display())).ok();
+    world.run(&["runs", "apply", &id_of(&result)]).ok();
+    assert_eq!(world.read("shut").unwrap(), "x\n");
+}
