@@ -98,7 +98,12 @@ impl Isolation {
                     linked.extend((is_folder_entry(&path) || source.exists(path.join(".git"))).then_some(path))
                 }
                 Ok(found) if found.is_file() || found.is_symlink() => {
-                    copy_entry(&source, &copy, &path, found.is_symlink()).storing(&workspace.join(&path))?;
+                    copy_entry(&source, &copy, &path, found.is_symlink()).map_err(|cause| {
+                        let (path, state) = (path.display(), settings.state.display());
+                        Kind::Interrupted.because(format!(
+                            "Cannot copy {path} ({cause}); check that it can be read and that {state} has room, or have git ignore it."
+                        ))
+                    })?;
                     copied.push(path);
                 }
                 _ => {}

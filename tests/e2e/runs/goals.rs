@@ -138,3 +138,18 @@ fn the_real_codex_runs_three_isolated_targets_whose_patches_apply() {
         "five\nfifteen\ntwenty-five\nuncommitted\nuncommitted"
     );
 }
+
+#[test]
+fn a_goal_is_pruned_whole_or_not_at_all() {
+    let world = World::new();
+    let client = world.serve(&[TOOLS]);
+    let goal = create(&client, json!({"objective": "x"}));
+    let writing = json!({"isolate": true, "tier": "workspace-write"});
+    let [_, patched] = [("a", "$ true"), ("b", "$ touch new")]
+        .map(|(name, prompt)| completed(&client, &id_of(&target(&client, &goal, name, prompt, writing.clone()).ok())));
+    assert_has!(world.run(&["runs", "prune", "--keep-days=0"]).ok(), "Removed 0 runs");
+    assert_eq!(client.call("goal_status", goal.clone()).ok()["status"], "completed");
+    client.call("run_apply", json!({"run_id": patched["run_id"]})).ok();
+    assert_has!(world.run(&["runs", "prune", "--keep-days=0"]).ok(), "Removed 2 runs");
+    assert_has!(client.call("goal_status", goal).error("invalid_input"), "There is no goal");
+}

@@ -182,3 +182,16 @@ fn the_host_runs_no_hook_filter_monitor_or_diff_driver() {
     assert_ne!(world.sh("git add a").code, Some(0));
     assert!(world.read("spy.ran").is_some());
 }
+
+#[test]
+fn a_submodule_and_a_nested_repository_can_be_read_and_not_written() {
+    let world = World::new();
+    world.git_init();
+    let setup = "cd ../outside && git init -q && echo lib > f && git add f && git commit -qm f && cd ../ws &&
+        git -c protocol.file.allow=always submodule add -q ../outside sub && git clone -q ../outside nested";
+    world.sh(setup).ok();
+    let writes = "for f in sub/f nested/f; do (echo x >> $f) 2>/dev/null && echo wrote; done; true";
+    let result = isolated(&world, &format!("cat sub/f nested/f; {writes}"), &[]);
+    assert_eq!((&result["answer"], changed(&result)), (&json!("lib\nlib"), vec![]));
+    assert_eq!(world.sh(writes).ok(), "wrote\nwrote");
+}

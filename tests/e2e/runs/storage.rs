@@ -71,6 +71,18 @@ fn a_disk_that_fills_during_a_run_ends_it_with_the_cause_and_an_audit_line() {
 }
 
 #[test]
+fn a_copy_that_does_not_fit_is_removed_again() {
+    require!(Mode::best().is_possible(), "namespaces");
+    let mut world = World::new();
+    let (client, disk) = on_a_small_disk(&mut world);
+    world.write("big", vec![1; 5 << 20]);
+    let result = finished(&client, &start(&client, "$ true", json!({"isolate": true})));
+    assert_has!(result["error"]["message"], "Cannot copy big (No space left");
+    assert_eq!(disk.join("state/isolated").read_dir().unwrap().count(), 0);
+    completed(&client, &start(&client, "$ true", json!({})));
+}
+
+#[test]
 fn a_damaged_or_newer_database_is_named_and_left_as_it_is() {
     let world = World::new();
     let old = isolated(&world, "touch made", &[]);
