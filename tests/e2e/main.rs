@@ -8,6 +8,13 @@
 mod support;
 
 mod ask;
+mod audit;
+#[cfg(target_os = "linux")]
+mod confinement;
+mod faulty_adapters;
+mod faulty_clis;
+mod settings;
+mod signing;
 
 mod clis;
 

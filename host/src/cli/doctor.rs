@@ -51,6 +51,7 @@ struct Live {
 
 pub fn run(arguments: &Arguments, settings: Settings) -> Result<Verdict> {
     let agents = Agent::load_all(&settings)?;
+    settings.check_adapter_tables(&agents.iter().map(Agent::name).collect::<Vec<_>>())?;
     let engine = Engine::for_owner(settings, agents);
     let settings = &engine.settings;
     let mut clis: Vec<_> = engine.agents.iter().map(|agent| examine(agent, settings)).collect();

@@ -14,7 +14,8 @@ use crate::failure::{Kind, Result};
 use crate::run::runner;
 use crate::settings::{self, Options, Settings, Sources};
 use crate::{jail, mcp};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
@@ -82,7 +83,7 @@ pub fn main() -> ExitCode {
         return runner::main().map_or_else(|failure| fail(&failure.message, 1), |()| ExitCode::SUCCESS);
     }
 
-    let Cli { command, options, sources } = Cli::parse();
+    let Cli { command, options, sources } = Cli::parse_from(with_shared_flags_first(std::env::args_os()));
     let serving = command.is_none();
     let settings = match Settings::load(options, &sources) {
         Ok(settings) => settings,
@@ -96,6 +97,26 @@ pub fn main() -> ExitCode {
         }
         Err(failure) => fail(&failure.message, 1),
     }
+}
+
+/// clap lets a list after the command replace one before it, which would drop a setting unseen.
+fn with_shared_flags_first(mut words: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let command = Cli::command();
+    let (mut shared, mut rest) = (Vec::from_iter(words.next()), Vec::new());
+    while let Some(word) = words.next() {
+        let text = word.to_string_lossy().into_owned();
+        let name = text.strip_prefix("--").and_then(|flag| flag.split('=').next());
+        match command.get_arguments().find(|flag| name.is_some() && flag.get_long() == name) {
+            Some(flag) if flag.get_action().takes_values() && !text.contains('=') => match words.next() {
+                Some(value) => shared.extend([word, value]),
+                None => rest.push(word),
+            },
+            Some(_) => shared.push(word),
+            None if word == "--" => rest.extend([word].into_iter().chain(&mut words)),
+            None => rest.push(word),
+        }
+    }
+    [shared, rest].concat()
 }
 
 fn fail(message: &str, code: u8) -> ExitCode {

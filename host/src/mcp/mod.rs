@@ -24,6 +24,7 @@ const NO_AGENTS: &str = "No supported CLI is installed, so there is nothing to a
 
 pub fn serve(settings: Settings) -> Result<()> {
     let mut agents = Agent::load_all(&settings)?;
+    settings.check_adapter_tables(&agents.iter().map(Agent::name).collect::<Vec<_>>())?;
     if settings.adapter.is_empty() {
         agents.retain(|agent| agent.is_installed(&settings));
     }

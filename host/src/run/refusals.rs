@@ -1,6 +1,6 @@
 //! Names what the jail refused, each with the setting that would allow it.
 
-use crate::policy::{Allowlist, Target, Verdict, paths};
+use crate::policy::{Allowlist, Target, paths};
 use crate::proxy::Egress;
 use crate::settings::Settings;
 use crate::store::Refusal;
@@ -21,7 +21,7 @@ pub fn of_network(child: &Child, egress: &Egress, hosts: &Allowlist) -> Vec<Refu
         Refused::Address(address) => {
             let target = Target::from(address);
             // An allowed host is reached through the proxy. A tool that ignores it needs an open network.
-            let local = address.ip().is_loopback() && hosts.judge(&target) == Verdict::Refused;
+            let local = address.ip().is_loopback();
             refusal("host", &target, if local { hosts.advice(&target) } else { "--network open".into() })
         }
         Refused::Socket(path) => refusal("socket", path.display(), format!("--allow-socket {}", path.display())),

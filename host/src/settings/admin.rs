@@ -39,7 +39,6 @@ impl AdminPolicy {
     /// A policy that exists and cannot be understood stops everything.
     pub fn load(file: &Path, home: &Path) -> Result<Option<Self>> {
         let Some(mut policy) = read_toml::<Self>(file)? else { return Ok(None) };
-        super::check_version(policy.version, file)?;
         policy.file = file.to_owned();
         let roots = policy.workspace_roots.iter_mut().chain(&mut policy.grant_roots).flatten();
         for path in roots.chain(&mut policy.signers).chain(&mut policy.revoked).chain(&mut policy.log_dir) {

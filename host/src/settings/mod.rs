@@ -22,7 +22,7 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-const FORMAT: u32 = 1;
+const FORMAT: i64 = 1;
 
 /// The flags that say where the other settings come from.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -83,7 +83,6 @@ impl Settings {
         let file: Option<Options> = read_toml(&config_file)?;
         let file =
             if sources.config.is_some() { named(file, "--config", &config_file)? } else { file.unwrap_or_default() };
-        check_version(file.version, &config_file)?;
         let in_file = |path: &PathBuf| paths::expand(path, &home, &config_folder);
         let path =
             |flag: &Option<PathBuf>, key: &Option<PathBuf>| flag.as_ref().map(typed).or(key.as_ref().map(in_file));
@@ -187,6 +186,24 @@ impl Settings {
         adapter_in_file(name, &self.home, &self.config_folder)
     }
 
+    /// A table may belong to an adapter file that another server loads, so only a likely slip is an error.
+    pub fn check_adapter_tables(&self, loaded: &[&str]) -> Result<()> {
+        let known = || crate::adapter::BUILT_IN.iter().map(|(name, _)| *name).chain(loaded.iter().copied());
+        for table in self.adapters.keys().filter(|table| known().all(|name| name != *table)) {
+            match known().find(|name| strsim::osa_distance(name, &table.to_lowercase()) <= 1) {
+                Some(meant) => {
+                    return Err(invalid(format!(
+                        "The config's [adapters.{table}] names no adapter; did you mean {meant}?"
+                    )));
+                }
+                None => {
+                    tracing::warn!("the config's [adapters.{table}] is unused, since no adapter of that name is loaded")
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub fn ceiling(&self) -> Tier {
         self.admin.iter().map(AdminPolicy::ceiling).fold(self.max_tier, Tier::min)
     }
@@ -247,15 +264,12 @@ fn read_toml<T: DeserializeOwned>(file: &Path) -> Result<Option<T>> {
         read => read.map_err(|error| wrong(error.to_string()))?,
     };
     let text = text::decode(&bytes).ok_or_else(|| wrong("it is not UTF-8; save it as that".into()))?;
-    text::from_toml(&text).map(Some).map_err(wrong)
-}
-
-fn check_version(version: Option<u32>, file: &Path) -> Result<()> {
-    match version {
-        None | Some(FORMAT) => Ok(()),
-        Some(other) => Err(invalid(format!(
-            "{} has version {other} and this bridge-host reads version {FORMAT}; upgrade bridge-host.",
-            file.display()
-        ))),
+    // A newer file may have keys that we would otherwise complain of first.
+    let version = toml::from_str::<toml::Table>(&text).ok().and_then(|table| table.get("version")?.as_integer());
+    if let Some(other) = version.filter(|version| *version != FORMAT) {
+        return Err(wrong(format!(
+            "it has version {other} and this bridge-host reads {FORMAT}, so upgrade bridge-host"
+        )));
     }
+    text::from_toml(&text).map(Some).map_err(wrong)
 }

@@ -1,6 +1,7 @@
 //! What the tests share: a scratch machine, an MCP client, and ways to wait and to skip.
 
 mod client;
+mod keys;
 mod world;
 
 pub use client::{Client, Reply};

@@ -196,10 +196,7 @@ impl World {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.program(self.binary());
-        // After the subcommand: clap lets a list given there replace the one given before it.
-        let (words, rest) =
-            arguments.split_at(arguments.iter().position(|word| *word == "--").unwrap_or(arguments.len()));
-        command.args(words).args(&self.flags).args(rest);
+        command.args(&self.flags).args(arguments);
         command
     }
 

@@ -1,0 +1,117 @@
+//! Machines that lack something, and what `doctor` and `policy` say of a machine.
+
+use super::reports;
+use crate::support::{Mode, World};
+use serde_json::{Value, json};
+use std::net::TcpListener;
+use std::os::unix::net::UnixListener;
+
+in_every_mode!(doctors_probes_agree_with_the_report);
+
+/// Runs the binary under one of the stand-in's `without` or `listener-taken` filters.
+fn under(world: &World, filter: &[&str], arguments: &[&str]) -> crate::support::Output {
+    world.finish(world.program(world.standin()).arg("probe").args(filter).arg(world.binary()).args(arguments), b"")
+}
+
+fn doctors_probes_agree_with_the_report(mode: Mode) {
+    let world = World::in_mode(mode);
+    let output = world.run(&["doctor", "--json", "--adapter=codex"]);
+    assert_eq!(output.code, Some(0), "{output:?}");
+    let found = output.json();
+    assert_eq!(
+        (&found["clis"][0]["version"], &found["clis"][0]["confined"], &found["enable"]),
+        (&json!("standin 1.0"), &json!(true), &json!(["codex"]))
+    );
+    let others = found["sandbox"]["promises"].as_array().unwrap().iter().filter(|it| it["outcome"] != "holds");
+    let gaps: Vec<&Value> = others.map(|it| &it["gap"]).collect();
+    let expected: &[&str] =
+        if mode.namespaces { &[] } else { &["file-metadata", "protected-paths-during-run", "process-list"] };
+    assert_eq!(gaps, expected, "{found:#}");
+}
+
+#[test]
+fn doctor_tells_missing_from_failing() {
+    let mut world = World::new();
+    world.write(world.outside.join("needed"), "1.2.3");
+    let needy = format!("#!/bin/sh\ncat {}/needed\n", world.outside.display());
+    world.set("AGY_BRIDGE_ENTRY", world.script(world.root.join("bin/agy"), &needy)).set("PI_BRIDGE_ENTRY", "/no/such");
+    let output = world.run(&["doctor", "--adapter=codex", "--adapter=agy", "--adapter=pi"]);
+    assert_eq!(output.code, Some(1));
+    for part in [
+        "starts confined",
+        "found but failing",
+        "Permission denied",
+        "missing",
+        "Enable: bridge-host --adapter codex\n",
+    ] {
+        assert_has!(output.stdout, part);
+    }
+    assert_has!(world.run(&["doctor", "--adapter=agy", "--allow-read=../outside/needed"]).ok(), "1.2.3");
+}
+
+#[test]
+fn policy_lists_each_grant_with_its_reason_and_no_value() {
+    let mut world = World::cold(Mode::best());
+    world.set("OPENAI_API_KEY", "sk-a-dummy-value").flag("--allow-read=../outside").flag("--allow-host=a.test");
+    let shown = world.run(&["policy", "codex", "--tier=workspace-write"]).ok();
+    let has = |words: &[&str]| {
+        assert!(shown.lines().any(|line| words.iter().all(|word| line.contains(word))), "{words:?} in {shown}")
+    };
+    has(&["write", world.workspace.to_str().unwrap(), "the workspace"]);
+    has(&["read", "/outside", "--allow-read"]);
+    has(&["a.test", "--allow-host"]);
+    has(&["api.openai.com", "the manifest"]);
+    has(&["/ws/.git/hooks"]);
+    has(&["OPENAI_API_KEY"]);
+    assert!(!shown.contains("sk-a-dummy"));
+    assert_eq!(world.home.read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn with_no_sandbox_nothing_runs_unless_the_operator_accepts_that() {
+    let world = World::new();
+    let ask = ["ask", "codex", "--json", "$ echo $ARGS"];
+    assert_has!(under(&world, &["without", "landlock"], &ask).json()["error"]["message"], "--allow-unconfined");
+    assert_eq!(under(&world, &["without", "landlock"], &["doctor", "--adapter=codex"]).code, Some(1));
+    let result = under(&world, &["without", "landlock"], &[&ask[..], &["--allow-unconfined"]].concat()).json();
+    assert!(reports(&result, "everything") && result["confinement"]["layers"] == json!([]), "{result:#}");
+    // codex's own sandbox is off only inside ours.
+    assert_has!(result["answer"], "-s read-only");
+    let result = world.ask("$ echo $ARGS", &["--allow-unconfined"]);
+    assert!(!reports(&result, "everything"));
+    assert_has!(result["answer"], "-s danger-full-access");
+}
+
+/// Ubuntu 24.04 lets a user make a namespace, and then denies the mounts in it.
+#[test]
+fn where_namespaces_turn_out_unusable_the_floor_takes_over_and_says_so() {
+    let world = World::new();
+    world.write(world.outside.join("secret"), "x");
+    let result = under(&world, &["without", "mount"], &["ask", "codex", "--json", "$ cat ../outside/secret"]).json();
+    assert_eq!(result["confinement"]["layers"], json!(["landlock", "seccomp"]));
+    assert_has!(result["answer"], "Permission denied");
+}
+
+#[test]
+fn where_the_seccomp_listener_is_taken_namespaces_hold_alone_and_the_floor_refuses() {
+    require!(Mode::best().is_possible(), "namespaces");
+    let world = World::new();
+    let (tcp, _unix) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), UnixListener::bind(world.outside.join("socket")).unwrap());
+    let script = format!("probe tcp {}; probe unix ../outside/socket", tcp.local_addr().unwrap());
+    let ask =
+        |flag| under(&world, &["listener-taken"], &["ask", "codex", "--json", flag, &format!("$ {script}")]).json();
+    for abi in ["--landlock-abi=4", "--landlock-abi=99"] {
+        assert_eq!(ask(abi)["answer"].as_str().unwrap().matches("denied (").count(), 2);
+    }
+    assert_has!(ask("--no-namespaces")["error"]["message"], "seccomp listener");
+    assert_eq!(world.sh(&script).ok(), "ok\nok");
+}
+
+#[test]
+fn below_abi_3_truncation_is_reported() {
+    let world = World::in_mode(Mode { abi: Some(2), ..Mode::floor() });
+    world.write(world.outside.join("file"), "x");
+    super::Attempts(&[("truncating", "can truncate ../outside/file".into())])
+        .are_denied_or_reported(&world, false, "truncate");
+}
