@@ -106,6 +106,11 @@ pub struct Report {
 }
 
 impl Report {
+    /// Whether the policy's `protected` paths could not be written while the child ran.
+    pub fn held_protected(&self) -> bool {
+        self.layers.iter().any(|layer| matches!(layer, Layer::Namespaces | Layer::Seatbelt))
+    }
+
     pub fn unconfined() -> Self {
         Self { layers: Vec::new(), landlock_abi: None, unenforced: vec![Gap::Everything] }
     }

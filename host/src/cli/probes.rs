@@ -7,7 +7,7 @@ use crate::policy::{Access, Program, Reach, Subject, Tier};
 use crate::settings::{Grants, Settings};
 use crate::store::RunId;
 use crate::{files, jail};
-use bridge_confine::{Gap, Layer, Report};
+use bridge_confine::{Gap, Report};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 use std::fs;
@@ -225,7 +225,7 @@ pub fn run(settings: &Settings) -> Result<Findings> {
     let (guard, id) = (Guard::new(targets.state.path()), RunId::fresh());
     guard.snapshot(&id, &reach.protected, &reach.paths(Access::Write), &reach.read_only())?;
     let done = jail::capture(&launch, &input, PATIENCE * 10)?;
-    guard.settle(&id, done.report.layers.contains(&Layer::Namespaces));
+    guard.settle(&id, done.report.held_protected());
     let in_jail: Vec<bool> = serde_json::from_slice(&done.stdout)
         .map_err(|_| Kind::Denied.because(format!("The probe did not run in the jail: {}.", done.complaint())))?;
 

@@ -55,8 +55,15 @@ impl Aside {
         files::private_dir(&self.folder)?;
         let name = self.index.items.len().to_string();
         self.index.items.push(Item { root: root.into(), path: path.into(), change, undone: false });
-        self.save()?;
-        if change == Change::Deleted { Ok(()) } else { self.relocate(dir, path, &self.dir()?, name.as_ref()) }
+        let keep =
+            || if change == Change::Deleted { Ok(()) } else { self.relocate(dir, path, &self.dir()?, name.as_ref()) };
+        let kept = self.save().and_then(|()| keep());
+        if kept.is_err() {
+            // Undoing an item that was never moved would take away what is there.
+            self.index.items.last_mut().into_iter().for_each(|item| item.undone = true);
+            let _ = self.save();
+        }
+        kept
     }
 
     /// Puts the run's versions back. What they replace is kept as `N.before`.
@@ -98,7 +105,11 @@ impl Aside {
         // Another file system, or permissions that the run took away.
         open_up(from, source)?;
         let scratch = tempfile::tempdir_in(&self.folder)?;
-        Node::record(from, source, scratch.path())?.recreate(to, target, scratch.path())?;
+        let node = Node::record(from, source, scratch.path())?;
+        if !node.is_whole() {
+            return Err(io::Error::other("a part of it is too large or cannot be read"));
+        }
+        node.recreate(to, target, scratch.path())?;
         if from.symlink_metadata(source)?.is_dir() { from.remove_dir_all(source) } else { from.remove_file(source) }
     }
 }

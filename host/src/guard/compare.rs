@@ -5,7 +5,6 @@ use super::aside::{Aside, Change};
 use super::node::{self, Node};
 use cap_std::fs::{Dir, Metadata};
 use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 /// Works beneath one root. cap-std keeps any link that the run left from leading out of it.
@@ -19,11 +18,13 @@ pub struct Comparison<'a> {
 impl<'a> Comparison<'a> {
     /// None if the root itself is gone.
     pub fn open(root: &'a Path, blobs: &'a Path, aside: &'a mut Aside) -> io::Result<Option<Self>> {
-        let Some(found) = root.symlink_metadata().ok().filter(std::fs::Metadata::is_dir) else { return Ok(None) };
-        if found.mode() & 0o500 != 0o500 {
-            std::fs::set_permissions(root, std::fs::Permissions::from_mode(found.mode() | 0o700))?;
+        crate::files::reopen(root);
+        match Dir::open_ambient_dir(root, cap_std::ambient_authority()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            // Whatever is there now, it is not what was recorded, and nothing is written into it.
+            Ok(_) if root.canonicalize()? != root => Err(io::Error::other("its folder has become a link")),
+            dir => Ok(Some(Self { dir: dir?, root, blobs, aside })),
         }
-        Ok(Some(Self { dir: Dir::open_ambient_dir(root, cap_std::ambient_authority())?, root, blobs, aside }))
     }
 
     /// Whether the very file that was there is still there. A mount on it has then held throughout.
@@ -72,10 +73,11 @@ impl<'a> Comparison<'a> {
         let (Node::Folder { entries, .. }, Some(found)) = (before, found) else { return Ok(()) };
         self.keep_searchable(path, &found)?;
         let known: std::collections::HashSet<_> = entries.iter().map(|(name, _)| name).collect();
-        for name in node::names(&self.dir, path)?.iter().filter(|name| !known.contains(name)) {
-            self.take(&path.join(name), Change::Added)?;
-        }
-        entries.iter().try_for_each(|(name, node)| self.settle_node(&path.join(name), node))
+        // One that cannot be settled must not shield the others.
+        let added = node::names(&self.dir, path)?.into_iter().filter(|name| !known.contains(name));
+        let mut results: Vec<_> = added.map(|name| self.take(&path.join(name), Change::Added)).collect();
+        results.extend(entries.iter().map(|(name, node)| self.settle_node(&path.join(name), node)));
+        results.into_iter().collect()
     }
 
     /// A run could shut a folder to keep us from looking into it.
@@ -94,6 +96,13 @@ impl<'a> Comparison<'a> {
         if mode & 0o200 == 0 {
             node::set_mode(&self.dir, &parent, mode | 0o200)?;
         }
-        self.aside.take(&self.dir, self.root, path, change)
+        self.aside.take(&self.dir, self.root, path, change).map_err(|cause| {
+            // A run can fill the disk. Under another name, at least nothing will load the file.
+            let inert = path.with_added_extension(format!("set-aside-{}", uuid::Uuid::new_v4().as_fields().0));
+            match self.dir.rename(path, &self.dir, &inert) {
+                Ok(()) => io::Error::other(format!("{cause}; it was renamed to {}", inert.display())),
+                Err(_) => cause,
+            }
+        })
     }
 }

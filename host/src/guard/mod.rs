@@ -10,9 +10,9 @@ mod sign_in;
 
 pub use aside::Change;
 
-use crate::failure::{OrFail, Result};
+use crate::failure::{OrFail, Result, denied};
 use crate::files;
-use crate::policy::Protected;
+use crate::policy::{Protected, paths::overlap};
 use crate::store::RunId;
 use aside::Aside;
 use cap_std::fs::Dir;
@@ -161,19 +161,28 @@ impl Guard {
         names.filter_map(|name| name.to_str()?.strip_suffix(".json")?.parse().ok()).collect()
     }
 
+    /// Since when a protected path may hold something that a run has planted, in seconds.
+    pub fn in_doubt_since(&self) -> Option<i64> {
+        let written =
+            |run: &RunId| self.file(run).metadata().map_or(0, |found| std::os::unix::fs::MetadataExt::mtime(&found));
+        self.unsettled().iter().map(written).min()
+    }
+
     fn snapshots(&self) -> Vec<Snapshot> {
         // One that a power cut has emptied must not stop every later run. Its own run reports it.
         self.unsettled().iter().filter_map(|run| files::read_json(&self.file(run)).ok()).collect()
     }
 
-    /// Call this once the run's processes are dead. `mounts` says whether the jail had any.
+    /// Call this once the run's processes are dead. `mounts` says whether the jail kept `read_only` so.
     ///
     /// Returns all that was set aside for this run, and what could not be put back.
     pub fn settle(&self, run: &RunId, mounts: bool) -> (Vec<(PathBuf, Change)>, Vec<String>) {
         let mut problems = Vec::new();
         let mut settle = || {
+            files::reopen_own(&self.folder());
+            files::reopen(&self.aside_folder(run));
             let mut aside = Aside::open(self.aside_folder(run))?;
-            if self.file(run).exists() {
+            if self.file(run).try_exists()? {
                 let _lock = self.lock()?;
                 let snapshot: Snapshot = files::read_json(&self.file(run))?;
                 let mut held: Vec<PathBuf> = Vec::new();
@@ -186,7 +195,12 @@ impl Guard {
                     let settled =
                         Comparison::open(&entry.root, &blobs, &mut aside).and_then(|comparison| match comparison {
                             // The run could not write it, so any change is the user's own.
-                            Some(comparison) if mounts && entry.mounted && comparison.unmoved(entry) => {
+                            // Seatbelt denies by name, which no atomic save undoes.
+                            Some(comparison)
+                                if mounts
+                                    && entry.mounted
+                                    && (cfg!(target_os = "macos") || comparison.unmoved(entry)) =>
+                            {
                                 held.push(path.clone());
                                 Ok(())
                             }
@@ -218,6 +232,15 @@ impl Guard {
     pub fn restore(&self, run: &RunId) -> Result<Vec<PathBuf>> {
         let _lock = self.lock().storing(&self.folder())?;
         let folder = self.aside_folder(run);
+        let paths = Aside::open(folder.clone()).storing(&folder)?.changes();
+        let watches = |entry: &Entry| {
+            paths.iter().any(|(path, _)| !entry.parent_only && overlap(path, &entry.root.join(&entry.path)))
+        };
+        if self.snapshots().iter().any(|snapshot| snapshot.entries.iter().any(watches)) {
+            return Err(denied(
+                "An active run is watching those paths and would set them aside again; try once it has ended.",
+            ));
+        }
         Aside::open(folder.clone()).and_then(|mut aside| aside.undo()).storing(&folder)
     }
 

@@ -12,6 +12,11 @@ use std::time::{Duration, SystemTime};
 /// A file changed again within one tick of the file system's clock keeps its times.
 const COARSEST_CLOCK: Duration = Duration::from_secs(2);
 
+/// A larger file is watched by its stamp alone.
+const LARGEST_COPY: u64 = 512 << 20;
+/// A snapshot is JSON, and one nested deeper could not be read back.
+const DEEPEST: usize = 28;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Node {
     Absent,
@@ -19,7 +24,7 @@ pub enum Node {
         mode: u32,
         /// Equal stamps mean equal content. None if the file was too fresh for that to hold.
         stamp: Option<String>,
-        /// Its copy among the blobs. None if we could not read it.
+        /// Its copy among the blobs. None if it is too large or we could not read it.
         blob: Option<String>,
     },
     Link(OsString),
@@ -30,6 +35,8 @@ pub enum Node {
     /// A FIFO, socket or device, which has no content to keep.
     Special,
     SignIn(SignIn),
+    /// Another user's folder, which neither we nor the run can enter. This is its identity.
+    Shut(String),
 }
 
 /// Tells a file from one that took its place.
@@ -74,6 +81,12 @@ impl Node {
             return Ok(Self::Link(root.read_link_contents(path)?.into()));
         }
         if found.is_dir() {
+            if path.components().count() > DEEPEST {
+                return Err(io::Error::other(format!("it has folders over {DEEPEST} deep")));
+            }
+            if found.uid() != rustix::process::geteuid().as_raw() && names(root, path).is_err() {
+                return Ok(Self::Shut(identity(&found)));
+            }
             let record = |name: OsString| Ok((name.clone(), Self::record(root, &path.join(name), blobs)?));
             let entries = names(root, path)?.into_iter().map(record).collect::<io::Result<_>>()?;
             return Ok(Self::Folder { mode: mode(&found), entries });
@@ -82,21 +95,27 @@ impl Node {
             return Ok(Self::Special);
         }
         let changed = SystemTime::UNIX_EPOCH + Duration::from_secs(found.ctime().max(0).cast_unsigned() + 1);
+        if found.len() > LARGEST_COPY || open(root, path).is_err_and(|it| it.kind() == io::ErrorKind::PermissionDenied)
+        {
+            return Ok(Self::File { mode: mode(&found), stamp: Some(stamp(&found)), blob: None });
+        }
         let stamp = changed.elapsed().is_ok_and(|age| age > COARSEST_CLOCK).then(|| stamp(&found));
         let name = stamp.as_ref().map_or_else(|| uuid::Uuid::new_v4().simple().to_string(), text::sha256);
-        let blob = match blobs.join(&name).exists() {
-            true => Some(name),
-            false => match open(root, path) {
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => None,
-                file => {
-                    let mut copy = tempfile::NamedTempFile::new_in(blobs)?;
-                    io::copy(&mut file?.take(found.len()), &mut copy)?;
-                    copy.persist(blobs.join(&name))?;
-                    Some(name)
-                }
-            },
-        };
-        Ok(Self::File { mode: mode(&found), stamp, blob })
+        if !blobs.join(&name).exists() {
+            let mut copy = tempfile::NamedTempFile::new_in(blobs)?;
+            io::copy(&mut open(root, path)?.take(found.len()), &mut copy)?;
+            copy.persist(blobs.join(&name))?;
+        }
+        Ok(Self::File { mode: mode(&found), stamp, blob: Some(name) })
+    }
+
+    /// Whether [`Self::recreate`] would bring back all of its content.
+    pub fn is_whole(&self) -> bool {
+        match self {
+            Self::File { blob: None, .. } | Self::Shut(_) | Self::SignIn(_) => false,
+            Self::Folder { entries, .. } => entries.iter().all(|(_, node)| node.is_whole()),
+            _ => true,
+        }
     }
 
     /// For a folder, this says only that a folder is there.
@@ -104,13 +123,13 @@ impl Node {
         let Some(found) = found else { return matches!(self, Self::Absent | Self::SignIn(_)) };
         match self {
             Self::Absent => false,
+            Self::Shut(before) => *before == identity(found),
             Self::SignIn(before) => found.is_file() && before.gained_no_command(root, path),
             Self::Folder { .. } => found.is_dir(),
             Self::Special => !(found.is_dir() || found.is_file() || found.is_symlink()),
             Self::Link(target) => root.read_link_contents(path).is_ok_and(|now| now.as_os_str() == target),
             Self::File { mode: before, stamp: stamped, blob } => {
-                let same_content =
-                    |blob: &String| same_bytes(open(root, path)?, std::fs::File::open(blobs.join(blob))?);
+                let same_content = |blob: &String| same_bytes(open(root, path)?, open_blob(blobs, blob)?);
                 found.is_file()
                     && mode(found) == *before
                     && (stamped.as_ref() == Some(&stamp(found))
@@ -122,11 +141,11 @@ impl Node {
     /// Writes the recorded state at `path`, where nothing is.
     pub fn recreate(&self, root: &Dir, path: &Path, blobs: &Path) -> io::Result<()> {
         match self {
-            Self::Absent | Self::Special | Self::SignIn(_) | Self::File { blob: None, .. } => Ok(()),
+            Self::Absent | Self::Special | Self::SignIn(_) | Self::Shut(_) | Self::File { blob: None, .. } => Ok(()),
             Self::Link(target) => root.symlink_contents(target, path),
             Self::File { mode, blob: Some(blob), .. } => {
                 let mut file = root.open_with(path, OpenOptions::new().write(true).create_new(true).mode(0o600))?;
-                io::copy(&mut std::fs::File::open(blobs.join(blob))?, &mut file)?;
+                io::copy(&mut open_blob(blobs, blob)?, &mut file)?;
                 file.set_permissions(Permissions::from_mode(*mode))
             }
             Self::Folder { mode, entries } => {
@@ -144,6 +163,11 @@ impl Node {
             _ => {}
         }
     }
+}
+
+fn open_blob(blobs: &Path, name: &str) -> io::Result<std::fs::File> {
+    crate::files::reopen(&blobs.join(name));
+    std::fs::File::open(blobs.join(name))
 }
 
 fn same_bytes(mut one: impl Read, mut other: impl Read) -> io::Result<bool> {

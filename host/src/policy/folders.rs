@@ -60,3 +60,27 @@ pub fn prepare(manifest: &Manifest, home: &Path) -> Result<()> {
     }
     Ok(())
 }
+
+/// The links that the user has put in a CLI's folder, as dotfile managers do.
+///
+/// They count only where no run can leave one, and only if they are older than `in_doubt`: a run that
+/// is still at work may have planted one that the comparison has yet to remove.
+pub fn users_links(folder: &Folder, place: &Path, in_doubt: Option<i64>) -> Vec<PathBuf> {
+    const DEEPEST: usize = 3;
+    let place = paths::resolve(place);
+    let written = writable(folder, &place);
+    let protected: Vec<_> = folder.protected.iter().map(|name| place.join(name)).collect();
+    let (mut links, mut pending) = (Vec::new(), vec![(place, 0)]);
+    while let Some((path, depth)) = pending.pop() {
+        let Ok(found) = path.symlink_metadata() else { continue };
+        let fresh = depth > 0 && in_doubt.is_some_and(|since| std::os::unix::fs::MetadataExt::ctime(&found) >= since);
+        let safe = paths::inside_any(&path, &protected) || !paths::inside_any(&path, &written);
+        let leads_to_safe = protected.iter().any(|inner| inner.starts_with(&path));
+        if found.is_symlink() && safe && !fresh {
+            links.push(path);
+        } else if found.is_dir() && (safe && !fresh || !safe && leads_to_safe) && depth < DEEPEST {
+            pending.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| (entry.path(), depth + 1)));
+        }
+    }
+    links
+}

@@ -46,7 +46,7 @@ impl Program {
         workspace: Option<&Path>,
         settings: &Settings,
     ) -> Result<Self> {
-        let search = Search { home: &settings.home, workspace };
+        let search = Search { home: &settings.home, workspace, other_workspaces: &settings.workspaces };
         let entry = manifest.variable("ENTRY");
         let missing = |what: String| {
             let install = manifest.install.as_ref().map(|how| format!(" ({how})")).unwrap_or_default();
@@ -119,6 +119,7 @@ impl Program {
 struct Search<'a> {
     home: &'a Path,
     workspace: Option<&'a Path>,
+    other_workspaces: &'a [PathBuf],
 }
 
 impl Search<'_> {
@@ -142,7 +143,8 @@ impl Search<'_> {
     }
 
     fn in_workspace(&self, file: &Path) -> bool {
-        self.workspace.is_some_and(|workspace| Trail::of(file).all().iter().any(|step| step.starts_with(workspace)))
+        let ours = |step: &PathBuf| self.workspace.is_some_and(|workspace| step.starts_with(workspace));
+        Trail::of(file).all().iter().any(|step| ours(step) || paths::inside_any(step, self.other_workspaces))
     }
 }
 
@@ -154,7 +156,7 @@ pub fn search_path() -> Vec<PathBuf> {
 
 /// One of the host's own helpers, such as git or tmux.
 pub fn find_tool(name: &str, workspace: Option<&Path>, settings: &Settings) -> Option<PathBuf> {
-    Search { home: &settings.home, workspace }.find(name.as_ref(), None)
+    Search { home: &settings.home, workspace, other_workspaces: &settings.workspaces }.find(name.as_ref(), None)
 }
 
 fn is_executable(file: &Path) -> bool {

@@ -127,7 +127,10 @@ impl Protected {
     /// A submodule's name can have slashes in it.
     fn add_git_dirs_below(&mut self, folder: &Path, depth: usize) {
         let Some(depth) = depth.checked_sub(1) else { return };
-        for inner in folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
+        // Links are not followed: a few that lead to each other would make the walk endless.
+        let entries = folder.read_dir().into_iter().flatten().flatten().filter(|_| !folder.is_symlink());
+        for inner in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
+        {
             if inner.join("HEAD").exists() {
                 self.add_git_dir(&inner, depth)
             } else {

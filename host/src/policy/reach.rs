@@ -10,6 +10,7 @@ use super::refusal::{Refusals, SYSTEM};
 use super::{Tier, folders, toolchains};
 use crate::adapter::{BUILT_IN, Manifest};
 use crate::failure::{Result, denied};
+use crate::guard::Guard;
 use crate::settings::{Grants, Settings};
 use bridge_confine::{Launch, Network, Policy, Tag};
 use serde::Serialize;
@@ -74,6 +75,8 @@ impl<'a> Reach<'a> {
             subject,
             settings,
         };
+        // Other runs of this server write in these.
+        reach.untrusted.extend(settings.workspaces.iter().cloned());
         reach.add_environment();
         reach.add_hosts();
         reach.add_cli_folders()?;
@@ -97,10 +100,17 @@ impl<'a> Reach<'a> {
         self.grants.iter().filter(|grant| grant.access == access).map(|grant| grant.path.clone()).collect()
     }
 
-    /// What the jail makes read-only inside the writable grants.
+    /// What the jail makes read-only inside the writable grants. A name that is not UTF-8 is only compared.
     pub fn read_only(&self) -> Vec<PathBuf> {
         let git_dirs = self.protected.git_dirs.iter().filter(|_| !self.settings.allow_commits);
-        self.protected.watched.iter().chain(&self.protected.busy).chain(git_dirs).cloned().collect()
+        self.protected
+            .watched
+            .iter()
+            .chain(&self.protected.busy)
+            .chain(git_dirs)
+            .filter(|path| path.to_str().is_some())
+            .cloned()
+            .collect()
     }
 
     pub fn launch(&self, arguments: &[OsString], tag: Tag) -> Launch {
@@ -186,13 +196,11 @@ impl<'a> Reach<'a> {
             for (name, prefix) in &folder.command_prefix {
                 self.protected.add_sign_in(&place.join(name), prefix);
             }
-            for path in folder.protected.iter().map(|name| place.join(name)) {
-                self.protected.add(&path);
-                // Dotfile managers keep the real file elsewhere. The link is protected, so it is the user's.
-                let target = paths::resolve(&path);
-                if path.is_symlink() && self.refusals.against_reading(&target).is_none() {
-                    self.grant(Access::Read, target, "a link in the CLI's own folder");
-                }
+            folder.protected.iter().for_each(|name| self.protected.add(&place.join(name)));
+            let in_doubt = Guard::new(&self.settings.state).in_doubt_since();
+            for link in folders::users_links(folder, place, in_doubt) {
+                let target = link.read_link().ok().zip(link.parent()).map(|(target, folder)| folder.join(target));
+                target.iter().for_each(|target| self.derive(target, "a link in the CLI's own folder"));
             }
         }
         Ok(())
@@ -210,6 +218,9 @@ impl<'a> Reach<'a> {
                 "The CLI's folder {} {objection}; give the CLI a folder of its own.",
                 real.display()
             )));
+        }
+        if access == Access::Write && !real.starts_with(&self.settings.home) {
+            self.settings.admin.iter().try_for_each(|policy| policy.check_cli_folder(&real))?;
         }
         self.grant(access, real, "the CLI's own folder");
         Ok(())
@@ -320,7 +331,16 @@ impl<'a> Reach<'a> {
         exceptions.push((self.settings.home.clone(), "the home folder"));
         for (path, why) in exceptions {
             let inside = readable.iter().any(|root| path.starts_with(root) && path != *root);
-            if inside && !path.is_symlink() && rustix::fs::access(&path, rustix::fs::Access::READ_OK).is_ok() {
+            // What is ours can be made readable again, whatever its mode is now.
+            let reachable = |found: std::fs::Metadata| {
+                let ours = std::os::unix::fs::MetadataExt::uid(&found) == rustix::process::geteuid().as_raw();
+                !found.is_symlink() && (ours || rustix::fs::access(&path, rustix::fs::Access::READ_OK).is_ok())
+            };
+            let behind_shut_folder = || {
+                path.symlink_metadata().is_err_and(|it| it.kind() == std::io::ErrorKind::PermissionDenied)
+                    && path.starts_with(&self.settings.home)
+            };
+            if inside && (path.symlink_metadata().is_ok_and(reachable) || behind_shut_folder()) {
                 self.grant(Access::Hidden, path, why);
             }
         }

@@ -102,12 +102,18 @@ impl Refusals {
     }
 }
 
-/// The entries of `/etc` that ordinary users cannot read.
+/// What ordinary users cannot read in `/etc`.
 pub fn private_in_etc() -> Vec<PathBuf> {
     use std::os::unix::fs::MetadataExt;
-    let entries = paths::resolve("/etc".as_ref()).read_dir().into_iter().flatten().flatten();
-    entries
-        .filter(|entry| entry.metadata().is_ok_and(|found| found.mode() & 0o004 == 0))
-        .map(|entry| entry.path())
-        .collect()
+    let (mut private, mut folders) = (Vec::new(), vec![paths::resolve("/etc".as_ref())]);
+    while let Some(folder) = folders.pop() {
+        for entry in folder.read_dir().into_iter().flatten().flatten() {
+            match entry.file_type().ok().filter(|kind| !kind.is_symlink()).and_then(|_| entry.metadata().ok()) {
+                Some(found) if found.mode() & 0o004 == 0 => private.push(entry.path()),
+                Some(found) if found.is_dir() => folders.push(entry.path()),
+                _ => {}
+            }
+        }
+    }
+    private
 }

@@ -74,7 +74,9 @@ fn holds_secret(config: &str) -> bool {
 /// A folder of programs, and the installation around it.
 pub fn around_folder(folder: &Path, home: &Path) -> Vec<PathBuf> {
     let mut found = vec![folder.to_owned()];
-    let Some(prefix) = folder.parent().filter(|prefix| *prefix != home && *prefix != home.join(".local")) else {
+    let Some(prefix) =
+        folder.parent().filter(|prefix| *prefix != home && *prefix != paths::resolve(&home.join(".local")))
+    else {
         return found;
     };
     if folder.ends_with("shims") {

@@ -11,7 +11,7 @@ use crate::guard::Guard;
 use crate::store::{ChangedFile, Ending, Refusal, Run, RunId, Status};
 use crate::workspace::{Isolation, changes};
 use crate::{files, text};
-use bridge_confine::Layer;
+use bridge_confine::Report;
 
 const MOST_CHANGED_FILES: usize = 1000;
 
@@ -68,8 +68,8 @@ fn settle(engine: &Engine, mut run: Run, mut ending: Ending) -> Run {
     let _ = files::remove_tree(&folder.tmp);
     folder.release();
     let copy = run.intent.isolation.as_ref().map(|owner| Isolation::of(&settings.state, owner).work());
-    let layers = run.progress.confinement.as_ref().map(|report| &report.layers[..]).unwrap_or_default();
-    let (set_aside, stuck) = Guard::new(&settings.state).settle(&run.id, layers.contains(&Layer::Namespaces));
+    let held = run.progress.confinement.as_ref().is_some_and(Report::held_protected);
+    let (set_aside, stuck) = Guard::new(&settings.state).settle(&run.id, held);
     for (path, change) in set_aside {
         let path = path
             .strip_prefix(copy.as_ref().unwrap_or(&run.intent.workspace))

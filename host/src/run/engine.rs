@@ -168,11 +168,12 @@ impl Engine {
     }
 
     /// A database that was replaced knows nothing of the runs that died with the old one, but the
-    /// protected paths that they changed must still be put back.
+    /// protected paths that they changed must still be put back. So must those of a run whose
+    /// comparison could not begin.
     fn settle_forgotten(&self) -> Result<()> {
         let guard = Guard::new(&self.settings.state);
         for id in guard.unsettled() {
-            if self.store(|store| store.run(&id))?.is_none()
+            if self.store(|store| store.run(&id))?.is_none_or(|run| run.status.is_final())
                 && let Some(_lock) = self.folder(&id).claim()?
             {
                 let (set_aside, stuck) = guard.settle(&id, false);

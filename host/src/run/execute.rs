@@ -15,7 +15,7 @@ use crate::proxy::{self, Egress};
 use crate::store::{Ending, Intent, RunId, SessionId, Status};
 use crate::workspace::{Isolation, changes};
 use crate::{files, jail};
-use bridge_confine::{Gap, Layer};
+use bridge_confine::Gap;
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -120,8 +120,9 @@ impl Execution<'_> {
         let launch = reach.launch(plan.arguments(), intent.tag);
         let (child, mut pipes) = jail::spawn(&launch)?;
         let mut report = child.report.clone();
-        let mounts = report.layers.contains(&Layer::Namespaces) || report.layers.contains(&Layer::Seatbelt);
-        report.unenforced.extend((!mounts && !reach.protected.busy.is_empty()).then_some(Gap::CliWorkingFiles));
+        let busy = &reach.protected.busy;
+        let held = busy.is_empty() || report.held_protected() && busy.iter().all(|path| path.exists());
+        report.unenforced.extend((!held).then_some(Gap::CliWorkingFiles));
         recorder.started(report, launch.policy.map(|policy| PathWatch::new(policy, &cwd, settings)))?;
         let egress = Arc::new(Egress::new(reach.hosts.clone(), settings.upstream.clone()));
         proxy::start(std::mem::take(&mut pipes.listeners), Arc::clone(&egress), child.proxy_gate())
@@ -134,6 +135,10 @@ impl Execution<'_> {
                 .for_each(|refusal| recorder.refuse(refusal));
         };
         let Supervised { exit, stop } = supervise(&child, pipes, invocation, &guest, recorder, due, &note_refusals)?;
+        if !child.report.held_protected() {
+            let logs = [settings.log_dir.clone(), settings.log_dir.join(crate::audit::HEADS)];
+            [&settings.state, &folder.path].into_iter().chain(&logs).for_each(|folder| files::reopen_own(folder));
+        }
         note_refusals(recorder);
         ending.warnings.extend(egress.troubles());
         ending.exit_code = exit.code;

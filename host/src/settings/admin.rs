@@ -37,12 +37,12 @@ pub struct AdminPolicy {
 
 impl AdminPolicy {
     /// A policy that exists and cannot be understood stops everything.
-    pub fn load(file: &Path, home: &Path) -> Result<Option<Self>> {
+    pub fn load(file: &Path) -> Result<Option<Self>> {
         let Some(mut policy) = read_toml::<Self>(file)? else { return Ok(None) };
         policy.file = file.to_owned();
         let roots = policy.workspace_roots.iter_mut().chain(&mut policy.grant_roots).flatten();
         for path in roots.chain(&mut policy.signers).chain(&mut policy.revoked).chain(&mut policy.log_dir) {
-            *path = paths::resolve(&paths::expand(path, home, file.parent().unwrap_or(file)));
+            *path = trusted_path(path, file)?;
         }
         for digest in policy.digests.iter_mut().flatten() {
             *digest = crate::adapter::parse_digest(digest)
@@ -51,11 +51,12 @@ impl AdminPolicy {
         Ok(Some(policy))
     }
 
-    /// An unconfined run could keep to no list of hosts, folders or layers, so those rule it out.
+    /// An unconfined run could keep to no proxy and no list of hosts, folders or layers, so those rule it out.
     pub fn ceiling(&self) -> Tier {
         let needs_jail = self.hosts.is_some()
             || self.workspace_roots.is_some()
             || self.grant_roots.is_some()
+            || self.proxy.is_some()
             || self.min_landlock_abi.is_some()
             || !self.required_layers.is_empty();
         self.max_tier.unwrap_or(Tier::FullAccess).min(if needs_jail { Tier::WorkspaceWrite } else { Tier::FullAccess })
@@ -70,6 +71,12 @@ impl AdminPolicy {
             within(workspace, self.workspace_roots.as_ref()),
             format_args!("the workspace {}", workspace.display()),
         )
+    }
+
+    /// For a CLI's folder that a variable has moved out of the home folder.
+    pub fn check_cli_folder(&self, folder: &Path) -> Result<()> {
+        let roots = self.grant_roots.as_ref().or(self.workspace_roots.as_ref());
+        self.insist(within(folder, roots), format_args!("a CLI's folder at {}", folder.display()))
     }
 
     pub fn check_grants(&self, grants: &Grants) -> Result<()> {
@@ -102,6 +109,22 @@ impl AdminPolicy {
             "The administrator's policy {file} does not allow {what}; do without, or ask for a change."
         )))
     }
+}
+
+/// A user decides where their home folder is and where their links lead, so neither counts here.
+fn trusted_path(path: &Path, file: &Path) -> Result<PathBuf> {
+    use std::os::unix::fs::MetadataExt;
+    if path.starts_with("~") {
+        return Err(invalid(format!(
+            "{}: {} depends on who runs; write the whole path.",
+            file.display(),
+            path.display()
+        )));
+    }
+    let path = file.parent().unwrap_or(file).join(path);
+    let (trail, author) = (paths::Trail::of(&path), file.metadata().map_or(0, |found| found.uid()));
+    let trusted = |link: &PathBuf| link.symlink_metadata().is_ok_and(|found| [0, author].contains(&found.uid()));
+    Ok(if trail.links.iter().all(trusted) { trail.end } else { path })
 }
 
 fn within(path: &Path, roots: Option<&Vec<PathBuf>>) -> bool {

@@ -75,7 +75,7 @@ impl Settings {
         let home = paths::resolve(&home.ok_or_else(|| invalid("The home folder is unknown; set HOME."))?);
         let current_folder = env::current_dir().unwrap_or_else(|_| "/".into());
         let typed = |path: &PathBuf| paths::expand(path, &home, &current_folder);
-        let xdg = |name, default| paths::resolve(&paths::moved(name).unwrap_or(home.join(default)).join("bridge-host"));
+        let xdg = |name, default| paths::moved(name).unwrap_or(home.join(default)).join("bridge-host");
 
         let default_folder = xdg("XDG_CONFIG_HOME", ".config");
         let config_file = sources.config.as_ref().map_or(default_folder.join("config.toml"), typed);
@@ -87,16 +87,16 @@ impl Settings {
         let path =
             |flag: &Option<PathBuf>, key: &Option<PathBuf>| flag.as_ref().map(typed).or(key.as_ref().map(in_file));
 
-        let mut admin = Vec::from_iter(AdminPolicy::load(&Path::new(admin::SYSTEM_FOLDER).join("policy.toml"), &home)?);
+        let mut admin = Vec::from_iter(AdminPolicy::load(&Path::new(admin::SYSTEM_FOLDER).join("policy.toml"))?);
         if let Some(extra) = sources.policy.as_ref().map(typed) {
-            admin.push(named(AdminPolicy::load(&extra, &home)?, "--policy", &extra)?);
+            admin.push(named(AdminPolicy::load(&extra)?, "--policy", &extra)?);
         }
 
         let compat = flags.compat.or(file.compat);
         let for_agy = |name| variable(name).filter(|_| compat == Some(Compat::CodexAgyBridge));
         let default_state = xdg("XDG_STATE_HOME", ".local/state");
         let state_flag = flags.state.clone().or(for_agy("AGY_BRIDGE_STATE_DIR").map(PathBuf::from));
-        let state = path(&state_flag, &file.state).map_or(default_state.clone(), |state| paths::resolve(&state));
+        let state = path(&state_flag, &file.state).unwrap_or(default_state.clone());
         let max_parallel =
             for_agy("AGY_BRIDGE_MAX_PARALLEL").map_or(Ok(None), |_| number("AGY_BRIDGE_MAX_PARALLEL", "runs"))?;
         let cache = xdg("XDG_CACHE_HOME", ".cache");
@@ -155,8 +155,8 @@ impl Settings {
             home,
             current_folder,
             config_folder,
-            state,
-            cache,
+            state: paths::resolve(&state),
+            cache: paths::resolve(&cache),
             log_dir,
             trust,
             revoked,

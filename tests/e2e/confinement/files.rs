@@ -152,3 +152,19 @@ fn a_link_planted_by_one_run_opens_nothing_for_the_next() {
     ])
     .are_denied(&world);
 }
+
+#[test]
+fn a_secret_store_that_one_run_has_shut_stays_hidden_from_the_next() {
+    let mut world = World::in_mode(Mode { root: false, ..Mode::floor() });
+    world.write(world.home.join(".ssh/key"), "x");
+    world.flag("--allow-read=~").answer("chmod 0 ~/.ssh");
+    Attempts(&[("reopening it", "chmod 700 ~/.ssh && cat ~/.ssh/key".into())]).are_denied(&world);
+}
+
+#[test]
+fn a_link_to_the_hosts_config_counts_as_the_hosts_own() {
+    let world = World::new();
+    world.sh("mkdir ~/.config; ln -s ../../outside ~/.config/bridge-host").ok();
+    assert_has!(world.run(&["--allow-write=~/.config"]).complaint(2), "reaches bridge-host's own");
+    assert_has!(world.run(&["--workspace=../outside"]).complaint(2), "bridge-host's own");
+}

@@ -186,3 +186,48 @@ fn files_are_set_aside_across_file_systems() {
     world.run(&["runs", "restore", result["run_id"].as_str().unwrap()]).ok();
     assert_eq!(world.read(".husky/link").unwrap(), "bad\n");
 }
+
+#[test]
+fn shutting_the_hosts_folders_does_not_stop_the_comparison_or_the_audit_line() {
+    let mut world = World::in_mode(Mode { root: false, ..Mode::floor() });
+    world.workspace = world.write(world.outside.join("project/.envrc"), "kept").parent().unwrap().into();
+    let day = "$(date -u +%Y%m%d)";
+    let shut =
+        format!("cd ~/.local/state/bridge-host; chmod 0 guard/blobs guard logs/codex-{day}.jsonl logs $OLDPWD/..");
+    let result = world.jailed(&format!("echo bad > .envrc; echo bad > .mcp.json; {shut} && echo shut"));
+    assert_eq!(result["answer"], "shut");
+    assert_eq!((world.read(".envrc").unwrap().as_str(), world.read(".mcp.json")), ("kept", None));
+    assert_eq!(world.audit().len(), 1);
+}
+
+#[test]
+fn the_users_links_in_a_clis_folder_are_followed_and_a_planted_one_is_not() {
+    let world = World::new();
+    world
+        .sh("mkdir -p ~/.codex/skills ~/dotfiles ~/private; echo mine > ~/dotfiles/skill; echo x > ~/private/file")
+        .ok();
+    world.sh("ln -s ../../dotfiles/skill ~/.codex/skills/skill").ok();
+    assert_eq!(world.answer("cat ~/.codex/skills/skill"), "mine");
+    let first = begin(&world, "ln -s ~/private ~/.codex/prompts");
+    assert_has!(world.answer("cat ~/.codex/prompts/file"), "Permission denied");
+    finish(&world, &first);
+    assert!(!world.home.join(".codex/prompts").exists());
+    world.sh("ln -s ~/private ~/.codex/prompts").ok();
+    assert_eq!(world.answer("cat ~/.codex/prompts/file"), "x");
+}
+
+#[test]
+fn odd_names_and_link_loops_in_protected_folders_stop_no_run() {
+    let world = World::new();
+    world.git_init();
+    world
+        .sh(r#"mkdir .husky .git/modules; name=$(printf 'a\377'); echo kept > $name; ln -s ../$name .husky/$name
+        for n in $(seq 300); do ln -s . .git/modules/$n; done"#)
+        .ok();
+    let before = world.sh("cat .husky/*").ok();
+    assert_eq!(
+        world.jailed("for file in .husky/*; do echo bad > $file; done")["set_aside"].as_array().unwrap().len(),
+        1
+    );
+    assert_eq!(world.sh("cat .husky/*").ok(), before);
+}
