@@ -66,7 +66,7 @@ pub fn profile(policy: &Policy, proxy: Option<SocketAddr>) -> Profile {
     for path in &policy.list {
         profile.rule("allow file-read-data", "literal", path);
     }
-    let mut reads: Vec<_> = policy.hidden.iter().map(|path| (path, "deny file-read-data")).collect();
+    let mut reads: Vec<_> = policy.hidden.iter().map(|path| (path, "deny file-read*")).collect();
     reads.extend(policy.read.iter().map(|path| (path, "allow file-read* file-map-executable")));
     reads.sort_by_key(|(path, _)| path.components().count());
     for (path, operations) in reads {

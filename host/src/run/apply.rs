@@ -7,7 +7,7 @@ use crate::audit::Log;
 use crate::failure::{Result, denied, invalid};
 use crate::policy::{Tier, workspace};
 use crate::store::{Run, RunId};
-use crate::workspace::{Applied, Applier, Isolation};
+use crate::workspace::{Applied, Applier, Isolation, Subject};
 use serde_json::json;
 
 impl Engine {
@@ -16,24 +16,25 @@ impl Engine {
         let run = self.run(id)?;
         let log = Log { folder: &self.settings.log_dir, name: &run.intent.adapter.name };
         log.check(0)?;
+        let (adapter, workspace) = (&run.intent.adapter, &run.intent.workspace);
+        let line = fields(json!({"runId": id, "adapter": audit_line::adapter(adapter), "workspace": workspace}));
+        let subject = Subject { log_dir: log.folder.into(), adapter: adapter.name.clone(), line };
         let audit = |outcome: &Applied, error: Option<&str>| {
-            let line = json!({
-                "runId": id,
-                "adapter": audit_line::adapter(&run.intent.adapter),
-                "workspace": run.intent.workspace,
+            let mut line = subject.line.clone();
+            line.extend(fields(json!({
                 "applied": outcome.applied,
                 "changedFiles": outcome.changed_files,
                 "leftOut": outcome.left_out,
                 "conflicts": outcome.conflicts,
                 "error": error,
-            });
-            log.append("apply", fields(line))
+            })));
+            log.append("apply", line)
         };
-        self.try_apply(&run, |outcome| audit(outcome, None))
+        self.try_apply(&run, &subject, |outcome| audit(outcome, None))
             .inspect_err(|failure| drop(audit(&Applied::default(), Some(&failure.message))))
     }
 
-    fn try_apply(&self, run: &Run, record: impl FnOnce(&Applied) -> Result<()>) -> Result<Applied> {
+    fn try_apply(&self, run: &Run, subject: &Subject, record: impl FnOnce(&Applied) -> Result<()>) -> Result<Applied> {
         let (id, settings) = (&run.id, &self.settings);
         Tier::WorkspaceWrite
             .check(settings)
@@ -69,6 +70,7 @@ impl Engine {
             }
             _ => return Err(invalid(format!("The run {id} left no patch; its result says why."))),
         };
+        applier.announce(subject)?;
         let outcome = applier.apply(&isolation, &tree, &workspace, record)?;
         if outcome.applied {
             self.store(|store| store.mark_applied(id))?;

@@ -2,6 +2,7 @@
 
 use super::git::Git;
 use super::isolation::{self, Isolation};
+use crate::audit::Log;
 use crate::failure::{Kind, OrFail, Result};
 use crate::guard::{Change, Guard};
 use crate::policy::{Protected, Tier, paths, workspace_protected};
@@ -9,7 +10,8 @@ use crate::settings::Settings;
 use crate::store::{ChangedFile, RunId};
 use crate::{files, text};
 use cap_std::fs::{Dir, Permissions, PermissionsExt};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::File;
@@ -33,6 +35,16 @@ impl Applied {
             format!("Nothing was applied, because the workspace has changed in: {files}; undo that, or redo the task.")
         })
     }
+}
+
+const SUBJECT: &str = "subject.json";
+
+/// What is being applied, kept so that a later process can audit a rollback.
+#[derive(Serialize, Deserialize)]
+pub struct Subject {
+    pub log_dir: PathBuf,
+    pub adapter: String,
+    pub line: Map<String, Value>,
 }
 
 /// Held while a patch is applied, one at a time across all servers.
@@ -60,11 +72,22 @@ impl<'a> Applier<'a> {
         for id in journal.unsettled() {
             let (_, stuck) = journal.settle(&id, false);
             let (kept, stuck) = (journal.aside_folder(&id), text::listed(stuck));
+            // Its own line may say that it was applied.
+            if let Ok(Subject { log_dir, adapter, mut line }) = files::read_json(&folder.join(SUBJECT)) {
+                line.insert("applied".into(), false.into());
+                line.insert("error".into(), "The apply was interrupted, and has been rolled back.".into());
+                Log { folder: &log_dir, name: &adapter }.append("apply", line)?;
+            }
             tracing::warn!(
                 "rolled back an interrupted apply; what it had written is in {kept:?}; not put back: {stuck}"
             );
         }
         Ok(Self { settings, journal, _lock: lock })
+    }
+
+    pub fn announce(&self, subject: &Subject) -> Result<()> {
+        let file = Self::folder(self.settings).join(SUBJECT);
+        files::write_json(&file, subject).storing(&file)
     }
 
     /// `record` is told the outcome before it stands. If that fails, the changes are rolled back.

@@ -6,5 +6,5 @@ mod excludes;
 mod git;
 mod isolation;
 
-pub use apply::{Applied, Applier};
+pub use apply::{Applied, Applier, Subject};
 pub use isolation::Isolation;

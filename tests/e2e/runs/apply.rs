@@ -111,6 +111,7 @@ fn an_apply_that_is_killed_is_rolled_back_by_the_next_process() {
     applying.wait().unwrap();
 
     assert_has!(world.run(&["runs", "list"]).stderr, "rolled back an interrupted apply");
+    assert_has!(world.audit().pop().unwrap()["error"], "has been rolled back");
     assert_eq!(fingerprint(&world, "."), before);
     world.run(&["runs", "apply", &id_of(&result)]).ok();
     assert_eq!(world.read("a").unwrap(), "a\nb\n");
