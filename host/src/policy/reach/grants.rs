@@ -1,183 +1,17 @@
-//! Everything that one run can reach, each part with its reason. Working it out changes nothing.
+//! Gathers a confined run's file grants.
 
-use super::env::{self, Environment};
-use super::git::{self, Repository};
-use super::hosts::{Allowlist, NetworkMode};
-use super::paths::{self, Trail};
-use super::program::{self, Program};
-use super::protected::Protected;
-use super::refusal::{Refusals, SYSTEM};
-use super::{Tier, folders, toolchains};
-use crate::adapter::{BUILT_IN, Manifest};
+use super::{Access, Grant, Reach, workspace_protected};
 use crate::failure::{Result, denied};
 use crate::guard::Guard;
-use crate::settings::{Grants, Settings};
-use bridge_confine::{Launch, Network, Policy, Tag};
-use serde::Serialize;
-use std::collections::BTreeMap;
-use std::ffi::OsString;
+use crate::policy::git::{self, Repository};
+use crate::policy::paths::{self, Trail};
+use crate::policy::refusal::{SYSTEM, private_in_etc};
+use crate::policy::{Tier, env, folders, program, toolchains};
+use crate::settings::Grants;
 use std::path::{Path, PathBuf};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Access {
-    Read,
-    List,
-    Write,
-    Socket,
-    Hidden,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Grant {
-    pub access: Access,
-    pub path: PathBuf,
-    pub why: &'static str,
-}
-
-/// Who runs, and where.
-pub struct Subject<'a> {
-    /// None for the host's own helpers.
-    pub manifest: Option<&'a Manifest>,
-    pub program: &'a Program,
-    pub grants: &'a Grants,
-    pub workspace: Option<&'a Path>,
-    /// For an isolated run: the real workspace, and the copy's repository.
-    pub also_read: &'a [PathBuf],
-    pub tier: Tier,
-    pub confined: bool,
-    pub tmp: &'a Path,
-}
-
-pub struct Reach<'a> {
-    pub grants: Vec<Grant>,
-    pub protected: Protected,
-    pub env: Environment,
-    pub hosts: Allowlist,
-    pub folders: BTreeMap<String, PathBuf>,
-    subject: Subject<'a>,
-    settings: &'a Settings,
-    refusals: Refusals,
-    /// Where an agent could have planted a link, in this run or an earlier one.
-    untrusted: Vec<PathBuf>,
-}
-
-impl<'a> Reach<'a> {
-    pub fn of(subject: Subject<'a>, settings: &'a Settings) -> Result<Self> {
-        let mut reach = Self {
-            grants: Vec::new(),
-            protected: Protected::default(),
-            env: Environment::base(),
-            hosts: Allowlist::default(),
-            folders: BTreeMap::new(),
-            refusals: Refusals::new(settings),
-            untrusted: subject.workspace.map(Path::to_owned).into_iter().chain(subject.also_read.to_vec()).collect(),
-            subject,
-            settings,
-        };
-        // Other runs of this server write in these.
-        reach.untrusted.extend(settings.workspaces.iter().cloned());
-        reach.add_environment();
-        reach.add_hosts();
-        reach.add_cli_folders()?;
-        if reach.subject.confined {
-            reach.add_workspace();
-            reach.add_operator_grants()?;
-            reach.add_system();
-            reach.add_programs();
-            reach.add_exceptions();
-        }
-        Ok(reach)
-    }
-
-    pub fn grant(&mut self, access: Access, path: PathBuf, why: &'static str) {
-        if !self.grants.iter().any(|known| known.access == access && known.path == path) {
-            self.grants.push(Grant { access, path, why });
-        }
-    }
-
-    pub fn paths(&self, access: Access) -> Vec<PathBuf> {
-        self.grants.iter().filter(|grant| grant.access == access).map(|grant| grant.path.clone()).collect()
-    }
-
-    /// What the jail makes read-only inside the writable grants. A name that is not UTF-8 is only compared.
-    pub fn read_only(&self) -> Vec<PathBuf> {
-        let git_dirs = self.protected.git_dirs.iter().filter(|_| !self.settings.allow_commits);
-        self.protected
-            .watched
-            .iter()
-            .chain(&self.protected.busy)
-            .chain(git_dirs)
-            .filter(|path| path.to_str().is_some())
-            .cloned()
-            .collect()
-    }
-
-    pub fn launch(&self, arguments: &[OsString], tag: Tag) -> Launch {
-        let Subject { manifest, program, workspace, confined, tmp, .. } = self.subject;
-        let (program, mut args) = program.command();
-        args.extend_from_slice(arguments);
-        let open = self.hosts.mode == NetworkMode::Open;
-        let policy = confined.then(|| Policy {
-            read: self.paths(Access::Read),
-            list: self.paths(Access::List),
-            write: self.paths(Access::Write),
-            hidden: self.paths(Access::Hidden),
-            protected: self.read_only(),
-            tmp: tmp.into(),
-            sockets: self.paths(Access::Socket),
-            network: Network {
-                open,
-                proxy: !open || self.settings.upstream.is_some(),
-                forward: self.hosts.forwarded(),
-            },
-            keyring: manifest.is_some_and(|manifest| manifest.keyring),
-        });
-        let cwd = workspace.unwrap_or(tmp).into();
-        Launch { program, args, env: self.env.pairs(), cwd, tag, policy, mode: self.settings.mode.clone() }
-    }
-
-    fn add_environment(&mut self) {
-        let Subject { manifest, program, grants, confined, tmp, .. } = self.subject;
-        toolchains::variables().for_each(|name| self.env.inherit(name));
-        let movers = manifest.iter().flat_map(|it| it.folders.values().filter_map(|folder| folder.moved_by.as_ref()));
-        for name in manifest.iter().flat_map(|it| &it.env.pass).chain(movers).chain(&grants.env) {
-            self.env.pass(name);
-        }
-        let mut path = program::search_path();
-        for folder in
-            program.interpreter.iter().map(|(path, _)| path).chain([&program.path]).filter_map(|it| it.parent())
-        {
-            if !path.iter().any(|known| known == folder) {
-                path.push(folder.into());
-            }
-        }
-        self.env.set("PATH", std::env::join_paths(path).unwrap_or_default());
-        self.env.set("HOME", &self.settings.home);
-        self.env.set("TMPDIR", tmp);
-        if confined {
-            self.env.set(env::CONFINED, "1");
-            self.env.redirect_caches(tmp);
-        } else {
-            // No proxy of ours stands between an unconfined child and the operator's.
-            ["NO_PROXY", "no_proxy"].iter().for_each(|name| self.env.inherit(name));
-            for (name, value) in self.settings.upstream.iter().flat_map(|upstream| upstream.variables()) {
-                self.env.set(name, value);
-            }
-        }
-        self.env.values.retain(|name, _| !manifest.is_some_and(|manifest| manifest.env.unset.contains(name)));
-    }
-
-    fn add_hosts(&mut self) {
-        self.hosts = Allowlist {
-            mode: if self.subject.manifest.is_some() { self.settings.network } else { NetworkMode::None },
-            manifest: self.subject.manifest.map(|manifest| manifest.hosts.clone()).unwrap_or_default(),
-            operator: [self.subject.grants.hosts.clone(), self.env.base_url_hosts()].concat(),
-            ceilings: self.settings.admin.iter().filter_map(|policy| policy.hosts.clone()).collect(),
-        };
-    }
-
-    fn add_cli_folders(&mut self) -> Result<()> {
+impl Reach<'_> {
+    pub(super) fn add_cli_folders(&mut self) -> Result<()> {
         let Some(manifest) = self.subject.manifest else { return Ok(()) };
         let home = &self.settings.home;
         let places: Vec<_> = manifest.folders.iter().map(|(name, it)| (name, it, folders::place(it, home))).collect();
@@ -226,7 +60,7 @@ impl<'a> Reach<'a> {
         Ok(())
     }
 
-    fn add_workspace(&mut self) {
+    pub(super) fn add_workspace(&mut self) {
         let Some(workspace) = self.subject.workspace else { return };
         let home = &self.settings.home;
         let writes = self.subject.tier > Tier::ReadOnly;
@@ -259,7 +93,7 @@ impl<'a> Reach<'a> {
         }
     }
 
-    fn add_operator_grants(&mut self) -> Result<()> {
+    pub(super) fn add_operator_grants(&mut self) -> Result<()> {
         let Grants { read, write, sockets, .. } = self.subject.grants;
         self.settings.check_grants(self.subject.grants)?;
         self.untrusted.extend(write.iter().map(|path| paths::resolve(path)));
@@ -283,7 +117,7 @@ impl<'a> Reach<'a> {
         Ok(())
     }
 
-    fn add_system(&mut self) {
+    pub(super) fn add_system(&mut self) {
         for path in SYSTEM.iter().filter_map(|path| Path::new(path).canonicalize().ok()) {
             self.grant(Access::Read, path, "the system");
         }
@@ -295,7 +129,7 @@ impl<'a> Reach<'a> {
         }
     }
 
-    fn add_programs(&mut self) {
+    pub(super) fn add_programs(&mut self) {
         let home = &self.settings.home;
         let installed = self.subject.program.files.iter().filter(|file| self.trusted(file).is_some());
         let mut found: Vec<_> = installed
@@ -319,14 +153,13 @@ impl<'a> Reach<'a> {
     }
 
     /// Takes secrets out of wide read grants, and settles what is protected in the writable ones.
-    fn add_exceptions(&mut self) {
+    pub(super) fn add_exceptions(&mut self) {
         let readable = self.paths(Access::Read);
         let own = self.refusals.own.iter().map(|path| (path.clone(), "bridge-host's own"));
         let secrets = self.refusals.secrets.iter().map(|path| (path.clone(), "a secret store"));
         let mut exceptions: Vec<_> = own.chain(secrets).collect();
         if rustix::process::geteuid().is_root() {
-            exceptions
-                .extend(super::refusal::private_in_etc().into_iter().map(|path| (path, "readable by root alone")));
+            exceptions.extend(private_in_etc().into_iter().map(|path| (path, "readable by root alone")));
         }
         exceptions.push((self.settings.home.clone(), "the home folder"));
         for (path, why) in exceptions {
@@ -365,12 +198,4 @@ impl<'a> Reach<'a> {
             self.grant(Access::Read, real, why);
         }
     }
-}
-
-/// One agent must not plant code for another, so every built-in's project settings count.
-pub fn workspace_protected(manifest: Option<&Manifest>) -> Vec<String> {
-    let built_in = BUILT_IN.iter().filter_map(|(_, bytes)| crate::adapter::read_contents(bytes).ok());
-    let mut names: Vec<_> = built_in.flat_map(|contents| contents.manifest.workspace_protected).collect();
-    names.extend(manifest.iter().flat_map(|manifest| manifest.workspace_protected.clone()));
-    names
 }
