@@ -18,8 +18,8 @@ export default {
   env: () => ({ OPENAI_API_KEY: "dummy" }),
   args: (resume) => [
     ...["exec", "--json", "--skip-git-repo-check", "-s", "danger-full-access"],
-    ...["--config", "features.plugins=false", "--config", "skills.bundled.enabled=false"],
-    ...["--config", "features.shell_snapshot=false"],
+    ...["--config", "allow_login_shell=false", "--config", "features.plugins=false"],
+    ...["--config", "skills.bundled.enabled=false", "--config", "features.shell_snapshot=false"],
     ...(resume ? ["resume", "{session}", "-"] : ["-"]),
   ],
   session: /"thread_id":"([^"]+)"/,

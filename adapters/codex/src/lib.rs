@@ -3,8 +3,11 @@
 use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Tier, Turn, Usage, Value, is_uuid};
 
 /// Otherwise codex rewrites its plugins, its own skills and scripts of the shell's state as it
-/// starts, and the jail keeps all three from it.
-const IN_JAIL: [&str; 6] = [
+/// starts, and the jail keeps all three from it. A login shell would head each command's output
+/// with a complaint about the user's profile, which the jail hides.
+const IN_JAIL: [&str; 8] = [
+    "--config",
+    "allow_login_shell=false",
     "--config",
     "features.plugins=false",
     "--config",
