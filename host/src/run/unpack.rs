@@ -9,10 +9,11 @@ use crate::{files, text};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
+const MOST_LANDMARKS: usize = 64;
 
 /// The program that was unpacked, and what it left.
 #[derive(Serialize, Deserialize)]
@@ -55,10 +56,21 @@ pub fn ensure(agent: &Agent, program: &Program, settings: &Settings) -> Result<(
         let (name, why) = (agent.name(), done.complaint());
         return Err(Kind::CliFailed.because(format!("{name} could not unpack itself: {why}.")));
     }
-    let left =
-        places.iter().flat_map(|place| place.read_dir().into_iter().flatten().flatten()).map(|entry| entry.path());
-    let left = left.chain(places.clone()).filter(|path| path.to_str().is_some()).collect();
+    let left = places.iter().flat_map(|place| landmarks(place)).collect();
     files::write_json(&file, &Stamp { program: identity, left }).storing(&file)
+}
+
+/// A folder and its topmost entries, which are what a cleaner or another version removes.
+fn landmarks(place: &Path) -> Vec<PathBuf> {
+    let (mut found, mut next) = (vec![place.to_owned()], 0);
+    while let Some(folder) = found.get(next).filter(|_| found.len() < MOST_LANDMARKS) {
+        let entries = (next == 0 || !folder.is_symlink()).then(|| folder.read_dir().ok()).flatten();
+        let room = MOST_LANDMARKS - found.len();
+        found.extend(entries.into_iter().flatten().flatten().map(|entry| entry.path()).take(room));
+        next += 1;
+    }
+    found.retain(|path| path.to_str().is_some() && path.exists());
+    found
 }
 
 /// After a failure that missing code could explain, the next run unpacks again.
