@@ -69,6 +69,14 @@ impl Captured {
     }
 }
 
+/// Node 22 says this because the jail points it at the proxy. The flag that silences it stops older Nodes.
+pub fn without_proxy_notice(stderr: &str) -> String {
+    let is_notice = |line: &str| {
+        line.starts_with("(node:") && line.contains("[UNDICI-EHPA]") || line.starts_with("(Use `node --trace-warnings")
+    };
+    stderr.split_inclusive('\n').filter(|line| !is_notice(line)).collect()
+}
+
 /// Runs a short command of the host's own to its end.
 pub fn capture(launch: &Launch, input: &[u8], limit: Duration) -> Result<Captured> {
     let (child, Pipes { mut stdin, stdout, mut stderr, listeners }) = spawn(launch)?;
@@ -95,7 +103,7 @@ pub fn capture(launch: &Launch, input: &[u8], limit: Duration) -> Result<Capture
             exit,
             timed_out: timer.join().unwrap_or(true),
             stdout: stdout.map_err(|cause| Kind::BadOutput.because(format!("Cannot read the output: {cause}.")))?,
-            stderr: errors.join().unwrap_or_default(),
+            stderr: without_proxy_notice(&errors.join().unwrap_or_default()),
             report: child.report.clone(),
         })
     })

@@ -105,7 +105,7 @@ impl Supervisor<'_, '_> {
     fn feed(&mut self, channel: Channel, lines: String) -> Result<()> {
         match channel {
             Channel::Stdout => self.quiet_until = None,
-            Channel::Stderr => self.recorder.stderr(&lines),
+            Channel::Stderr => self.recorder.stderr(&crate::jail::without_proxy_notice(&lines)),
         }
         if matches!(self.stop, Some(Stop::Failed(_))) {
             return Ok(());
