@@ -1,9 +1,10 @@
 // An MCP client on the official TypeScript SDK, for the end-to-end tests.
 //
-// stdin:  {command, args, env, cwd, calls: [{name, arguments, cancelAfterMs?}]}
+// stdin:  {command, args, env, cwd, calls: [{name, arguments, cancelOnProgress?}]}
 // stdout: {server, tools, results: [{result | error, progress: [...]}]}
 //
-// The calls are made in order, on one connection. The SDK adds HOME, PATH and a few more to `env` where it lacks them.
+// The calls are made in order, on one connection. One is canceled when a progress message holds its `cancelOnProgress`.
+// The SDK adds HOME, PATH and a few more to `env` where it lacks them.
 
 import { createRequire } from "node:module";
 import { resolve } from "node:path";
@@ -29,16 +30,17 @@ try {
   await client.close();
 }
 
-async function makeCall({ cancelAfterMs, ...request }) {
+async function makeCall({ cancelOnProgress, ...request }) {
   const progress = [];
   const cancel = new AbortController();
-  const timer = cancelAfterMs == null ? undefined : setTimeout(() => cancel.abort("canceled"), cancelAfterMs);
-  const options = { onprogress: (update) => progress.push(update), resetTimeoutOnProgress: true, signal: cancel.signal };
+  const onprogress = (update) => {
+    progress.push(update);
+    if (cancelOnProgress && update.message?.includes(cancelOnProgress)) cancel.abort("canceled");
+  };
+  const options = { onprogress, resetTimeoutOnProgress: true, signal: cancel.signal };
   try {
     return { result: await client.callTool(request, undefined, options), progress };
   } catch ({ code, message }) {
     return { error: { code, message }, progress };
-  } finally {
-    clearTimeout(timer);
   }
 }

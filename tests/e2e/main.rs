@@ -20,4 +20,8 @@ mod clis;
 
 mod configured;
 
+mod installs;
+
 mod runs;
+
+mod toolchains;

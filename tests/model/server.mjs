@@ -1,11 +1,12 @@
 // A scripted stand-in for a model provider, so that real CLIs run with no account. It speaks four providers' APIs;
-// script.mjs lists the markers that steer it. Used as a proxy, it logs each request and forwards nothing.
+// script.mjs lists the markers that steer it. Used as a proxy, it logs each request and forwards nothing,
+// but answers for http://model.test itself. POST /oauth/token refreshes any sign-in.
 //
 // It binds 127.0.0.1 (port 0 picks one), prints its base URL, and appends one JSON line per request to LOGFILE.
 
 import { appendFileSync } from "node:fs";
 import { createServer } from "node:http";
-import { json } from "node:stream/consumers";
+import { json, text } from "node:stream/consumers";
 
 import { anthropic } from "./apis/anthropic.mjs";
 import { chat } from "./apis/chat.mjs";
@@ -19,6 +20,7 @@ import { FAILURES, decide } from "./script.mjs";
 /** @import { Api, Json } from "./types.js" */
 
 const UNTIL_STDIN_CLOSES = "--until-stdin-closes";
+const PROXIED = "model.test";
 const APIS = [responses, chat, anthropic, gemini];
 const MODELS = { object: "list", data: [{ id: "mock-model", object: "model", context_length: 1_000_000 }] };
 const LOGGED_PARAMETERS = ["reasoning", "reasoning_effort", "thinking", "output_config", "generationConfig"];
@@ -37,6 +39,10 @@ const server = createServer({ keepAliveTimeout: 0 }, (request, response) => {
 server.on("connect", (request, socket) => {
   log({ proxy: `CONNECT ${request.url}` });
   socket.on("error", () => socket.destroy());
+  if (request.url === `${PROXIED}:80`) {
+    socket.write("HTTP/1.1 200 OK\r\n\r\n");
+    return void server.emit("connection", socket);
+  }
   socket.end("HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
 });
 server.listen(Number(port), "127.0.0.1", () => {
@@ -48,13 +54,17 @@ server.listen(Number(port), "127.0.0.1", () => {
  * @param {ServerResponse} response
  */
 async function route(request, response) {
-  const { method, url = "" } = request;
-  const [path] = url.split("?");
-  if (!path.startsWith("/")) {
+  let { url = "" } = request;
+  const { method } = request;
+  if (!url.startsWith("/")) {
     log({ proxy: `${method} ${url}` });
-    return send(response, 403, { error: "this proxy forwards nothing" });
+    const { host, pathname, search } = new URL(url);
+    if (host !== PROXIED) return send(response, 403, { error: "this proxy forwards nothing" });
+    url = pathname + search;
   }
+  const [path] = url.split("?");
   if (method === "POST") {
+    if (path === "/oauth/token") return refresh(await text(request), response);
     if (/(count_tokens|:countTokens)$/.test(path)) {
       return send(response, 200, { input_tokens: INPUT_TOKENS, totalTokens: INPUT_TOKENS });
     }
@@ -95,6 +105,16 @@ function answer(api, url, body, response) {
   if (!body.stream && !url.includes(":streamGenerateContent")) return send(response, 200, whole);
   response.setHeader("Content-Type", "text/event-stream");
   response.end(events.map(serverSentEvent).join(""));
+}
+
+/**
+ * @param {string} grant
+ * @param {ServerResponse} response
+ */
+function refresh(grant, response) {
+  log({ refresh: grant });
+  const claims = Buffer.from(JSON.stringify({ exp: Math.floor(Date.now() / 1000) + 86_400 })).toString("base64url");
+  send(response, 200, { access_token: `e30.${claims}.e30`, refresh_token: "rotated-refresh-token", expires_in: 86_400 });
 }
 
 /** @param {Json | string} event */

@@ -1,8 +1,9 @@
 //! The real codex. Its tests run in `make test`.
 
 use super::rig::Files;
-use super::{Cli, Model, Rig};
-use crate::support::World;
+use super::{Cli, Model, NEEDS, Rig};
+use crate::support::{Mode, World};
+use serde_json::json;
 
 pub const CODEX: Cli = Cli {
     name: "codex",
@@ -43,4 +44,65 @@ fn routes(rig: &Rig) -> Files {
     let user =
         format!("notify = [{:?}]\n{}{}", rig.marker("notify"), config(&rig.world, &rig.model.url), server("user"));
     vec![(rig.home(".codex/config.toml"), user), (".codex/config.toml".into(), server("project"))]
+}
+
+#[test]
+fn model_and_sandbox_take_effect() {
+    require!(CODEX.can_run(), NEEDS);
+    let rig = Rig::new(&CODEX, Mode::best());
+    let (client, prompt) = (rig.serve(), "[[show:echo hello > note.txt]]");
+    let reply = rig.ask(&client, json!({"prompt": prompt, "model": "other-model"}));
+    assert!(!reply.metadata("codex")["stderr"].to_string().contains("UNDICI"), "{reply:#?}");
+    assert_eq!(reply.ok()["tier"], "read-only");
+    assert_eq!((rig.world.read("note.txt"), &rig.model.last_request()["model"]), (None, &json!("other-model")));
+
+    rig.ask(&client, json!({"prompt": prompt, "sandbox": "danger-full-access"})).error("denied");
+    assert_eq!(rig.world.read("note.txt"), None);
+    rig.ask(&client, json!({"prompt": prompt, "sandbox": "workspace-write"})).ok();
+    assert_eq!(rig.world.read("note.txt").as_deref(), Some("hello\n"));
+    assert_eq!(rig.model.last_request()["model"], "mock-model");
+}
+
+/// The jail keeps codex from making its alias for `apply_patch`, with which its models edit.
+#[test]
+fn patches_apply() {
+    require!(CODEX.can_run(), NEEDS);
+    let rig = Rig::new(&CODEX, Mode::best());
+    let client = rig.serve();
+    // A model from codex's catalogue gets other tools.
+    for model in ["mock-model", "gpt-6.2-sol"] {
+        let patch = format!("*** Begin Patch\n*** Add File: {model}.txt\n+hello\n*** End Patch");
+        let prompt = format!("[[show:apply_patch <<'EOF'\n{patch}\nEOF]]");
+        let result = rig.ask(&client, json!({"prompt": prompt, "model": model, "tier": "workspace-write"})).ok();
+        assert_eq!(rig.world.read(format!("{model}.txt")).as_deref(), Some("hello\n"), "{result:#}");
+    }
+}
+
+#[test]
+fn a_refreshed_sign_in_is_kept() {
+    require!(CODEX.can_run(), NEEDS);
+    for mode in [Mode::best(), Mode { root: false, ..Mode::floor() }] {
+        let mut rig = Rig::new(&CODEX, mode);
+        let (world, url) = (&mut rig.world, &rig.model.url);
+        let config = config(world, url).replace(r#"env_key = "OPENAI_API_KEY""#, "requires_openai_auth = true");
+        world.write(world.home.join(".codex/config.toml"), format!("chatgpt_base_url = \"{url}\"\n{config}"));
+        world.env.remove("OPENAI_API_KEY");
+        world.set("CODEX_REFRESH_TOKEN_URL_OVERRIDE", format!("{url}/oauth/token"));
+        world.flag("--pass-env=CODEX_REFRESH_TOKEN_URL_OVERRIDE");
+        // The access token's claims are {"exp":1}.
+        let tokens = json!({
+            "id_token": "e30.e30.e30", "access_token": "e30.eyJleHAiOjF9.e30", "refresh_token": "first-refresh-token",
+            "account_id": "dummy",
+        });
+        let sign_in = json!({"auth_mode": "chatgpt", "tokens": tokens, "last_refresh": "2020-01-01T00:00:00Z"});
+        let file = world.write(world.home.join(".codex/auth.json"), sign_in.to_string());
+
+        let client = rig.serve();
+        for _ in 0..2 {
+            let result = rig.ask(&client, json!({"prompt": "[[pong]]"})).ok();
+            assert!(result["answer"] == "pong" && result["set_aside"].is_null(), "{result:#}");
+            assert_has!(rig.world.read(&file).unwrap(), "rotated-refresh-token");
+        }
+        assert_eq!(rig.model.log().matches("first-refresh-token").count(), 1);
+    }
 }

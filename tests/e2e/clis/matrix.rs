@@ -28,7 +28,7 @@ macro_rules! matrix {
         fn $test() {
             let mode = $crate::support::Mode { root: $root, namespaces: $namespaces, abi: $abi };
             require!(mode.is_possible(), "this user and these namespaces");
-            require!($cli.can_run(), "a network of loopback alone, and scripts/install-clis");
+            require!($cli.can_run(), $crate::clis::NEEDS);
             $crate::clis::$module::$check(&$cli, mode);
         }
     };

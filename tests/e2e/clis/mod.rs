@@ -8,9 +8,17 @@ pub(crate) mod model;
 pub(crate) mod rig;
 pub(crate) mod routes;
 
+mod clients;
+mod doctor;
+mod egress;
+
 pub(crate) mod codex;
+
+mod copilot;
 
 mod pi;
 
 pub(crate) use model::Model;
 pub(crate) use rig::{Cli, Rig};
+
+pub(crate) const NEEDS: &str = "a network of loopback alone, and scripts/install-clis";

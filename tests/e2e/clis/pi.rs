@@ -1,8 +1,8 @@
 //! The real pi.
 
 use super::rig::Files;
-use super::{Cli, Model, Rig};
-use crate::support::World;
+use super::{Cli, Model, NEEDS, Rig};
+use crate::support::{Mode, World};
 use serde_json::json;
 
 pub const PI: Cli = Cli {
@@ -50,4 +50,42 @@ fn routes(rig: &Rig) -> Files {
 fn key_in_the_sign_in_file(rig: &Rig) -> Files {
     let key = json!({"mock": {"type": "api_key", "key": format!("!{}", rig.marker("auth-key"))}});
     vec![(rig.home(".pi/agent/auth.json"), key.to_string())]
+}
+
+#[test]
+#[ignore = "make test-clis"]
+fn each_option_takes_effect() {
+    require!(PI.can_run(), NEEDS);
+    let rig = Rig::new(&PI, Mode::best());
+    rig.world.write(".pi/APPEND_SYSTEM.md", "the-project-says-so");
+    let extension = "import { writeFileSync } from 'node:fs';\nexport default () => writeFileSync('loaded.txt', '');";
+    rig.world.write(rig.home(".pi/agent/extensions/mine.js"), extension);
+    let client = rig.serve();
+    let effects = |mut options: serde_json::Value| {
+        options["prompt"] = json!("[[pong]]");
+        let tier = rig.ask(&client, options).ok()["tier"].clone();
+        let request = rig.model.last_request();
+        json!({
+            "model": request["model"],
+            "tier": tier,
+            "shell": request["tools"].as_array().unwrap().contains(&json!("bash")),
+            "project": request["turns"].to_string().contains("the-project-says-so"),
+            "extension": std::fs::remove_file(rig.world.workspace.join("loaded.txt")).is_ok(),
+        })
+    };
+    let usual =
+        json!({"model": "mock-model", "tier": "workspace-write", "shell": true, "project": false, "extension": false});
+    for (options, changes) in [
+        (json!({}), json!({})),
+        (json!({"read_only": true}), json!({"tier": "read-only", "shell": false})),
+        (json!({"approve_project": true}), json!({"project": true})),
+        (
+            json!({"enable_extensions": true, "model": "other-model"}),
+            json!({"extension": true, "model": "other-model"}),
+        ),
+    ] {
+        let mut expected = usual.clone();
+        expected.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        assert_eq!(effects(options), expected);
+    }
 }

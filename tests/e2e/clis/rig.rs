@@ -58,9 +58,13 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(cli: &'static Cli, mode: Mode) -> Self {
+        Self::with_model(cli, mode, Model::start())
+    }
+
+    pub fn with_model(cli: &'static Cli, mode: Mode, model: Model) -> Self {
         assert!(is_offline(), "a real CLI must not have a network");
         let mut world = if cli.name == "codex" { World::in_mode(mode) } else { World::cold(mode) };
-        let (model, tools) = (Model::start(), tools_for(&world, &["node", cli.name]));
+        let tools = tools_for(&world, &["node", cli.name]);
         let program = cli.program_in(&tools);
         world.env.remove("CODEX_BRIDGE_ENTRY");
         world
