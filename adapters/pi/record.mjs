@@ -23,6 +23,7 @@ export default {
   env: () => ({ PI_OFFLINE: "1" }),
   args: (resume) => [
     ...["--mode", "json", "-p", "--no-approve", "--no-extensions"],
+    ...(resume ? ["--tools", "+bash,+edit,+write"] : []),
     ...[resume ? "--session" : "--session-id", "{session}"],
   ],
   session: /"type":"session".*?"id":"([^"]+)"/,
