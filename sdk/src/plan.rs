@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::bindings::{Piece, Word};
-use crate::{Invocation, Request};
+use crate::{Failure, FailureKind, Invocation, Request, is_uuid};
 
 impl Request {
     /// The value of one of the manifest's options; null if it has neither a value nor a default.
@@ -37,6 +37,25 @@ impl Request {
             None | Some("") => self.prompt.clone(),
             Some(instructions) => format!("{instructions}\n\n{}", self.prompt),
         }
+    }
+
+    /// As [`full_prompt`](Self::full_prompt), for a CLI that runs a prompt as its own command if
+    /// it opens with `/` or `$`. Such a prompt gets a line before it.
+    pub fn prompt_as_text(&self) -> String {
+        let prompt = self.full_prompt();
+        // JavaScript trims a byte order mark too.
+        let start = prompt.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+        if start.starts_with(['/', '$']) { format!("The request:\n{prompt}") } else { prompt }
+    }
+
+    /// Refuses to resume an id that is not a UUID, for a CLI that would take it for a title or
+    /// an index and pick some other session.
+    pub fn require_uuid(&self) -> Result<(), Failure> {
+        if self.resumed().is_some_and(|id| !is_uuid(id)) {
+            let message = "This CLI's session ids are UUIDs, and this one is not.";
+            return Err(Failure::new(FailureKind::SessionNotFound, message));
+        }
+        Ok(())
     }
 }
 
