@@ -30,8 +30,10 @@ import { createInterface } from "node:readline";
  * @property {boolean} preset Whether the caller makes a new session's id.
  * @property {(url: string) => Record<string, string>} files By their path in the home folder.
  * @property {(url: string) => Record<string, string>} env
- * @property {(resume: boolean, request: Request) => string[]} args As the adapter plans them; its tests compare the two.
+ * @property {(resume: boolean, request: Request) => string[]} args As the adapter plans them; its tests check.
  * @property {(prompt: string) => string} [input] What goes to stdin and to `{prompt}` and `{prompt-file}`.
+ * @property {(line: string, request: Request, cwd: string) => string | null} [reply] For a two-way protocol: what goes
+ *   to stdin after a line of stdout. Null closes stdin.
  * @property {RegExp} session Finds the id in the output.
  * @property {RegExp} [noise] Lines that are left out.
  * @property {string[]} [trimmed] More keys for TRIMMED.
@@ -115,9 +117,10 @@ async function record(name, cli, url, root) {
     /** @type {Record<string, string | undefined>} */
     const slots = { session, workspace: cwd, tmp, prompt: input, "prompt-file": promptFile, "output-file": outputFile };
     const args = cli.args(request.resume, request);
-    const filled = args.map((word) => word.replace(/\{([a-z-]+)\}/g, (slot, key) => slots[key] ?? slot));
+    /** @param {string} word */
+    const fill = (word) => word.replace(/\{\{|\}\}|\{([a-z-]+)\}/g, (all, key) => (key ? (slots[key] ?? all) : all[0]));
 
-    const child = spawn(name, filled, { cwd, env, timeout: TIMEOUT_MS });
+    const child = spawn(name, args.map(fill), { cwd, env, timeout: TIMEOUT_MS });
     /** @type {Line[]} */
     const lines = [];
     let output = "";
@@ -127,6 +130,9 @@ async function record(name, cli, url, root) {
       /** @param {string} line */
       const keep = (line) => {
         output += `${line}\n`;
+        const reply = channel === "stdout" ? cli.reply?.(line, request, cwd) : "";
+        if (reply === null) child.stdin.end();
+        else if (reply) child.stdin.write(reply);
         if (!cli.noise?.test(line)) lines.push(/** @type {Line} */ ({ [channel]: `${trim(line, cli)}\n` }));
       };
       child[channel].setEncoding("utf8").on("data", (chunk) => {
@@ -137,7 +143,8 @@ async function record(name, cli, url, root) {
       child[channel].on("end", () => rest && keep(rest));
     }
     // A CLI that takes its prompt elsewhere may be gone before this is written.
-    child.stdin.on("error", () => {}).end(input);
+    child.stdin.on("error", () => {}).write(input);
+    if (!cli.reply) child.stdin.end();
     const [exit] = await once(child, "close");
 
     const expect = { answer, failure, session: cli.session.exec(output)?.[1] ?? null };
