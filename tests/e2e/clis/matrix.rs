@@ -73,7 +73,7 @@ pub fn conversation(cli: &'static Cli, mode: Mode) {
     let wrote = ask("@notes.txt [[shell:echo hello > landed.txt]]", "workspace-write", session).ok();
     assert_eq!(world.read("landed.txt").as_deref(), Some("hello\n"), "{wrote:#}");
     assert_eq!(wrote["changed_files"][0]["path"], "landed.txt", "{wrote:#}");
-    assert!(!rig.model.log().contains(UNMENTIONED), "@notes.txt was expanded");
+    assert_eq!(rig.model.log().contains(UNMENTIONED), cli.attaches_mentions, "whether @notes.txt was expanded");
 
     for session in [session, None] {
         let reply = ask(&format!("[[shell:echo {} > denied.txt]]", session.is_some()), "read-only", session);
@@ -99,8 +99,10 @@ fn check_usage(cli: &Cli, result: &Value) {
 
 fn check_reasoning_is_hidden(client: &Client, result: &Value) {
     let transcript = client.call("run_transcript", json!({"run_id": result["run_id"], "include_content": true})).ok();
-    let shown = format!("{result} {transcript} {:?}", client.progress());
-    assert_has!(transcript, "pong");
+    // A streamed message can be split between steps.
+    let said: String = transcript["steps"].as_array().unwrap().iter().filter_map(|it| it["content"].as_str()).collect();
+    let shown = format!("{result} {transcript} {said} {:?}", client.progress());
+    assert_has!(said, "pong");
     assert!(!shown.contains(THOUGHT), "{shown}");
 }
 

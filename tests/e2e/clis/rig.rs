@@ -20,6 +20,8 @@ pub struct Cli {
     /// only routes that would shadow one another need entries of their own.
     pub routes: &'static [fn(&Rig) -> Files],
     pub reports_usage: bool,
+    /// It attaches a file named as `@path` and cannot be told not to. Its manifest has a caveat that says so.
+    pub attaches_mentions: bool,
     /// The size of the long prompt.
     pub long_prompt_bytes: usize,
     /// Well formed, but never seen.
@@ -34,6 +36,7 @@ impl Cli {
         unconfined: |rig| rig.command(&[]),
         routes: &[],
         reports_usage: true,
+        attaches_mentions: false,
         long_prompt_bytes: 1 << 20,
         unknown_session: "0199aaaa-bbbb-4ccc-8ddd-eeeeffff0000",
     };
