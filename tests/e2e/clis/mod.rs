@@ -8,15 +8,16 @@ pub(crate) mod model;
 pub(crate) mod rig;
 pub(crate) mod routes;
 
+mod claude;
 mod clients;
+pub(crate) mod codex;
+mod copilot;
 mod doctor;
 mod egress;
-
-pub(crate) mod codex;
-
-mod copilot;
-
+mod gemini;
+mod grok;
 mod pi;
+mod refresh;
 
 pub(crate) use model::Model;
 pub(crate) use rig::{Cli, Rig};

@@ -1,0 +1,107 @@
+//! xAI's Grok Build, through `grok --output-format streaming-json`.
+
+use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Tier, Turn, Usage, Value};
+
+struct Grok;
+bridge_sdk::export!(Grok);
+
+impl Adapter for Grok {
+    const SKIP: &'static [&'static str] = &[r#"{"type":"available_commands""#, r#"{"type":"thought""#];
+
+    fn plan(request: &Request) -> Result<(Self, Invocation), Failure> {
+        request.require_uuid()?;
+        let read_only = request.tier == Tier::ReadOnly;
+        let session = if request.resume { "--resume={session}" } else { "--session-id={session}" };
+        let invocation = Invocation::new()
+            // Without `--verbatim`, grok cuts a long prompt.
+            .args(["--output-format", "streaming-json", "--no-auto-update", "--verbatim"])
+            .args(["--prompt-file", "{prompt-file}"])
+            .args_if(read_only, ["--permission-mode", "dontAsk", "--tools", "read_file,grep,list_dir"])
+            .args_if(!read_only, ["--always-approve"])
+            .args_if(request.confined, ["--sandbox", "off"])
+            .args_if(request.session.is_some(), [session])
+            .args_if(request.model.is_some(), ["--model={model}"])
+            .args_if(request.has("effort"), ["--reasoning-effort={option:effort}"])
+            .env("GROK_MAX_RETRIES", "4")
+            // Otherwise grok looks for an unknown session on its maker's servers.
+            .env("GROK_SESSION_REGISTRY", "0")
+            // It costs a model call, and only the dashboard shows it.
+            .env("GROK_TURN_SUMMARY", "0")
+            .prompt(request.prompt_as_text());
+        Ok((Self, invocation))
+    }
+
+    fn json(&mut self, event: &Value, turn: &mut Turn) {
+        match event["type"].text() {
+            "text" => turn.text_delta(event["data"].text()),
+            "tool_call" => {
+                turn.tool_started(event["toolCallId"].text(), event["toolName"].text(), &event["rawInput"].display());
+                end_tool(event, turn);
+            }
+            "tool_call_update" => end_tool(event, turn),
+            "error" => {
+                report_usage(event, turn);
+                turn.fail(Failure::classify(event["message"].text(), None));
+                turn.done();
+            }
+            "end" => {
+                turn.session(event["sessionId"].text());
+                report_usage(event, turn);
+                judge(event["stopReason"].text(), turn);
+                turn.done();
+            }
+            _ => {}
+        }
+    }
+
+    fn stderr(&mut self, line: &str, turn: &mut Turn) {
+        if line.starts_with("Error: Session does not exist") {
+            turn.fail(Failure::new(FailureKind::SessionNotFound, line));
+        }
+    }
+}
+
+fn end_tool(event: &Value, turn: &mut Turn) {
+    let (id, status) = (event["toolCallId"].text(), event["status"].text());
+    if matches!(status, "completed" | "failed") {
+        let output: String = event["content"].items().iter().map(|item| item["content"]["text"].text()).collect();
+        let exit_code = event["rawOutput"]["exit_code"].as_i64().unwrap_or(0);
+        turn.tool_ended(id, status == "completed" && exit_code == 0, &output);
+        if status == "failed" && output.starts_with("User cancelled") {
+            let call = turn.tool_calls().rfind(|call| call.id == id);
+            let target = call.map(|call| format!("{} {}", call.name, call.input));
+            turn.refusal(target.as_deref().unwrap_or("a tool"), "a higher tier");
+        }
+    }
+}
+
+/// grok exits 0 whatever the reason.
+fn judge(stop_reason: &str, turn: &mut Turn) {
+    let (kind, message) = match stop_reason {
+        "end_turn" => return,
+        "cancelled" => (FailureKind::Denied, "grok ended the turn at a tool that needs approval.".to_owned()),
+        other => (FailureKind::CliFailed, format!("grok stopped before the end of its answer ({other}).")),
+    };
+    if !turn.has_failed() {
+        turn.fail(Failure::new(kind, &message));
+    }
+}
+
+fn report_usage(event: &Value, turn: &mut Turn) {
+    let usage = &event["usage"];
+    if usage.is_object() {
+        let input = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
+        turn.detail("cli_usage", usage);
+        turn.usage(Usage {
+            input_tokens: input.iter().filter_map(|key| usage[key].as_u64()).reduce(u64::saturating_add),
+            cached_tokens: usage["cache_read_input_tokens"].as_u64(),
+            output_tokens: usage["output_tokens"].as_u64(),
+            reasoning_tokens: usage["reasoning_tokens"].as_u64(),
+            cost_usd: event["total_cost_usd"].as_f64(),
+            whole_session: false,
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests;
