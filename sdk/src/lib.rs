@@ -73,6 +73,9 @@ pub trait Adapter: Sized + 'static {
     /// spelt otherwise still reaches the hooks.
     const SKIP: &'static [&'static str] = &[];
 
+    /// Lines reach [`stdout`](Self::stdout) with their ending, for plain text in which it means something.
+    const KEEP_LINE_ENDINGS: bool = false;
+
     /// Says how to start the CLI, or why this request cannot be run.
     fn plan(request: &Request) -> Result<(Self, Invocation), Failure>;
 

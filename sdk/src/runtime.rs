@@ -32,9 +32,10 @@ impl<A: Adapter> GuestRun for Running<A> {
         let Some((adapter, turn)) = state.as_mut() else {
             return Turn::default().take_reaction();
         };
-        for line in lines.lines() {
+        for (line, whole) in lines.lines().zip(lines.split_inclusive('\n')) {
             match channel {
                 Channel::Stdout if A::SKIP.iter().any(|start| line.starts_with(start)) => {}
+                Channel::Stdout if A::KEEP_LINE_ENDINGS => adapter.stdout(whole, turn),
                 Channel::Stdout => adapter.stdout(line, turn),
                 Channel::Stderr => adapter.stderr(line, turn),
             }
