@@ -102,6 +102,9 @@ install_from_npm() (
 )
 
 install_from_pypi() {
-    python3 -m venv "$2"
+    # Tests also run as another user, who may have no way into a Python kept in this one's home.
+    python=/usr/bin/python3
+    "$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || python=python3
+    "$python" -m venv "$(cd "$2" && pwd -P)"
     "$2/bin/pip" install --quiet --disable-pip-version-check --requirement "$1/requirements.txt"
 }
