@@ -32,12 +32,13 @@ import { createInterface } from "node:readline";
  * @property {(url: string) => Record<string, string>} env
  * @property {(resume: boolean, request: Request) => string[]} args As the adapter plans them; its tests check.
  * @property {(prompt: string) => string} [input] What goes to stdin and to `{prompt}` and `{prompt-file}`.
- * @property {(line: string, request: Request, cwd: string) => string | null} [reply] For a two-way protocol: what goes
- *   to stdin after a line of stdout. Null closes stdin.
  * @property {RegExp} session Finds the id in the output.
  * @property {RegExp} [noise] Lines that are left out.
  * @property {string[]} [trimmed] More keys for TRIMMED.
  * @property {Case[]} [cases] More cases. One with the name of a common case takes its place.
+ * @property {string} [program] For a generic adapter, which may export a list: the CLI. It opens the files' names.
+ * @property {(request: Request, cwd: string, stdin: import("node:stream").Writable) => (line: string) => void} [converse]
+ *   For a two-way protocol: takes stdin over, and returns what hears each line of stdout.
  */
 
 const UNKNOWN_SESSION = "00000000-0000-4000-8000-000000000000";
@@ -120,7 +121,8 @@ async function record(name, cli, url, root) {
     /** @param {string} word */
     const fill = (word) => word.replace(/\{\{|\}\}|\{([a-z-]+)\}/g, (all, key) => (key ? (slots[key] ?? all) : all[0]));
 
-    const child = spawn(name, args.map(fill), { cwd, env, timeout: TIMEOUT_MS });
+    const child = spawn(cli.program ?? name, args.map(fill), { cwd, env, timeout: TIMEOUT_MS });
+    const hear = cli.converse?.(request, cwd, child.stdin);
     /** @type {Line[]} */
     const lines = [];
     let output = "";
@@ -130,9 +132,7 @@ async function record(name, cli, url, root) {
       /** @param {string} line */
       const keep = (line) => {
         output += `${line}\n`;
-        const reply = channel === "stdout" ? cli.reply?.(line, request, cwd) : "";
-        if (reply === null) child.stdin.end();
-        else if (reply) child.stdin.write(reply);
+        if (channel === "stdout") hear?.(line);
         if (!cli.noise?.test(line)) lines.push(/** @type {Line} */ ({ [channel]: `${trim(line, cli)}\n` }));
       };
       child[channel].setEncoding("utf8").on("data", (chunk) => {
@@ -143,15 +143,16 @@ async function record(name, cli, url, root) {
       child[channel].on("end", () => rest && keep(rest));
     }
     // A CLI that takes its prompt elsewhere may be gone before this is written.
-    child.stdin.on("error", () => {}).write(input);
-    if (!cli.reply) child.stdin.end();
+    child.stdin.on("error", () => {});
+    if (!hear) child.stdin.end(input);
     const [exit] = await once(child, "close");
 
     const expect = { answer, failure, session: cli.session.exec(output)?.[1] ?? null };
     sessions.set(title, expect.session);
     const left = existsSync(outputFile) ? trim(readFileSync(outputFile, "utf8"), cli) : undefined;
     const last = { exit, output_file: left };
-    save(name, title, [{ recording: 1, request, arguments: args, expect }, ...lines, last], (text) =>
+    const header = { recording: 1, request: cli.program ? { ...request, config: { args } } : request, arguments: args };
+    save(name, cli.program ? `${cli.program}-${title}` : title, [{ ...header, expect }, ...lines, last], (text) =>
       text.replaceAll(root, "").replaceAll(url, "http://model.invalid"),
     );
   }
@@ -170,7 +171,11 @@ async function recordAll(names) {
   const model = spawn(process.execPath, [server, "0", log], { stdio: ["ignore", "pipe", "inherit"] });
   try {
     const [url] = await once(createInterface(model.stdout), "line");
-    for (const name of names) await record(name, (await setUp(name)).default, url, join(root, name));
+    for (const name of names) {
+      for (const cli of [(await setUp(name)).default].flat()) {
+        await record(name, cli, url, join(root, name + (cli.program ?? "")));
+      }
+    }
   } finally {
     model.kill();
     rmSync(root, { recursive: true, force: true });
