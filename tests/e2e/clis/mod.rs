@@ -8,6 +8,7 @@ pub(crate) mod model;
 pub(crate) mod rig;
 pub(crate) mod routes;
 
+mod acp;
 mod claude;
 mod clients;
 pub(crate) mod codex;
@@ -16,6 +17,8 @@ mod doctor;
 mod egress;
 mod gemini;
 mod grok;
+mod hermes;
+mod opencode;
 mod pi;
 mod refresh;
 

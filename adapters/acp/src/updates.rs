@@ -1,0 +1,199 @@
+//! What the agent does with the prompt: its messages, its tool calls and its requests for permission.
+
+use std::collections::BTreeMap;
+
+use bridge_sdk::{Failure, FailureKind, Json, Request, Tier, Turn, Usage, Value, cut, json};
+
+const MOST_OPEN_CALLS: usize = 256;
+const FIELD_CHARACTERS: usize = 2000;
+
+/// An update holds only the fields that changed.
+#[derive(Default)]
+struct Call {
+    kind: String,
+    title: String,
+    input: String,
+    output: String,
+}
+
+#[derive(Default)]
+pub struct Updates {
+    read_only: bool,
+    calls: BTreeMap<String, Call>,
+    /// The id of the message under way, empty if the agent gives none.
+    message: Option<String>,
+    /// Copilot sends its own notices and errors as if the model had said them.
+    speaks_notices: bool,
+    /// Such an error, unless more of a message follows it.
+    error: Option<String>,
+    /// What the session had cost before this run, if that is known, and what it has cost now.
+    cost_before: Option<f64>,
+    cost: Option<f64>,
+}
+
+impl Updates {
+    pub fn new(request: &Request) -> Self {
+        let cost_before = (!request.resume).then_some(0.0);
+        Self { read_only: request.tier == Tier::ReadOnly, cost_before, ..Self::default() }
+    }
+
+    pub fn meet(&mut self, agent: &str) {
+        self.speaks_notices = agent == "Copilot";
+    }
+
+    pub fn note_history(&mut self, update: &Value) {
+        self.cost_before = dollars(update).or(self.cost_before);
+    }
+
+    pub fn report(&mut self, update: &Value, turn: &mut Turn) {
+        match update["sessionUpdate"].text() {
+            "agent_message_chunk" => self.say(update["messageId"].text(), update["content"]["text"].text(), turn),
+            "tool_call" | "tool_call_update" => self.report_call(update, turn),
+            "usage_update" => self.cost = dollars(update).or(self.cost),
+            _ => {}
+        }
+    }
+
+    /// The outcome of a request for permission. Nothing is ever granted or denied for good.
+    pub fn decide(&mut self, request: &Value, turn: &mut Turn) -> Value {
+        let option = |kind: &str| request["options"].items().iter().find(|option| option["kind"] == kind);
+        let read_only = self.read_only;
+        let call = self.merge(&request["toolCall"], turn);
+        let allowed = !read_only || matches!(call.kind.as_str(), "read" | "search");
+        let granted = option("allow_once").filter(|_| allowed);
+        if granted.is_none() {
+            let fix = if allowed { "the agent's own settings" } else { "a higher tier" };
+            let target = if call.kind == "think" { call.name().into() } else { [call.name(), call.input()].join(" ") };
+            turn.refusal(&target, fix);
+        }
+        match granted.or(option("reject_once")) {
+            Some(option) => json!({"outcome": "selected", "optionId": option["optionId"]}),
+            None => json!({"outcome": "cancelled"}),
+        }
+    }
+
+    /// Takes the response to the prompt.
+    pub fn conclude(&mut self, result: &Value, turn: &mut Turn) -> Result<(), Failure> {
+        let cost = self.cost.zip(self.cost_before).map(|(now, before)| now - before).filter(|cost| *cost >= 0.0);
+        if result["usage"].is_object() || cost.is_some() {
+            turn.detail("cli_usage", &result["usage"]);
+            turn.usage(usage(&result["usage"], cost));
+        }
+        turn.detail("stop_reason", &result["stopReason"]);
+        if let Some(error) = &self.error {
+            return Err(Failure::classify(error, None));
+        }
+        let idle = turn.answer_so_far().trim().is_empty() && turn.tool_calls().next().is_none();
+        let (kind, message) = match result["stopReason"].text() {
+            "end_turn" if idle && self.calls.is_empty() => (FailureKind::BadOutput, "The agent gave no answer."),
+            "end_turn" => return Ok(()),
+            "max_tokens" => (FailureKind::BadOutput, "The model ran out of tokens."),
+            "max_turn_requests" => (FailureKind::CliFailed, "The agent reached its limit of model requests."),
+            "refusal" => (FailureKind::Denied, "The agent refused to go on."),
+            // This client never cancels, but some agents take a denied tool so.
+            "cancelled" => (FailureKind::Denied, "The agent canceled its turn."),
+            _ => (FailureKind::BadOutput, "The agent stopped for a reason that the protocol does not have."),
+        };
+        Err(Failure::new(kind, message))
+    }
+
+    fn say(&mut self, id: &str, text: &str, turn: &mut Turn) {
+        if text.is_empty() {
+            return;
+        }
+        if let Some(held) = self.error.take() {
+            self.append(id, &held, turn);
+        }
+        let notice = self.message.is_none() && (text.starts_with("Info: ") || text.starts_with("Warning: "));
+        if self.speaks_notices && notice {
+            turn.warning(text);
+        } else if self.speaks_notices && text.starts_with("Error: ") {
+            self.error = Some(text.to_owned());
+        } else {
+            self.append(id, text, turn);
+        }
+    }
+
+    fn append(&mut self, id: &str, text: &str, turn: &mut Turn) {
+        if self.message.as_deref() != Some(id) {
+            turn.text("");
+            self.message = Some(id.to_owned());
+        }
+        turn.text_delta(text);
+    }
+
+    fn report_call(&mut self, update: &Value, turn: &mut Turn) {
+        let (id, status) = (update["toolCallId"].text(), update["status"].text());
+        let ended = matches!(status, "completed" | "failed");
+        let call = self.merge(update, turn);
+        // While a call is pending its input may still be arriving.
+        if call.kind != "think" && (ended || status == "in_progress") {
+            turn.tool_started(id, call.name(), call.input());
+        }
+        if ended {
+            turn.tool_ended(id, status == "completed", &call.output);
+            self.calls.remove(&cut(id, FIELD_CHARACTERS));
+        }
+    }
+
+    fn merge(&mut self, update: &Value, turn: &mut Turn) -> &Call {
+        let id = cut(update["toolCallId"].text(), FIELD_CHARACTERS);
+        if !self.calls.contains_key(&id) {
+            // A new call ends the message before it.
+            self.error.take().into_iter().for_each(|held| turn.text_delta(&held));
+            self.message = None;
+            if self.calls.len() == MOST_OPEN_CALLS {
+                self.calls.pop_first();
+            }
+        }
+        let call = self.calls.entry(id).or_default();
+        let blocks: Value = update["content"].items().iter().map(|item| item["content"].clone()).collect();
+        let output = Some(blocks.text_blocks()).filter(|text| !text.is_empty());
+        for (field, value) in [
+            (&mut call.kind, update["kind"].display()),
+            (&mut call.title, update["title"].display()),
+            (&mut call.input, update["rawInput"].display()),
+            (&mut call.output, output.unwrap_or_else(|| update["rawOutput"].display())),
+        ] {
+            if !value.is_empty() {
+                *field = cut(&value, FIELD_CHARACTERS);
+            }
+        }
+        call
+    }
+}
+
+impl Call {
+    fn name(&self) -> &str {
+        if self.kind.is_empty() { "other" } else { &self.kind }
+    }
+
+    fn input(&self) -> &str {
+        if matches!(self.input.as_str(), "" | "{}") { &self.title } else { &self.input }
+    }
+}
+
+fn dollars(update: &Value) -> Option<f64> {
+    update["cost"]["amount"].as_f64().filter(|_| update["cost"]["currency"] == "USD")
+}
+
+/// Agents differ on whether input and output include cache and reasoning. The total tells.
+fn usage(usage: &Value, cost_usd: Option<f64>) -> Usage {
+    let count = |name: &str| usage[name].as_u64().unwrap_or(0);
+    let mut rest = count("totalTokens").saturating_sub(count("inputTokens")).saturating_sub(count("outputTokens"));
+    let mut counted_apart = |part: u64| {
+        let apart = if part <= rest { part } else { 0 };
+        rest -= apart;
+        apart
+    };
+    let cache = counted_apart(count("cachedReadTokens").saturating_add(count("cachedWriteTokens")));
+    let reasoning = counted_apart(count("thoughtTokens"));
+    Usage {
+        input_tokens: usage["inputTokens"].as_u64().map(|tokens| tokens.saturating_add(cache)),
+        cached_tokens: usage["cachedReadTokens"].as_u64(),
+        output_tokens: usage["outputTokens"].as_u64().map(|tokens| tokens.saturating_add(reasoning)),
+        reasoning_tokens: usage["thoughtTokens"].as_u64(),
+        cost_usd,
+        whole_session: false,
+    }
+}

@@ -1,0 +1,121 @@
+//! Nous Research's Hermes Agent, through `hermes chat --quiet`.
+//!
+//! Its stdout is plain text. What it draws for a terminal (notices, diffs, reasoning) ends in CRLF.
+//! The answer or the provider's error comes last, in one piece, with the model's own line endings.
+
+use bridge_sdk::{Adapter, Ending, Failure, FailureKind, Invocation, Outcome, Request, Tier, Turn};
+
+const MAX_ANSWER_BYTES: usize = 32 << 20;
+
+/// Those that work with nobody to ask, and that write neither memories nor scheduled jobs.
+const TOOLSETS: &str = "--toolsets=terminal,file,web,vision,todo,skills,session_search";
+
+#[derive(Default)]
+struct Hermes {
+    printed: String,
+    /// A box of reasoning has opened. hermes never closes it.
+    reasoning: bool,
+    /// A line of the answer could not be told from reasoning, and was left out.
+    gap: bool,
+    /// The session id has come, which hermes writes last.
+    ended: bool,
+}
+bridge_sdk::export!(Hermes);
+
+impl Adapter for Hermes {
+    const KEEP_LINE_ENDINGS: bool = true;
+
+    fn plan(request: &Request) -> Result<(Self, Invocation), Failure> {
+        let read_only = request.tier == Tier::ReadOnly;
+        let toolsets = match request.has("toolsets") {
+            true if read_only => {
+                let message = "At read-only hermes has its file tools alone; leave out toolsets or raise the tier.";
+                return Err(Failure::new(FailureKind::InvalidInput, message));
+            }
+            true => "--toolsets={option:toolsets}",
+            false if read_only => "--toolsets=file",
+            false => TOOLSETS,
+        };
+        // Without `--yolo` a command that it deems risky waits a minute for an approval that cannot come.
+        let mut invocation = Invocation::new()
+            .args(["chat", "--cli", "--quiet", "--source=tool", toolsets])
+            .args_if(!read_only, ["--yolo"])
+            .args_if(request.model.is_some(), ["--model={model}"])
+            .args_if(request.has("provider"), ["--provider={option:provider}"])
+            .args_if(request.resume, ["--resume={session}", "--no-restore-cwd"])
+            .arg("--query={prompt}")
+            .prompt(as_plain_text(request.full_prompt()));
+        if read_only {
+            invocation = invocation.env("HERMES_WRITE_SAFE_ROOT", "{tmp}");
+        }
+        if request.confined {
+            // It would try to install packages and a command scanner, which the jail does not allow.
+            invocation = invocation.env("HERMES_DISABLE_LAZY_INSTALLS", "1").env("TIRITH_ENABLED", "false");
+        }
+        Ok((Self::default(), invocation))
+    }
+
+    fn stdout(&mut self, line: &str, turn: &mut Turn) {
+        let (drawn, begun) = (line.ends_with("\r\n"), !self.printed.is_empty());
+        if drawn && line.starts_with("┌─ Reasoning ") {
+            *self = Self { reasoning: true, ended: self.ended, ..Self::default() };
+        } else if drawn && self.reasoning {
+            self.gap |= begun;
+        } else if drawn && !begun {
+            line.trim_start().strip_prefix('⚠').into_iter().for_each(|notice| turn.warning(notice));
+        } else if self.printed.len() + line.len() > MAX_ANSWER_BYTES {
+            turn.fail(Failure::new(FailureKind::BadOutput, "The answer is longer than 32 MiB."));
+        } else if begun || !line.trim().is_empty() {
+            self.printed.push_str(line);
+        }
+    }
+
+    fn stderr(&mut self, line: &str, turn: &mut Turn) {
+        if let Some(id) = line.strip_prefix("session_id: ") {
+            self.ended = true;
+            turn.session(id.trim());
+        } else if line.starts_with("Session not found: ") {
+            turn.fail(Failure::new(FailureKind::SessionNotFound, line));
+        }
+    }
+
+    fn finish(self, mut turn: Turn, ending: &Ending) -> Outcome {
+        // A line without its ending may be the start of a line of reasoning.
+        let whole = self.printed.ends_with('\n');
+        let text = if whole { self.printed.trim_end() } else { "" };
+        if text.is_empty() || turn.has_failed() {
+            return turn.outcome(ending);
+        }
+        // Only the exit code tells an answer from an error.
+        match (ending.stopped.as_deref(), ending.exit_code) {
+            (None, Some(0)) if self.ended => {
+                if self.gap {
+                    turn.warning("Lines that end in CRLF were left out: hermes ends its reasoning so too.");
+                }
+                turn.text(text);
+                turn.complete();
+            }
+            (None, Some(1)) => turn.fail(failure(text)),
+            _ => {}
+        }
+        turn.outcome(ending)
+    }
+}
+
+/// hermes takes a path that opens the prompt for an image to attach, and `--` for no prompt at all.
+fn as_plain_text(prompt: String) -> String {
+    let start = prompt.trim_start().trim_start_matches(['"', '\'']);
+    let special = start.starts_with(['/', '~', '.']) || start.starts_with("file://") || prompt == "--";
+    if special { format!("The request:\n{prompt}") } else { prompt }
+}
+
+fn failure(text: &str) -> Failure {
+    if text.contains("no API keys or providers found") {
+        Failure::new(FailureKind::Auth, "hermes has no provider set up.")
+    } else {
+        Failure::classify(text, None)
+    }
+}
+
+#[cfg(test)]
+mod tests;
