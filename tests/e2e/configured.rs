@@ -118,10 +118,22 @@ fn the_entry_gives_the_agent_its_reach_and_no_more() {
     let plant = "printf new > ~/.mine/hooks; printf new > .mine; echo done";
     let planted = || [world.read(world.home.join(".mine/hooks")).unwrap(), world.read(".mine").unwrap()];
     answer(&world, plant, &["--tier=workspace-write"]);
+    world.jailed("printf new > .mine");
     assert_eq!(planted(), ["old", "old"]);
     answer(&world, plant, &UNCONFINED);
     assert_eq!(planted(), ["new", "new"]);
     assert_eq!(world.run(&["policy", "mine", "--json"]).json()["hosts"][0]["host"], "api.example.com");
+}
+
+#[test]
+fn a_writable_folder_cannot_undo_the_read_only_tier() {
+    let world = with_agent("echo hi > made; echo done", "");
+    let entry = world.read(world.home.join(".config/bridge-host/config.toml")).unwrap();
+    world.config(&format!("{entry}write = {:?}", world.workspace));
+    assert_has!(failure(&ask(&world, "hi", &["--tier=read-only"]), "denied"), "would not be read-only");
+    assert_eq!(world.read("made"), None);
+    answer(&world, "hi", &[]);
+    assert!(world.read("made").is_some());
 }
 
 #[test]

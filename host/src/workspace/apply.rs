@@ -210,7 +210,7 @@ fn write(git: &Git, dir: &Dir, changes: &Changes, patch: &[u8]) -> Result<()> {
 /// Tells whether changing a path would change a protected one, be it in, at or above that path.
 fn protection<'a>(workspace: &'a Path, settings: &Settings) -> impl Fn(&Path) -> bool + 'a {
     let mut protected = Protected::default();
-    protected.add_workspace(workspace, &workspace_protected(None), &settings.home);
+    protected.add_workspace(workspace, &workspace_protected(None, settings), &settings.home);
     protected.add_own_binary();
     let Protected { watched, git_dirs, .. } = protected.within(&[workspace.into()]);
     // The file system may not tell cases apart.

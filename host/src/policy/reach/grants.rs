@@ -21,6 +21,14 @@ impl Reach<'_> {
         }
         let written: Vec<_> = places.iter().flat_map(|(_, folder, place)| folders::writable(folder, place)).collect();
         self.untrusted.extend(written.iter().map(|path| paths::resolve(path)));
+        let workspace = self.subject.workspace.filter(|_| self.subject.tier == Tier::ReadOnly);
+        if let Some(path) = written.iter().find(|path| workspace.is_some_and(|it| it.starts_with(paths::resolve(path))))
+        {
+            return Err(denied(format!(
+                "The CLI's writable folder {} holds the workspace, so the run would not be read-only; keep the two apart.",
+                path.display()
+            )));
+        }
         let read = places.iter().map(|(.., place)| (Access::Read, place));
         for (access, path) in read.chain(written.iter().map(|path| (Access::Write, path))) {
             self.grant_cli_folder(access, path)?;
@@ -69,7 +77,7 @@ impl Reach<'_> {
             self.grant(Access::Read, path.clone(), "what the private copy builds on");
         }
         if writes {
-            self.protected.add_workspace(workspace, &workspace_protected(self.subject.manifest), home);
+            self.protected.add_workspace(workspace, &workspace_protected(self.subject.manifest, self.settings), home);
         }
         let Some(Repository { root, git_dir, common_dir }) = Repository::around(workspace, home) else { return };
         let access = if writes && self.settings.allow_commits { Access::Write } else { Access::Read };

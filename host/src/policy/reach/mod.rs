@@ -177,10 +177,11 @@ impl<'a> Reach<'a> {
     }
 }
 
-/// One agent must not plant code for another, so every built-in's project settings count.
-pub fn workspace_protected(manifest: Option<&Manifest>) -> Vec<String> {
+/// One agent must not plant code for another, so every built-in's and configured agent's project settings count.
+pub fn workspace_protected(manifest: Option<&Manifest>, settings: &Settings) -> Vec<String> {
     let built_in = BUILT_IN.iter().filter_map(|(_, bytes)| crate::adapter::read_contents(bytes).ok());
     let mut names: Vec<_> = built_in.flat_map(|contents| contents.manifest.workspace_protected).collect();
     names.extend(manifest.iter().flat_map(|manifest| manifest.workspace_protected.clone()));
+    names.extend(settings.agents.values().flat_map(|entry| entry.workspace_protected.clone()));
     names
 }
