@@ -1,27 +1,32 @@
-//! Compiles `adapters/*` to components and embeds them.
+//! Compiles `adapters/*` to components and embeds them, with the files of a new adapter's crate.
 
 #[path = "src/adapter/pack.rs"]
 mod pack;
+#[path = "src/adapter/toolchain.rs"]
+mod toolchain;
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::{env, fs};
-
-const TARGET: &str = "wasm32-unknown-unknown";
+use std::{env, fs, io};
+use toolchain::{TARGET, Toolchain};
 
 fn main() {
-    if let Err(error) = embed_adapters() {
+    if let Err(error) = embed() {
         println!("cargo::error={error}");
     }
 }
 
-fn embed_adapters() -> Result<(), Box<dyn Error>> {
+fn embed() -> Result<(), Box<dyn Error>> {
     let root = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("..").canonicalize()?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    for input in ["adapters", "sdk", "wit", "Cargo.lock", "Cargo.toml"] {
+    for input in ["adapters", "sdk", "wit", "host/scaffold", "Cargo.lock", "Cargo.toml"] {
         println!("cargo::rerun-if-changed={}", root.join(input).display());
     }
+    embed_new_crate(&root, &out)?;
+    embed_adapters(&root, &out)
+}
+
+fn embed_adapters(root: &Path, out: &Path) -> Result<(), Box<dyn Error>> {
     let mut names: Vec<String> = fs::read_dir(root.join("adapters"))?
         .flatten()
         .filter(|entry| entry.path().join("adapter.toml").exists())
@@ -30,15 +35,17 @@ fn embed_adapters() -> Result<(), Box<dyn Error>> {
     names.sort();
 
     // OUT_DIR is <target>/<profile>/build/<crate>/out. All profiles share one build of the adapters.
-    let target_dir = out.ancestors().nth(4).unwrap_or(&out).join("adapters");
-    let (cargo, rustc) = toolchain()?;
-    println!("cargo::rustc-env=ADAPTER_CARGO={}", cargo.display());
-    println!("cargo::rustc-env=ADAPTER_RUSTC={}", rustc.display());
-    let mut build = Command::new(cargo);
-    build.current_dir(&root).args(["build", "--locked", "--profile", "adapter", "--target", TARGET, "--target-dir"]);
+    let target_dir = out.ancestors().nth(4).unwrap_or(out).join("adapters");
+    let toolchain = Toolchain::find(root)
+        .ok_or_else(|| format!("the adapters need the {TARGET} target: run `rustup target add {TARGET}`"))?;
+    println!("cargo::rustc-env=ADAPTER_CARGO={}", toolchain.cargo.display());
+    println!("cargo::rustc-env=ADAPTER_RUSTC={}", toolchain.rustc.display());
+    let mut build = toolchain.build(root);
+    build.args(["--locked", "--profile", "adapter", "--target-dir"]);
     build.arg(&target_dir).args(names.iter().map(|name| format!("--package=adapter-{name}")));
-    build.env("RUSTC", rustc).env("CARGO_ENCODED_RUSTFLAGS", remapped_paths(&root));
-    build.env_remove("RUSTC_WORKSPACE_WRAPPER").env_remove("CARGO_BUILD_TARGET");
+    // With the builder's folders kept out of the adapters, their digests are the same anywhere.
+    let hide_root = format!("--remap-path-prefix={}=/src", root.display());
+    build.env("CARGO_ENCODED_RUSTFLAGS", [toolchain::hide_cargo_home(), hide_root].join("\x1f"));
     if !build.status()?.success() {
         return Err("the built-in adapters did not compile; the compiler's messages follow".into());
     }
@@ -54,26 +61,24 @@ fn embed_adapters() -> Result<(), Box<dyn Error>> {
     Ok(fs::write(out.join("builtin.rs"), table + "]")?)
 }
 
-/// Keeps the builder's folders out of the adapters, so that their digests are the same anywhere.
-fn remapped_paths(root: &Path) -> String {
-    let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from).unwrap_or_else(|| home().join(".cargo"));
-    format!("--remap-path-prefix={}=/cargo\x1f--remap-path-prefix={}=/src", cargo_home.display(), root.display())
+/// What `adapter new` writes.
+fn embed_new_crate(root: &Path, out: &Path) -> Result<(), Box<dyn Error>> {
+    let sdk = ["Cargo.lock", "sdk/Cargo.toml", "sdk/src", "wit"].map(|path| (PathBuf::from(path), root.join(path)));
+    let licences = ["LICENSE-APACHE", "LICENSE-MIT"].map(|name| (Path::new("sdk").join(name), root.join(name)));
+    let sdk = sdk.iter().chain(&licences).map(|(name, path)| rows(name, path)).collect::<io::Result<String>>()?;
+    fs::write(out.join("sdk.rs"), format!("&[\n{sdk}]"))?;
+    let scaffold = rows("".as_ref(), &root.join("host/scaffold"))?;
+    Ok(fs::write(out.join("scaffold.rs"), format!("&[\n{scaffold}]"))?)
 }
 
-fn home() -> PathBuf {
-    env::home_dir().unwrap_or_default()
-}
-
-/// The toolchain in use if it has the target, else the one that `scripts/wasm-target` installs.
-fn toolchain() -> Result<(PathBuf, PathBuf), Box<dyn Error>> {
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).unwrap_or_else(|| home().join(".cache"));
-    let spare = cache.join("bridge-host-build/rust-wasm/bin");
-    let has_target = |rustc: &Path| {
-        let output = Command::new(rustc).args(["--print", "target-libdir", "--target", TARGET]).output();
-        output.is_ok_and(|output| Path::new(String::from_utf8_lossy(&output.stdout).trim()).is_dir())
-    };
-    [(env::var("CARGO")?.into(), env::var("RUSTC")?.into()), (spare.join("cargo"), spare.join("rustc"))]
-        .into_iter()
-        .find(|(_, rustc): &(PathBuf, PathBuf)| has_target(rustc))
-        .ok_or_else(|| format!("the adapters need the {TARGET} target: run `rustup target add {TARGET}`").into())
+/// A row of a table for each file at or below `path`.
+fn rows(name: &Path, path: &Path) -> io::Result<String> {
+    if !path.is_dir() {
+        return Ok(format!("    ({name:?}, include_str!({path:?})),\n"));
+    }
+    let mut below: Vec<_> = fs::read_dir(path)?.flatten().map(|entry| entry.file_name()).collect();
+    // Editors and file managers leave hidden files about.
+    below.retain(|file| !file.as_encoded_bytes().starts_with(b"."));
+    below.sort();
+    below.iter().map(|file| rows(&name.join(file), &path.join(file))).collect()
 }

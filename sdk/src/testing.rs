@@ -11,6 +11,7 @@
 //! first line may also hold `arguments`, which the plan must match, and `"synthetic": true` if the
 //! output was not taken from the real CLI.
 
+mod damage;
 mod hostile;
 
 use std::fs;

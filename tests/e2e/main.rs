@@ -16,6 +16,8 @@ mod faulty_clis;
 mod settings;
 mod signing;
 
+mod authoring;
+
 mod clis;
 
 mod configured;

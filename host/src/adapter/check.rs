@@ -150,7 +150,7 @@ fn undeclared(rest: &[Word], manifest: &Manifest) -> PlanError {
     PlanError::Undeclared(crate::text::one_line(&words.join(" "), 120))
 }
 
-fn word(pieces: &[contract::Piece]) -> Word {
+pub(super) fn word(pieces: &[contract::Piece]) -> Word {
     let convert = |piece: &contract::Piece| match piece {
         contract::Piece::Text(text) => Piece::Text(text.clone()),
         contract::Piece::Slot(name) => Piece::Slot(name.clone()),

@@ -31,6 +31,7 @@ struct Instance {
     store: Store<State>,
     pre: wasmtime::component::InstancePre<State>,
     run: Option<(CliAdapter, ResourceAny)>,
+    limits: Limits,
 }
 
 impl Guest {
@@ -64,8 +65,10 @@ impl Guest {
         }
     }
 
+    /// Starts afresh: nothing of an earlier plan's instance is left.
     pub fn plan(&self, request: Request) -> Result<Result<Invocation, contract::Failure>> {
-        self.call(move |Instance { store, pre, run }| {
+        self.call(move |Instance { store, pre, run, limits }| {
+            (*store, *run) = (empty_store(pre.engine(), limits), None);
             let instance = pre.instantiate(&mut *store)?;
             let exports = CliAdapter::new(&mut *store, &instance)?;
             let planned = exports.bridge_adapter_adapter().call_plan(store, &request)?;
@@ -126,15 +129,20 @@ impl Instance {
             // The import check has refused files and sockets, and the context grants none either.
             wasmtime_wasi::p2::add_to_linker_sync(&mut linker)?;
         }
-        let mut table = ResourceTable::new();
-        table.set_max_capacity(MOST_WASI_RESOURCES);
-        let wasi = WasiCtx::builder().allow_tcp(false).allow_udp(false).max_random_size(1 << 20).build();
-        let state = State { wasi, table, memory_left: limits.adapter_memory_bytes, elements_left: MOST_TABLE_ELEMENTS };
-        let mut store = Store::new(&engine, state);
-        store.limiter(|state| state);
-        store.set_hostcall_fuel(limits.adapter_return_bytes);
-        Ok(Self { store, pre: linker.instantiate_pre(&component)?, run: None })
+        let (store, pre) = (empty_store(&engine, limits), linker.instantiate_pre(&component)?);
+        Ok(Self { store, pre, run: None, limits: limits.clone() })
     }
+}
+
+fn empty_store(engine: &Engine, limits: &Limits) -> Store<State> {
+    let mut table = ResourceTable::new();
+    table.set_max_capacity(MOST_WASI_RESOURCES);
+    let wasi = WasiCtx::builder().allow_tcp(false).allow_udp(false).max_random_size(1 << 20).build();
+    let state = State { wasi, table, memory_left: limits.adapter_memory_bytes, elements_left: MOST_TABLE_ELEMENTS };
+    let mut store = Store::new(engine, state);
+    store.limiter(|state| state);
+    store.set_hostcall_fuel(limits.adapter_return_bytes);
+    store
 }
 
 struct State {

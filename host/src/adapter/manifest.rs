@@ -11,7 +11,7 @@ const CONTRACT: i64 = 1;
 
 /// Parameters of every `ask_*` tool, which no option may shadow.
 const COMMON: [&str; 7] = ["prompt", "session_id", "model", "tier", "timeout_ms", "wait_seconds", "isolate"];
-const SLOTS: [&str; 8] =
+pub(super) const SLOTS: [&str; 8] =
     ["prompt", "prompt-file", "model", "session", "timeout-seconds", "workspace", "tmp", "output-file"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -9,6 +9,8 @@ pub mod manifest;
 pub mod pack;
 pub mod parameter;
 mod signers;
+pub mod toolchain;
+pub mod trial;
 pub mod trust;
 mod word;
 
@@ -19,6 +21,7 @@ pub(crate) use guest::Guest;
 pub use manifest::Manifest;
 
 use crate::failure::{Failure, Result, invalid};
+use crate::policy::Tier;
 use crate::settings::{AgentOptions, Settings};
 use crate::{files, text};
 use std::borrow::Cow;
@@ -30,6 +33,16 @@ use trust::{TrustError, Voucher};
 #[allow(unsafe_code, reason = "generated bindings")]
 mod bindings {
     wasmtime::component::bindgen!({ path: "../wit", world: "cli-adapter" });
+}
+
+impl From<Tier> for contract::Tier {
+    fn from(tier: Tier) -> Self {
+        match tier {
+            Tier::ReadOnly => Self::ReadOnly,
+            Tier::WorkspaceWrite => Self::WorkspaceWrite,
+            Tier::FullAccess => Self::FullAccess,
+        }
+    }
 }
 
 pub static BUILT_IN: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/builtin.rs"));

@@ -15,6 +15,8 @@ pub enum Voucher {
     BuiltIn,
     /// The administrator's policy lists its digest.
     Digest,
+    /// Under `adapter test`, which starts no CLI.
+    Nobody,
     Key {
         principals: String,
         fingerprint: String,
@@ -25,6 +27,7 @@ impl fmt::Display for Voucher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::BuiltIn => f.pad("built-in"),
+            Self::Nobody => f.pad("nobody"),
             Self::Digest => f.pad("administrator's digest list"),
             Self::Key { principals, fingerprint } => f.pad(&format!("{principals} ({fingerprint})")),
         }

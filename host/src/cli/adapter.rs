@@ -1,7 +1,7 @@
-//! `bridge-host adapter`: reading, making and signing adapter files. None of it runs an adapter.
+//! `bridge-host adapter`: reading, making and signing adapter files. None of it starts a CLI.
 
 use super::output::{self, row, say};
-use super::{Verdict, inspect};
+use super::{Verdict, author, inspect};
 use crate::adapter::{self, BUILT_IN, Source, VerifiedAdapter, pack, trust};
 use crate::failure::{Kind, OrFail, Result, invalid};
 use crate::run::Agent;
@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List the built-in adapters, or those named with --adapter
+    /// List the built-in adapters and configured agents, or those named with --adapter
     List {
         #[arg(long)]
         json: bool,
@@ -32,6 +32,30 @@ pub enum Command {
         /// [default: NAME.wasm]
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
+    },
+    /// Make a Rust crate for a new adapter
+    New {
+        /// Lower-case letters, digits and _. The tool will be ask_NAME
+        name: String,
+        /// [default: NAME]
+        #[arg(long, short, value_name = "DIR")]
+        output: Option<PathBuf>,
+    },
+    /// Compile an adapter's crate and add its manifest
+    Build {
+        #[arg(value_name = "DIR", default_value = ".")]
+        folder: PathBuf,
+        /// [default: DIR/NAME.wasm]
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Replay recordings through an adapter and check the contract; it need not be signed
+    Test {
+        /// [default: what `adapter build` made in this folder]
+        #[arg(value_name = "NAME|FILE")]
+        source: Option<String>,
+        #[arg(long, value_name = "DIR", default_value = "recordings")]
+        recordings: PathBuf,
     },
     /// Add a manifest to a component, or to a core module built with wit-bindgen
     Pack {
@@ -70,6 +94,9 @@ pub fn run(command: &Command, settings: &Settings) -> Result<Verdict> {
                 found.ok_or_else(|| invalid(format!("There is no built-in `{name}`; there are: {known}.")))?;
             write_adapter(output.as_deref(), name, bytes)?;
         }
+        Command::New { name, output } => author::new(name, output.as_deref(), settings)?,
+        Command::Build { folder, output } => author::build(folder, output.as_deref())?,
+        Command::Test { source, recordings } => return author::test(source.as_deref(), recordings, settings),
         Command::Pack { code, manifest, output } => {
             let (name, bytes) = packed(&read(code)?, manifest)?;
             write_adapter(output.as_deref(), &name, &bytes)?;
@@ -132,12 +159,18 @@ pub fn write_adapter(output: Option<&Path>, name: &str, bytes: &[u8]) -> Result<
     write(&file, bytes)
 }
 
-/// Returns the adapter's name and file.
-pub fn packed(code: &[u8], manifest: &Path) -> Result<(String, Vec<u8>)> {
+/// Returns the adapter's name and the manifest's text.
+pub fn read_manifest(manifest: &Path) -> Result<(String, String)> {
     let text = read_text(manifest)?;
     let name = adapter::Manifest::parse(&text)
         .or_fail(Kind::InvalidInput, format_args!("Cannot use {}", manifest.display()))?
         .name;
+    Ok((name, text))
+}
+
+/// Returns the adapter's name and file.
+pub fn packed(code: &[u8], manifest: &Path) -> Result<(String, Vec<u8>)> {
+    let (name, text) = read_manifest(manifest)?;
     let bytes = pack::pack(code, &text).or_fail(Kind::InvalidInput, "The module does not make a component")?;
     adapter::read_contents(&bytes).map_err(|error| error.about(&name))?;
     Ok((name, bytes))

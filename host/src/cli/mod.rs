@@ -3,6 +3,7 @@
 mod adapter;
 mod ask;
 mod audit;
+mod author;
 mod doctor;
 mod inspect;
 mod output;

@@ -184,11 +184,7 @@ impl Execution<'_> {
             session: session.clone(),
             resume: request.resume.is_some(),
             model: request.model.clone(),
-            tier: match request.tier {
-                Tier::ReadOnly => contract::Tier::ReadOnly,
-                Tier::WorkspaceWrite => contract::Tier::WorkspaceWrite,
-                Tier::FullAccess => contract::Tier::FullAccess,
-            },
+            tier: request.tier.into(),
             options: fields(&request.options),
             config: fields(&self.agent.settings.config),
             timeout_ms: request.timeout_ms,

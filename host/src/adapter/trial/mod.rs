@@ -1,0 +1,51 @@
+//! Tries an adapter against the contract, through its real component and the real plan check.
+//!
+//! No CLI starts and a component has no authority, so the file need not be signed.
+
+mod bench;
+#[path = "../../../../sdk/src/testing/damage.rs"]
+mod damage;
+mod output;
+mod plans;
+mod recording;
+
+use super::trust::Voucher;
+use super::{Guest, LoadError, Source, Verified, VerifiedAdapter};
+use crate::failure::{Kind, Result};
+use crate::settings::Settings;
+use bench::Bench;
+use recording::Recording;
+use std::path::Path;
+use std::sync::Arc;
+
+/// What was tried, or the first fault.
+type Checked<T = String> = Result<T, String>;
+type Check = fn(&Bench, &[Recording]) -> Checked;
+
+const CHECKS: [(&str, Check); 5] = [
+    ("recordings", output::recordings),
+    ("tiers and options", plans::tiers_and_options),
+    ("awkward prompts", plans::awkward_prompts),
+    ("cut-off output", output::cut_off),
+    ("broken output", output::broken),
+];
+
+pub struct Finding {
+    pub check: &'static str,
+    pub result: Checked,
+}
+
+pub fn run(name: &str, recordings: &Path, settings: &Settings) -> Result<Vec<Finding>> {
+    let source = Source::read(name, settings.limits.adapter_file_bytes).map_err(|error| error.about(name))?;
+    let refused = |error: LoadError| Kind::Denied.because(error.about(name));
+    let parsed = Verified::parse(source.bytes, source.digest, Voucher::Nobody).map_err(refused)?;
+    crate::policy::vet_manifest(&parsed.manifest, settings).map_err(LoadError::Manifest).map_err(refused)?;
+    let recordings = Recording::read_all(recordings)?;
+
+    // It must not leave this function, or it could be given a CLI.
+    let adapter = VerifiedAdapter(Arc::new(parsed));
+    let guest = Guest::load(&adapter, &settings.cache, &settings.limits, || Ok(()))?;
+    let bench = Bench::new(guest, adapter.manifest.clone());
+    let sound = CHECKS.iter().take_while(|_| !bench.has_crashed());
+    Ok(sound.map(|(check, run)| Finding { check, result: run(&bench, &recordings) }).collect())
+}
