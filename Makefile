@@ -26,7 +26,7 @@ test-clis: wasm-target ## Run the tests of every real CLI, each at its pinned ve
 	scripts/install-clis
 	cargo test --locked --workspace -- --ignored clis::
 
-lint: wasm-target ## Check formatting, and lint the Rust, shell and JavaScript
+lint: wasm-target ## Check formatting, and lint the Rust, shell, JavaScript and Python
 	cargo fmt --all --check
 	scripts/lint
 	cargo clippy --locked --workspace --all-targets -- -D warnings

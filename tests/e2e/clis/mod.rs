@@ -22,6 +22,10 @@ mod opencode;
 mod pi;
 mod refresh;
 
+mod python;
+
+mod template;
+
 pub(crate) use model::Model;
 pub(crate) use rig::{Cli, Rig};
 
