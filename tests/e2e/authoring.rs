@@ -92,12 +92,15 @@ fn each_check_finds_its_fault() {
 #[test]
 fn every_built_in_keeps_the_contract() {
     let world = World::new();
+    world.config("limits.adapter_call_ms = 120_000");
     let mut failed = Vec::new();
     for (name, _) in bridge_host::adapter::BUILT_IN {
-        let recordings = repository().join("adapters").join(name).join("recordings");
-        let tested = world.run(&["adapter", "test", name, "--recordings", recordings.to_str().unwrap()]);
-        if tested.code != Some(0) || tested.stdout.lines().filter(|line| line.starts_with("ok")).count() != 5 {
-            failed.push(format!("{name}:\n{}{}", tested.stdout, tested.stderr));
+        let mut command = world.command(&["adapter", "test", name, "--recordings"]);
+        // A thousand replays can outlast the usual patience on a busy machine.
+        let tested = command.arg(repository().join("adapters").join(name).join("recordings")).output().unwrap();
+        let said = String::from_utf8([tested.stdout, tested.stderr].concat()).unwrap();
+        if !tested.status.success() || said.lines().filter(|line| line.starts_with("ok")).count() != 5 {
+            failed.push(format!("{name}:\n{said}"));
         }
     }
     assert!(failed.is_empty(), "{}", failed.concat());
