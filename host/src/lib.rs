@@ -6,6 +6,7 @@
 pub mod adapter;
 mod audit;
 pub mod cli;
+mod desktop;
 mod failure;
 mod files;
 mod guard;
@@ -15,6 +16,7 @@ mod policy;
 mod proxy;
 mod run;
 mod settings;
+mod setup;
 mod store;
 mod text;
 mod workspace;

@@ -11,9 +11,11 @@ mod ask;
 mod audit;
 #[cfg(target_os = "linux")]
 mod confinement;
+mod desktop;
 mod faulty_adapters;
 mod faulty_clis;
 mod settings;
+mod setup;
 mod signing;
 
 mod authoring;

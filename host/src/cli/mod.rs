@@ -1,6 +1,7 @@
 //! The command line. It only translates. Exit 0 is success, 1 a failed run or check, 2 bad usage or settings.
 
 mod adapter;
+mod as_claude;
 mod ask;
 mod audit;
 mod author;
@@ -10,8 +11,9 @@ mod output;
 mod policy;
 mod probes;
 mod runs;
+mod setup;
 
-use crate::failure::{Kind, Result};
+use crate::failure::{Kind, Result, invalid};
 use crate::run::runner;
 use crate::settings::{self, Options, Settings, Sources};
 use crate::{jail, mcp};
@@ -49,6 +51,13 @@ enum Command {
     /// Check the audit log
     #[command(subcommand)]
     Audit(audit::Command),
+    /// Register the server with the MCP clients on this machine
+    Setup(setup::Arguments),
+    /// Undo what setup did; reviews, runs and logs stay
+    Uninstall(setup::Uninstall),
+    /// Stand in for `claude --print`, with any adapter
+    #[command(disable_help_flag = true)]
+    AsClaude,
 }
 
 enum Verdict {
@@ -84,13 +93,18 @@ pub fn main() -> ExitCode {
         return runner::main().map_or_else(|failure| fail(&failure.message, 1), |()| ExitCode::SUCCESS);
     }
 
+    // claude's flags are not ours to parse.
+    if let Some(code) = as_claude::main() {
+        return code;
+    }
+
     let Cli { command, options, sources } = Cli::parse_from(with_shared_flags_first(std::env::args_os()));
     let serving = command.is_none();
     let settings = match Settings::load(options, &sources) {
         Ok(settings) => settings,
         Err(failure) => return fail(&failure.message, 2),
     };
-    match dispatch(command, settings) {
+    match dispatch(command, settings, &sources) {
         Ok(Verdict::Passed) => ExitCode::SUCCESS,
         Ok(Verdict::Failed) => ExitCode::FAILURE,
         Err(failure) if failure.kind == Kind::InvalidInput || serving && failure.kind == Kind::Denied => {
@@ -125,7 +139,7 @@ fn fail(message: &str, code: u8) -> ExitCode {
     ExitCode::from(code)
 }
 
-fn dispatch(command: Option<Command>, settings: Settings) -> Result<Verdict> {
+fn dispatch(command: Option<Command>, settings: Settings, sources: &Sources) -> Result<Verdict> {
     match command {
         Some(Command::Ask(arguments)) => ask::run(&arguments, settings),
         Some(Command::Doctor(arguments)) => doctor::run(&arguments, settings),
@@ -133,6 +147,9 @@ fn dispatch(command: Option<Command>, settings: Settings) -> Result<Verdict> {
         Some(Command::Runs(command)) => runs::run(&command, settings),
         Some(Command::Adapter(command)) => adapter::run(&command, &settings),
         Some(Command::Audit(command)) => audit::run(&command, &settings),
+        Some(Command::Setup(arguments)) => setup::run(&arguments, &settings, sources),
+        Some(Command::Uninstall(arguments)) => setup::uninstall(&arguments, &settings),
+        Some(Command::AsClaude) => Err(invalid("Put as-claude first, and its flags after it.")),
         None => {
             if std::io::stdin().is_terminal() {
                 output::note(

@@ -2,6 +2,7 @@
 
 mod ask;
 mod compat_agy;
+mod desktop;
 mod goals;
 mod runs;
 mod server;
@@ -11,6 +12,7 @@ mod tool;
 use crate::failure::{Kind, OrFail, Result, invalid};
 use crate::run::{Agent, Engine, nesting_objection};
 use crate::settings::{Compat, Settings, ToolSet};
+use clap::ValueEnum;
 use rmcp::ServiceExt;
 use rmcp::service::ServerInitializeError;
 use rmcp::transport::async_rw::AsyncRwTransport;
@@ -28,14 +30,17 @@ pub fn serve(settings: Settings) -> Result<()> {
     if settings.adapter.is_empty() {
         agents.retain(|agent| agent.is_installed(&settings));
     }
-    if settings.compat.is_some() && !agents.iter().any(|agent| agent.name() == compat_agy::ADAPTER) {
+    if settings.compat == Some(Compat::CodexAgyBridge)
+        && !agents.iter().any(|agent| agent.name() == compat_agy::ADAPTER)
+    {
         return Err(invalid("--compat codex-agy-bridge needs the agy adapter; add --adapter agy."));
     }
     let engine = Arc::new(Engine::for_server(settings, agents));
     let can_follow_up = engine.settings.tools.contains(&ToolSet::Runs);
     let objection = nesting_objection();
-    let tools = if objection.is_some() { Vec::new() } else { tools(&engine, can_follow_up) };
-    let trouble = objection.or(engine.agents.is_empty().then(|| NO_AGENTS.into()));
+    let tools = if objection.is_some() { Vec::new() } else { tools(&engine, can_follow_up)? };
+    let needs_agents = engine.settings.compat != Some(Compat::McpBridgeGo);
+    let trouble = objection.or((needs_agents && engine.agents.is_empty()).then(|| NO_AGENTS.into()));
     trouble.iter().for_each(|trouble| tracing::warn!("{trouble}"));
 
     let recovering = Arc::clone(&engine);
@@ -45,7 +50,12 @@ pub fn serve(settings: Settings) -> Result<()> {
     // JSON can spell one byte of a prompt with six.
     let longest_message = engine.settings.limits.prompt_bytes.saturating_mul(6).saturating_add(16 << 20);
     let server = Server {
-        name: if engine.settings.compat.is_some() { "codex-agy-bridge" } else { "bridge-host" },
+        name: match engine.settings.compat {
+            None => "bridge-host",
+            Some(Compat::CodexAgyBridge) => "codex-agy-bridge",
+            Some(Compat::IaBridgeMcp) => "ia-bridge-mcp",
+            Some(Compat::McpBridgeGo) => "mcp-bridge",
+        },
         instructions: trouble.unwrap_or(INSTRUCTIONS.into()),
         tools: tools.into_iter().map(Arc::new).collect(),
         calls: Default::default(),
@@ -70,16 +80,23 @@ pub fn serve(settings: Settings) -> Result<()> {
     served
 }
 
-fn tools(engine: &Engine, can_follow_up: bool) -> Vec<Tool> {
-    if engine.settings.compat == Some(Compat::CodexAgyBridge) {
-        return compat_agy::tools(engine);
+fn tools(engine: &Engine, can_follow_up: bool) -> Result<Vec<Tool>> {
+    let sets = match engine.settings.compat {
+        Some(Compat::CodexAgyBridge) => return Ok(compat_agy::tools(engine)),
+        Some(Compat::IaBridgeMcp) => return Ok(Vec::new()),
+        Some(Compat::McpBridgeGo) => &[ToolSet::Workspace, ToolSet::Desktop][..],
+        None => &engine.settings.tools,
+    };
+    let mut tools = Vec::new();
+    for set in ToolSet::value_variants().iter().filter(|set| sets.contains(set)) {
+        tools.extend(match set {
+            ToolSet::Ask => engine.agents.iter().map(|agent| ask::tool(agent, engine, can_follow_up)).collect(),
+            ToolSet::Runs => runs::tools(),
+            ToolSet::Goals => goals::tools(engine, can_follow_up),
+            ToolSet::Review => Vec::new(),
+            ToolSet::Workspace => desktop::workspace_tools(engine)?,
+            ToolSet::Desktop => desktop::desktop_tools(engine)?,
+        });
     }
-    let sets =
-        [ToolSet::Ask, ToolSet::Runs, ToolSet::Goals].into_iter().filter(|set| engine.settings.tools.contains(set));
-    let tools = sets.flat_map(|set| match set {
-        ToolSet::Ask => engine.agents.iter().map(|agent| ask::tool(agent, engine, can_follow_up)).collect(),
-        ToolSet::Runs => runs::tools(),
-        ToolSet::Goals => goals::tools(engine, can_follow_up),
-    });
-    tools.collect()
+    Ok(tools)
 }

@@ -2,13 +2,15 @@
 //! administrator's policy. None is read from the workspace.
 
 mod admin;
+mod desktop;
 mod limits;
 mod options;
 mod per_adapter;
 
 pub use admin::AdminPolicy;
+pub use desktop::DesktopOptions;
 pub use limits::Limits;
-pub use options::{AdapterOptions, AgentOptions, Compat, Grants, Options, ToolSet};
+pub use options::{AdapterOptions, AgentOptions, Compat, Grants, Options, ReviewOptions, ToolSet};
 pub use per_adapter::AdapterSettings;
 
 use crate::failure::{Result, invalid};
@@ -66,6 +68,10 @@ pub struct Settings {
     pub tools: Vec<ToolSet>,
     pub compat: Option<Compat>,
     pub limits: Limits,
+    /// Folders searched for programs besides PATH, for clients that start us with a bare one.
+    pub path: Vec<PathBuf>,
+    pub review: ReviewOptions,
+    pub desktop: DesktopOptions,
     pub admin: Vec<AdminPolicy>,
 }
 
@@ -130,7 +136,7 @@ impl Settings {
         let mut settings = Self {
             adapter: first_filled([
                 flags.adapter,
-                Vec::from_iter(compat.map(|_| "agy".into())),
+                Vec::from_iter((compat == Some(Compat::CodexAgyBridge)).then(|| "agy".into())),
                 file.adapter.iter().map(|name| adapter_in_file(name, &home, &config_folder)).collect(),
             ]),
             workspaces: Vec::new(),
@@ -148,6 +154,9 @@ impl Settings {
             },
             max_parallel: flags.max_parallel.or(max_parallel).or(file.max_parallel).map_or(3, NonZeroU32::get),
             tools: first_filled([flags.tools, file.tools, vec![ToolSet::Ask, ToolSet::Runs]]),
+            path: file.path.iter().map(in_file).collect(),
+            review: file.review,
+            desktop: file.desktop,
             adapters: file.adapters,
             agents: file.agents,
             limits: file.limits,

@@ -1,6 +1,6 @@
 //! The operator's options. Each is both a flag and, with `_` for `-`, a key of the config file.
 
-use super::Limits;
+use super::{DesktopOptions, Limits};
 use crate::policy::{HostPattern, NetworkMode, Tier};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
@@ -14,6 +14,9 @@ pub enum ToolSet {
     Ask,
     Runs,
     Goals,
+    Review,
+    Workspace,
+    Desktop,
 }
 
 /// Another bridge, whose tools and variables are served in place of ours.
@@ -21,6 +24,8 @@ pub enum ToolSet {
 #[serde(rename_all = "kebab-case")]
 pub enum Compat {
     CodexAgyBridge,
+    IaBridgeMcp,
+    McpBridgeGo,
 }
 
 #[derive(Clone, Debug, Default, clap::Args, Deserialize)]
@@ -108,6 +113,13 @@ pub struct Options {
     #[arg(skip)]
     pub limits: Limits,
     #[arg(skip)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub path: Vec<PathBuf>,
+    #[arg(skip)]
+    pub review: ReviewOptions,
+    #[arg(skip)]
+    pub desktop: DesktopOptions,
+    #[arg(skip)]
     pub adapters: BTreeMap<String, AdapterOptions>,
     #[arg(skip)]
     pub agents: BTreeMap<String, AgentOptions>,
@@ -151,6 +163,16 @@ pub struct AdapterOptions {
     #[serde(deserialize_with = "one_or_many")]
     pub pass_env: Vec<String>,
     pub config: Map<String, Value>,
+}
+
+/// `[review]` in the config file.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ReviewOptions {
+    pub reviewer: Option<String>,
+    pub agent_a: Option<String>,
+    pub agent_b: Option<String>,
+    pub synthesizer: Option<String>,
 }
 
 /// `[agents.ID]` in the config file: a CLI that a generic adapter drives.

@@ -33,7 +33,7 @@ impl AdapterSettings {
         let is_bare = |path: &Path| path.components().count() == 1 && path.is_relative();
 
         let old_name =
-            settings.compat.and_then(|Compat::CodexAgyBridge| variable("AGY_CMD")).filter(|_| manifest.name == "agy");
+            variable("AGY_CMD").filter(|_| settings.compat == Some(Compat::CodexAgyBridge) && manifest.name == "agy");
         let entry = match variable(&manifest.variable("ENTRY")).or(old_name).map(PathBuf::from) {
             Some(entry) => Some(if is_bare(&entry) && !entry.is_file() { entry } else { typed(&entry) }),
             None => table.entry.as_ref().map(|entry| if is_bare(entry) { entry.clone() } else { in_file(entry) }),

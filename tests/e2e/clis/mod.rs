@@ -9,6 +9,7 @@ pub(crate) mod rig;
 pub(crate) mod routes;
 
 mod acp;
+mod as_claude;
 mod claude;
 mod clients;
 pub(crate) mod codex;
@@ -20,10 +21,9 @@ mod grok;
 mod hermes;
 mod opencode;
 mod pi;
-mod refresh;
-
 mod python;
-
+mod refresh;
+mod setup;
 mod template;
 
 pub(crate) use model::Model;

@@ -1,0 +1,1 @@
+//! Prompts for a desktop IDE.

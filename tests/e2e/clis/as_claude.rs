@@ -1,0 +1,1 @@
+//! `as-claude` over real CLIs.

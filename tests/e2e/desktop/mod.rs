@@ -1,0 +1,1 @@
+//! The change report, `send_to_app` and `as-claude`.

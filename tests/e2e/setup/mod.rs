@@ -1,0 +1,1 @@
+//! `setup` and `uninstall`.
