@@ -11,6 +11,7 @@ pub const HERMES: Cli = Cli {
     unconfined: |rig| rig.command(&["chat", "--quiet", "--query=[[pong]]"]),
     routes: &[routes],
     reports_usage: false,
+    attaches_mentions: false,
     long_prompt_bytes: 120_000,
     unknown_session: "20200101_000000_abcdef",
 };
