@@ -3,8 +3,8 @@
 //! `work` is the agent's copy. `git` is its repository, which the agent can only read. `base` names
 //! the tree that the workspace is known to have: the starting one, then each that was applied.
 
-use super::excludes;
 use super::git::{self, Git, Scope, is_folder_entry};
+use super::{excludes, nested};
 use crate::failure::{Kind, OrFail, Result};
 use crate::files;
 use crate::guard::Change;
@@ -21,8 +21,6 @@ use std::{fs, io};
 const DEPENDENCIES: &[&str] = &["node_modules", ".venv", "venv", "vendor", "bower_components", "Pods", ".bundle"];
 /// Bytes stay as they are, whatever the tree's own attributes say.
 const VERBATIM: &str = "* -text -filter -ident -working-tree-encoding\n";
-const EMPTY_BLOB: &str = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391";
-const DEEPEST_NESTING: usize = 8;
 
 pub struct Isolation {
     pub folder: PathBuf,
@@ -141,7 +139,7 @@ impl Isolation {
         let _ = fs::remove_file(index.with_added_extension("lock"));
         git::copy_index(&self.git_dir().join("index"), &index).storing(&index)?;
         let git = self.git(&self.work(), Tier::ReadOnly, settings)?.with_index(&index);
-        open_nested_repositories(&git)?;
+        nested::open(&git)?;
         let added = git.attempt(&["add", "--all", "--ignore-errors"], b"")?;
         let skipped = match added.exit.code {
             Some(0) => None,
@@ -172,24 +170,6 @@ impl Isolation {
             skipped,
         ))
     }
-}
-
-/// Of a repository that the agent made, git would record only the commit, and none of the files. It
-/// does go into a folder that has an entry in the index, and `add` drops these entries again.
-fn open_nested_repositories(git: &Git) -> Result<()> {
-    for _ in 0..DEEPEST_NESTING {
-        let mut nested = git.list(&["ls-files", "-z", "--others", "--exclude-standard"])?;
-        nested.retain(|path| is_folder_entry(path));
-        if nested.is_empty() {
-            break;
-        }
-        let entry = |folder: &PathBuf| {
-            let path = folder.join(uuid::Uuid::new_v4().to_string());
-            [format!("100644 {EMPTY_BLOB}\t").into_bytes(), git::nul_separated([&path])].concat()
-        };
-        git.run(&["update-index", "-z", "--index-info"], &nested.iter().flat_map(entry).collect::<Vec<_>>())?;
-    }
-    Ok(())
 }
 
 pub(super) fn changes(git: &Git, base: &str, tree: &str) -> Result<Vec<(PathBuf, Change)>> {

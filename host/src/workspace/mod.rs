@@ -5,6 +5,14 @@ pub mod changes;
 mod excludes;
 mod git;
 mod isolation;
+mod mirror;
+mod nested;
+mod preview;
+mod report;
+mod watch;
 
 pub use apply::{Applied, Applier, Subject};
 pub use isolation::Isolation;
+pub use preview::fenced;
+pub use report::Report;
+pub use watch::{Sample, Watch};

@@ -1,0 +1,100 @@
+//! The change report: a workspace's status, diff, new files and last commits, each within its cap.
+
+use super::mirror::Mirror;
+use super::preview::{self, head, visible};
+use crate::failure::{OrFail, Result};
+use crate::settings::Settings;
+use crate::text;
+use cap_std::fs::Dir;
+use std::path::{Path, PathBuf};
+
+const DIFF_BYTES: usize = 5000;
+const STATUS_LINES: usize = 200;
+const PREVIEWS: usize = 20;
+const COMMIT_CHARACTERS: usize = 200;
+
+pub(super) const DIFF: [&str; 6] =
+    ["diff", "--relative", "--no-color", "--no-ext-diff", "--no-textconv", "--ignore-submodules=dirty"];
+
+#[derive(Default)]
+pub struct Report {
+    pub in_git: bool,
+    /// A line for each path, as `git status --short` has them.
+    pub(super) status: Vec<String>,
+    pub(super) diff: Vec<u8>,
+    pub(super) new_files: String,
+    pub(super) commits: Vec<String>,
+}
+
+impl Report {
+    /// All that differs from the last commit. Outside git, every file is new.
+    pub fn of(workspace: &Path, settings: &Settings) -> Result<Self> {
+        let mirror = Mirror::of(workspace, settings)?;
+        let (git, head) = (&mirror.git, mirror.follow_head()?);
+        // By default git folds a new folder into one line, and a new workspace below the root into `./`.
+        let status = git.run(&["status", "--short", "--untracked-files=all", "--ignore-submodules=dirty", "."], b"")?;
+        let mut report = Self {
+            in_git: mirror.repository.is_some(),
+            status: visible(&status).lines().map(str::to_owned).collect(),
+            commits: head.map(|head| commits(&mirror, &[&head])).transpose()?.unwrap_or_default(),
+            ..Self::default()
+        };
+        if report.status.iter().any(|line| !line.starts_with("??")) {
+            let diff = |which: &[&str]| git.run(&[&DIFF[..], which].concat(), b"");
+            report.diff = match (diff(&["--cached", "."])?, diff(&["."])?) {
+                (staged, unstaged) if staged.is_empty() => unstaged,
+                (staged, unstaged) if unstaged.is_empty() => [&b"# staged\n"[..], &staged].concat(),
+                (staged, unstaged) => [&b"# staged\n"[..], &staged, b"# not staged\n", &unstaged].concat(),
+            };
+        }
+        if report.status.iter().any(|line| line.starts_with("??")) {
+            report.new_files = previews(workspace, &git.list(&["ls-files", "-z", "--others", "--exclude-standard"])?)?;
+        }
+        Ok(report)
+    }
+
+    pub fn is_clean(&self) -> bool {
+        self.status.is_empty()
+    }
+
+    /// The sections that have something in them.
+    pub fn text(&self) -> String {
+        let mut status = self.status[..self.status.len().min(STATUS_LINES)].to_vec();
+        status.extend(left_out(self.status.len(), STATUS_LINES, "paths"));
+        let shown = head(&self.diff, DIFF_BYTES);
+        let mut diff = visible(shown).trim_end_matches('\n').to_owned();
+        if shown.len() < self.diff.len() {
+            diff += &format!("\n[cut: the first {} of {} bytes]", shown.len(), self.diff.len());
+        }
+        let sections = [
+            ("File Status", status.join("\n")),
+            ("Changes (diff)", diff),
+            ("New Files", self.new_files.clone()),
+            ("Recent Commits", self.commits.join("\n")),
+        ];
+        let filled = sections.iter().filter(|(_, body)| !body.is_empty());
+        filled.map(|(heading, body)| format!("=== {heading} ===\n{body}")).collect::<Vec<_>>().join("\n\n")
+    }
+}
+
+fn left_out(count: usize, cap: usize, what: &str) -> Option<String> {
+    (count > cap).then(|| format!("[cut: the first {cap} of {count} {what}]"))
+}
+
+pub(super) fn previews(workspace: &Path, paths: &[PathBuf]) -> Result<String> {
+    let folder = Dir::open_ambient_dir(workspace, cap_std::ambient_authority()).storing(workspace)?;
+    let shown = paths.iter().take(PREVIEWS).map(|path| preview::of(&folder, path));
+    Ok(shown.chain(left_out(paths.len(), PREVIEWS, "new files")).collect::<Vec<_>>().join("\n"))
+}
+
+/// The last three of a range.
+pub(super) fn commits(mirror: &Mirror, range: &[&str]) -> Result<Vec<String>> {
+    let log = [&["log", "-3", "-z", "--no-use-mailmap", "--format=%h%n%cr%n%s"], range, &["--"]].concat();
+    let line = |commit: &PathBuf| {
+        let commit = commit.to_string_lossy();
+        let (hash, rest) = commit.split_once('\n')?;
+        let (date, subject) = rest.split_once('\n')?;
+        Some(format!("{hash} {} ({date})", text::one_line(subject, COMMIT_CHARACTERS)))
+    };
+    Ok(mirror.git.list(&log)?.iter().filter_map(line).collect())
+}
