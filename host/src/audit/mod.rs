@@ -1,4 +1,4 @@
-//! The audit log: one hash-chained line for each run, refused start and applied patch.
+//! The audit log: one hash-chained line for each run, refused start, applied patch and prompt for an IDE.
 
 mod chain;
 mod verify;

@@ -1,13 +1,163 @@
-//! The `workspace` and `desktop` tools.
+//! The `workspace` and `desktop` tools. Their names, parameters and text are mcp-bridge-go's.
 
-use super::tool::Tool;
-use crate::failure::Result;
+use super::ask::Reporter;
+use super::tool::{self, Context, Effect, Reply, Tool};
+use crate::adapter::parameter::{Parameter, Type};
+use crate::desktop::{App, Caller, Desktop, Outcome, Presence, Prompt, Sent, Workspaces};
+use crate::failure::{Result, invalid};
 use crate::run::Engine;
+use crate::run::arguments::{Arguments, Parameters, string};
+use crate::text;
+use crate::workspace::{Report, fenced};
+use serde_json::{Value, json};
+use std::cell::RefCell;
+use std::time::Duration;
 
-pub fn workspace_tools(_: &Engine) -> Result<Vec<Tool>> {
-    Ok(Vec::new())
+const DEFAULT_WAIT_SECONDS: u32 = 120;
+const LONGEST_WAIT_SECONDS: f64 = 3600.0;
+const QUOTED_CHARACTERS: usize = 200;
+
+const ADVICE: &str = "\
+- Look at the chat panel: the IDE may have answered in words only, or be waiting for an approval.
+- Say which files to change, and how.
+- Call `check_workspace_changes` later, in case it is still at work. Do not send the prompt again first.
+- Raise `waitSeconds`.";
+
+fn with_workspace(parameters: Parameters) -> Parameters {
+    parameters.optional("workspacePath", string("A folder in one of the operator's workspaces. Default: the first."))
 }
 
-pub fn desktop_tools(_: &Engine) -> Result<Vec<Tool>> {
-    Ok(Vec::new())
+pub fn workspace_tools(engine: &Engine) -> Result<Vec<Tool>> {
+    let workspaces = Workspaces::new(&engine.settings)?;
+    Ok(vec![Tool::unchecked(
+        "check_workspace_changes",
+        "Reports what is uncommitted in the workspace: the status, the diff, the start of each new file, and the last \
+         three commits.",
+        Effect::Reads,
+        with_workspace(Parameters::default()),
+        move |_, parameters, given| {
+            let workspace = workspaces.pick(parameters.check(&given)?.text("workspacePath"))?;
+            let report = Report::of(&workspace, &workspaces.settings)?;
+            let note = match (report.in_git, report.is_clean()) {
+                (true, true) => "The workspace is clean: nothing is uncommitted.",
+                (true, false) => "",
+                (false, true) => "The workspace is not under git, and has no files.",
+                (false, false) => {
+                    "The workspace is not under git, so changes cannot be told: every file is listed as new."
+                }
+            };
+            let text = paragraphs([note.into(), report.text()]);
+            let clean = report.in_git.then(|| report.is_clean());
+            let data = json!({"workspace": workspace, "in_git": report.in_git, "clean": clean, "report": text});
+            Ok(Reply::Result(tool::result(text, data, false)))
+        },
+    )])
+}
+
+pub fn desktop_tools(engine: &Engine) -> Result<Vec<Tool>> {
+    let desktop = Desktop::new(&engine.settings)?;
+    let description = format!(
+        "Types a prompt into the chat panel of {app}, waits until the workspace has changed and come to rest, and \
+         returns the changes. It cannot read the written reply. {app} runs outside bridge-host's jail, with all the \
+         user's rights, and this takes over the keyboard and clipboard for a few seconds.",
+        app = desktop.app.name
+    );
+    let wait = Parameter {
+        kind: Type::Number,
+        minimum: Some(0.into()),
+        default: Some(DEFAULT_WAIT_SECONDS.into()),
+        ..string("How long to watch the workspace after sending, at most 3600.")
+    };
+    let parameters =
+        with_workspace(Parameters::default().required("prompt", string("What the IDE's agent should do.")));
+    Ok(vec![Tool::unchecked(
+        "send_to_app",
+        &description,
+        Effect::Delegates { can_write: true },
+        parameters.optional("waitSeconds", wait),
+        move |context, parameters, given| {
+            let refuse =
+                |failure| desktop.refuse(given.get("prompt").and_then(Value::as_str).unwrap_or_default(), failure);
+            let arguments = parameters.check(&given).map_err(refuse)?;
+            send(&desktop, context, &prompt(&arguments).map_err(refuse)?)
+        },
+    )])
+}
+
+fn prompt(arguments: &Arguments) -> Result<Prompt<'_>> {
+    let seconds = arguments.value("waitSeconds").and_then(Value::as_f64).unwrap_or_default();
+    if seconds > LONGEST_WAIT_SECONDS {
+        return Err(invalid(format!("`waitSeconds` must be at most {LONGEST_WAIT_SECONDS}.")));
+    }
+    let (text, workspace) = (arguments.required("prompt"), arguments.text("workspacePath"));
+    Ok(Prompt { text, workspace, patience: Duration::from_secs_f64(seconds.abs()) })
+}
+
+fn send(desktop: &Desktop, context: &Context, prompt: &Prompt<'_>) -> Result<Reply> {
+    let reporter = RefCell::new(Reporter::new(context));
+    let caller = Caller {
+        canceled: &|| context.is_canceled(),
+        progress: &|message| reporter.borrow_mut().report(message.into()),
+    };
+    let sent = desktop.send(prompt, &caller)?;
+    let text = describe(&desktop.app, prompt, &sent);
+    let data = json!({
+        "status": sent.outcome,
+        "app": desktop.app.name,
+        "app_state": sent.presence,
+        "workspace": sent.workspace,
+        "files_changed": sent.changed_files.len(),
+        "changed_files": sent.changed_files.iter().take(200).collect::<Vec<_>>(),
+        "head_moved": sent.head_moved,
+        "waited_ms": sent.waited.as_millis() as u64,
+        "report": text,
+    });
+    Ok(Reply::Result(tool::result(text, data, sent.outcome == Outcome::Canceled)))
+}
+
+fn describe(App { name, .. }: &App, prompt: &Prompt<'_>, sent: &Sent) -> String {
+    let seconds = prompt.patience.as_secs_f64();
+    let changes = |status: &str| {
+        let moved = if sent.head_moved { " HEAD has moved." } else { "" };
+        format!("**Status:** {status}{moved}\n\n**Workspace changes:**\n{}", fenced(&sent.report.text()))
+    };
+    let (headline, body) = match sent.outcome {
+        Outcome::Settled => (format!("✅ {name} changed the workspace."), changes("The changes have come to rest.")),
+        Outcome::StillChanging => (
+            format!("⏳ {name} was still changing the workspace after {seconds} seconds."),
+            changes("Not at rest, so the work may be unfinished. Call `check_workspace_changes` later."),
+        ),
+        Outcome::Canceled => (
+            format!("The call was canceled, but {name} has the prompt."),
+            changes("No longer watched. Stop the work in the IDE itself."),
+        ),
+        Outcome::Unchanged => (format!("⏱ {name} changed nothing in {seconds} seconds."), diagnostic(name, sent)),
+    };
+    let quoted = format!("**Prompt:** {}", text::one_line(prompt.text, QUOTED_CHARACTERS));
+    paragraphs([headline, quoted, body].into_iter().chain(sent.warnings.iter().map(|it| format!("**Warning:** {it}"))))
+}
+
+fn diagnostic(app: &str, sent: &Sent) -> String {
+    let presence = match sent.presence {
+        Some(Presence::NotRunning) => "is not running any more",
+        Some(Presence::Frontmost) => "is running and frontmost",
+        Some(Presence::Background) => "is running in the background",
+        None => "could not be looked at",
+    };
+    let workspace = match (sent.report.in_git, sent.report.is_clean()) {
+        (false, _) => "is not under git, and is as it was",
+        (true, true) => "is clean",
+        (true, false) => "has uncommitted changes, the same as before the prompt",
+    };
+    format!(
+        "**Reason:** The prompt was sent, but the files and the commit are as they were.\n\n\
+         **Diagnostic:**\n- {app} {presence}.\n- The workspace {} {workspace}.\n- The wait took {:.1} seconds.\n\n\
+         **Recommended actions:**\n{ADVICE}",
+        sent.workspace.display(),
+        sent.waited.as_secs_f64()
+    )
+}
+
+fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
 }

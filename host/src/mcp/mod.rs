@@ -39,7 +39,8 @@ pub fn serve(settings: Settings) -> Result<()> {
     let can_follow_up = engine.settings.tools.contains(&ToolSet::Runs);
     let objection = nesting_objection();
     let tools = if objection.is_some() { Vec::new() } else { tools(&engine, can_follow_up)? };
-    let needs_agents = engine.settings.compat != Some(Compat::McpBridgeGo);
+    let needs_agents = engine.settings.compat != Some(Compat::McpBridgeGo)
+        && engine.settings.tools.iter().any(|set| !matches!(set, ToolSet::Workspace | ToolSet::Desktop));
     let trouble = objection.or((needs_agents && engine.agents.is_empty()).then(|| NO_AGENTS.into()));
     trouble.iter().for_each(|trouble| tracing::warn!("{trouble}"));
 

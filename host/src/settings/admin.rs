@@ -29,6 +29,8 @@ pub struct AdminPolicy {
     pub trust_built_ins: Option<bool>,
     pub required_layers: Vec<Layer>,
     pub min_landlock_abi: Option<u8>,
+    /// Whether `send_to_app` may be served. Defaults to whether `full-access` is allowed.
+    pub desktop: Option<bool>,
     pub audit_prompts: Option<bool>,
     pub log_dir: Option<PathBuf>,
     pub proxy: Option<String>,
@@ -60,6 +62,12 @@ impl AdminPolicy {
             || self.min_landlock_abi.is_some()
             || !self.required_layers.is_empty();
         self.max_tier.unwrap_or(Tier::FullAccess).min(if needs_jail { Tier::WorkspaceWrite } else { Tier::FullAccess })
+    }
+
+    /// An IDE is as unconfined as a run at `full-access`, so what rules out one rules out the other.
+    pub fn check_desktop(&self) -> Result<()> {
+        let allowed = self.desktop.unwrap_or(self.ceiling() == Tier::FullAccess);
+        self.insist(allowed, "send_to_app, which drives an application outside the jail")
     }
 
     pub fn restricts_adapters(&self, built_in: bool) -> bool {

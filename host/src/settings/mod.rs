@@ -8,7 +8,7 @@ mod options;
 mod per_adapter;
 
 pub use admin::AdminPolicy;
-pub use desktop::DesktopOptions;
+pub use desktop::{Backend, DesktopOptions};
 pub use limits::Limits;
 pub use options::{AdapterOptions, AgentOptions, Compat, Grants, Options, ReviewOptions, ToolSet};
 pub use per_adapter::AdapterSettings;

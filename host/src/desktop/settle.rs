@@ -1,0 +1,60 @@
+//! Waits until a workspace has changed and then come to rest.
+
+use super::helper::within;
+use super::send::Caller;
+use crate::failure::Result;
+use crate::workspace::{Sample, Watch};
+use serde::Serialize;
+use std::time::{Duration, Instant};
+
+/// How many samples in a row must equal the one before.
+const QUIET_SAMPLES: u32 = 3;
+const TRIES: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Settled,
+    /// The time ran out after a change, and before the workspace had come to rest.
+    StillChanging,
+    Unchanged,
+    Canceled,
+}
+
+/// A sample can fail because a file went away under git, so it is tried again.
+pub fn sample(watch: &Watch) -> Result<Sample> {
+    (1..TRIES).fold(watch.sample(), |sample, _| sample.or_else(|_| watch.sample()))
+}
+
+/// Returns the last sample too.
+pub fn wait(
+    watch: &Watch,
+    before: &Sample,
+    pause: Duration,
+    patience: Duration,
+    caller: &Caller<'_>,
+) -> Result<(Outcome, Sample)> {
+    let (start, mut last, mut quiet) = (Instant::now(), before.clone(), 0);
+    loop {
+        (caller.progress)(if last == *before { "Waiting for a change." } else { "Waiting for the changes to end." });
+        let left = patience.saturating_sub(start.elapsed());
+        if within(pause.min(left), || (caller.canceled)().then_some(())).is_some() {
+            return Ok((Outcome::Canceled, last));
+        }
+        let late = start.elapsed() >= patience;
+        match sample(watch) {
+            // A sample that the deadline brought forward proves less rest than the others.
+            Ok(now) if now == last => quiet += u32::from(left >= pause),
+            Ok(now) => (last, quiet) = (now, 0),
+            // Without a last look, "unchanged" would be a guess.
+            Err(failure) if late && last == *before => return Err(failure),
+            Err(_) => quiet = 0,
+        }
+        match last != *before {
+            true if quiet >= QUIET_SAMPLES => return Ok((Outcome::Settled, last)),
+            true if late => return Ok((Outcome::StillChanging, last)),
+            false if late => return Ok((Outcome::Unchanged, last)),
+            _ => {}
+        }
+    }
+}

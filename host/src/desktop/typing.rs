@@ -1,0 +1,138 @@
+//! The keys that send a prompt. Each is pressed at most once, and only while the application has the focus.
+
+use super::app::{App, Shortcut};
+use super::helper::within;
+use super::macos::Macos;
+use super::x11::X11;
+use crate::failure::{Failure, Kind, Result};
+use crate::settings::{Backend, Settings};
+use serde::Serialize;
+use std::path::Path;
+use std::thread::sleep;
+use std::time::Duration;
+
+const ACTIVATIONS: usize = 3;
+const ACTIVATION_TIME: Duration = Duration::from_secs(2);
+/// In key pauses. A panel takes longer to open than a key to land.
+const OPENING_PAUSES: u32 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Presence {
+    NotRunning,
+    Background,
+    Frontmost,
+}
+
+#[derive(Clone, Copy)]
+pub enum Key {
+    /// With Cmd or Ctrl.
+    Command(Shortcut),
+    Delete,
+    Return,
+}
+
+/// One system's way to reach the application and the clipboard.
+pub trait Screen {
+    fn presence(&mut self) -> Result<Presence>;
+    fn activate(&mut self) -> Result<()>;
+    /// False, with nothing pressed, if the application does not have the focus.
+    fn press(&mut self, key: Key) -> Result<bool>;
+    /// Saves what the clipboard has, and puts `text` there.
+    fn borrow_clipboard(&mut self, text: &str) -> Result<()>;
+    fn clipboard_holds(&mut self, text: &str) -> Result<bool>;
+    /// Waits until the application has fetched what the last key pasted. True where that cannot be told.
+    fn paste_was_taken(&mut self) -> bool;
+    /// Puts back what was saved, unless someone has copied something over `text` since.
+    fn return_clipboard(&mut self, text: &str) -> Result<()>;
+}
+
+pub fn screen(app: &App, workspace: &Path, settings: &Settings) -> Result<Box<dyn Screen>> {
+    Ok(match app.backend.unwrap_or(if cfg!(target_os = "macos") { Backend::Macos } else { Backend::X11 }) {
+        Backend::Macos => Box::new(Macos::new(app, settings)?),
+        Backend::X11 => Box::new(X11::new(app, workspace, settings)?),
+    })
+}
+
+pub struct Typist<'a> {
+    pub screen: &'a mut dyn Screen,
+    pub app: &'a App,
+    pub canceled: &'a dyn Fn() -> bool,
+    /// What the user would find, should it stop here.
+    state: &'static str,
+    /// Return was pressed, or may have been.
+    pub sent: bool,
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Typist<'a> {
+    pub fn new(screen: &'a mut dyn Screen, app: &'a App, canceled: &'a dyn Fn() -> bool) -> Self {
+        Self { screen, app, canceled, state: "Nothing was sent.", sent: false, warnings: Vec::new() }
+    }
+
+    pub fn send(&mut self, prompt: &str) -> Result<()> {
+        let typed = self.screen.borrow_clipboard(prompt).and_then(|()| self.type_in(prompt));
+        if let Err(failure) = self.screen.return_clipboard(prompt) {
+            self.warnings.push(format!("The clipboard was not restored: {failure}"));
+        }
+        typed.map_err(|Failure { kind, message }| {
+            kind.because([&[message, self.state.into()][..], &self.warnings].concat().join(" "))
+        })
+    }
+
+    fn type_in(&mut self, prompt: &str) -> Result<()> {
+        let (name, pause) = (&self.app.name, self.app.key_pause);
+        self.bring_forward()?;
+        sleep(pause);
+        self.press(Key::Command(self.app.shortcut), "the chat shortcut", pause * OPENING_PAUSES)?;
+        self.press(Key::Command(Shortcut::plain('a')), "select all", pause)?;
+        self.press(Key::Delete, "Delete", pause)?;
+        if !self.screen.clipboard_holds(prompt)? {
+            return Err(Kind::Interrupted.because("Something else took the clipboard before the paste; try again."));
+        }
+        self.press(Key::Command(Shortcut::plain('v')), "the paste", Duration::ZERO)?;
+        // Giving the clipboard back any sooner would paste the user's own content.
+        if !self.screen.paste_was_taken() {
+            return Err(Kind::CliFailed.because(format!(
+                "{name} did not take the paste; check that MCP_BRIDGE_SHORTCUT puts the cursor in its chat box."
+            )));
+        }
+        self.state = "The prompt is in the chat box, unsent.";
+        sleep(pause);
+        self.press(Key::Return, "Return", pause)
+    }
+
+    /// This is the only step that is tried again, since it types nothing.
+    fn bring_forward(&mut self) -> Result<()> {
+        for _ in 0..ACTIVATIONS {
+            self.screen.activate()?;
+            let in_front = || self.screen.presence().map(|it| (it == Presence::Frontmost).then_some(())).transpose();
+            if let Some(arrived) = within(ACTIVATION_TIME, in_front) {
+                return arrived;
+            }
+        }
+        Err(Kind::Interrupted.because(format!(
+            "{} did not come to the front; unlock the screen or close its dialog, and try again.",
+            self.app.name
+        )))
+    }
+
+    fn press(&mut self, key: Key, what: &str, pause: Duration) -> Result<()> {
+        if (self.canceled)() {
+            return Err(Kind::Interrupted.because("The call was canceled."));
+        }
+        let pressed = self.screen.press(key);
+        // A helper that failed may have pressed the key first.
+        if matches!(key, Key::Return) && pressed != Ok(false) {
+            (self.sent, self.state) = (true, "The prompt may have been sent, so look before you send it again.");
+        }
+        if !pressed? {
+            return Err(Kind::Interrupted.because(format!(
+                "{} lost the focus before {what}, so no more keys were pressed; leave the screen alone and try again.",
+                self.app.name
+            )));
+        }
+        sleep(pause);
+        Ok(())
+    }
+}
