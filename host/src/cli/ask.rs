@@ -127,7 +127,7 @@ fn follow(engine: &Engine, id: &RunId, interrupted: &AtomicBool) -> Result<Run> 
 }
 
 /// A flag that SIGINT and SIGTERM raise.
-fn interruption() -> io::Result<Arc<AtomicBool>> {
+pub(super) fn interruption() -> io::Result<Arc<AtomicBool>> {
     let flag = Arc::new(AtomicBool::new(false));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     for kind in [SignalKind::interrupt(), SignalKind::terminate()] {

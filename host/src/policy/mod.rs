@@ -18,6 +18,7 @@ pub use hosts::{Allowlist, HostPattern, NetworkMode, Target, Verdict, is_public}
 pub use program::Program;
 pub use protected::Protected;
 pub use reach::{Access, Reach, Subject, workspace_protected};
+pub use refusal::Refusals;
 pub use tier::Tier;
 
 use crate::failure::{Result, denied, invalid};

@@ -129,7 +129,10 @@ impl Search<'_> {
         let folders = beside.filter(|folder| folder.join("../lib/node_modules").is_dir()).map(Path::to_owned);
         let folders =
             folders.into_iter().chain(search_path()).chain(usual).chain([()].into_iter().flat_map(|()| self.nvm()));
-        folders.map(|folder| folder.join(name)).find(|file| is_executable(file) && !self.in_workspace(file))
+        // A link to this binary stands in for claude, and is not that CLI.
+        let stands_in = |file: &Path| name != "bridge-host" && is_host(file);
+        let found = |file: &PathBuf| is_executable(file) && !self.in_workspace(file) && !stands_in(file);
+        folders.map(|folder| folder.join(name)).find(found)
     }
 
     /// Newest first.
@@ -157,6 +160,14 @@ pub fn search_path() -> Vec<PathBuf> {
 /// One of the host's own helpers, such as git or tmux.
 pub fn find_tool(name: &str, workspace: Option<&Path>, settings: &Settings) -> Option<PathBuf> {
     Search { home: &settings.home, workspace, other_workspaces: &settings.workspaces }.find(name.as_ref(), None)
+}
+
+/// Whether `file` is bridge-host under any name: this very binary, or a link to another installation.
+pub fn is_host(file: &Path) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    let identity = |file: &Path| file.metadata().ok().map(|found| (found.dev(), found.ino()));
+    let own = env::current_exe().ok().and_then(|own| identity(&own));
+    own.is_some() && identity(file) == own || paths::resolve(file).ends_with("bridge-host")
 }
 
 fn is_executable(file: &Path) -> bool {

@@ -1,8 +1,149 @@
-//! `as-claude`.
+//! Stands in for `claude --print`: claude's flags in, any adapter confined, claude's output out.
 
+mod flags;
+mod folders;
+mod request;
+mod session;
+mod stream;
+
+use super::ask::interruption;
+use super::output::{note, say};
+use crate::failure::{Failure, Kind, OrFail, Result, denied, invalid};
+use crate::policy::{Tier, program};
+use crate::run::{Agent, Engine};
+use crate::settings::{Options, Settings, Sources, variable};
+use crate::store::Status;
+use crate::text;
+use clap::{Parser, ValueEnum};
+use flags::{Flags, Format};
+use session::Session;
+use std::path::Path;
 use std::process::ExitCode;
+use std::sync::atomic::Ordering;
+use stream::Stream;
+
+const ADAPTER: &str = "BRIDGE_HOST_ADAPTER";
+const TIER: &str = "BRIDGE_HOST_TIER";
+
+const HELP: &str = "\
+Stands in for `claude --print`, with any adapter, confined.
+
+Usage: bridge-host as-claude --adapter NAME [POLICY FLAGS] [CLAUDE'S FLAGS] [PROMPT]
+       claude --print [POLICY FLAGS] [CLAUDE'S FLAGS] [PROMPT]    (a link to bridge-host)
+
+The prompt may come on stdin. `bridge-host --help` lists the policy flags. Of claude's flags these count:
+  --output-format text|json|stream-json
+  --resume ID, --continue, --session-id UUID
+  --model NAME, --effort LEVEL, --max-turns N
+  --append-system-prompt[-file], --system-prompt[-file]
+  --add-dir DIR...                  Readable if it is in BRIDGE_HOST_ADD_DIR_ROOTS
+  --permission-mode plan            Lowers the tier to read-only
+  --dangerously-skip-permissions    Turns off the CLI's own approvals; the tier holds
+The others are ignored.
+
+Variables:
+  BRIDGE_HOST_ADAPTER        The adapter, if there is no --adapter
+  BRIDGE_HOST_TIER           read-only, workspace-write (the default) or full-access
+  BRIDGE_HOST_MODEL          Replaces --model; `default` leaves the choice to the CLI
+  BRIDGE_HOST_ADD_DIR_ROOTS  Folders, separated by colons";
+
+#[derive(Parser)]
+#[command(no_binary_name = true)]
+struct Policy {
+    #[command(flatten)]
+    options: Options,
+    #[command(flatten)]
+    sources: Sources,
+}
 
 /// None unless this process was started as `bridge-host as-claude`, or through a link named `claude`.
 pub fn main() -> Option<ExitCode> {
-    None
+    let mut words = std::env::args_os().peekable();
+    let linked = Path::new(&words.next()?).file_name().is_some_and(|name| name == "claude");
+    let named = words.next_if(|word| word == "as-claude").is_some();
+    if !linked && !named {
+        return None;
+    }
+    let flags = Flags::read(words);
+    if flags.has("help") {
+        say(HELP);
+        return Some(ExitCode::SUCCESS);
+    }
+    if flags.has("version") {
+        say(format!("{} (bridge-host as-claude)", env!("CARGO_PKG_VERSION")));
+        return Some(ExitCode::SUCCESS);
+    }
+    // Paperclip takes a missing result line for a fault of its own, so even a refusal gets one.
+    let mut stream = Stream::new(flags.format().unwrap_or(Format::Text));
+    let loaded = flags.check(named).and_then(|()| load(&flags));
+    let (failure, code) = match loaded.map(|(engine, agent, tier)| run(&flags, &engine, agent, tier, &mut stream)) {
+        Ok(Ok(completed)) => return Some(if completed { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
+        Ok(Err(failure)) if failure.kind != Kind::InvalidInput => (failure, 1),
+        Ok(Err(failure)) | Err(failure) => (failure, 2),
+    };
+    stream.refuse(&failure);
+    Some(ExitCode::from(code))
+}
+
+fn load(flags: &Flags) -> Result<(Engine, Agent, Tier)> {
+    let Policy { mut options, sources } = Policy::try_parse_from(&flags.ours).map_err(|error| {
+        let said = error.to_string();
+        invalid(format!(
+            "{}; see `bridge-host --help`.",
+            said.lines().next().unwrap_or_default().trim_start_matches("error: ")
+        ))
+    })?;
+    let name = match &options.adapter[..] {
+        [] => variable(ADAPTER)
+            .ok_or_else(|| invalid(format!("No adapter is named; give --adapter or set {ADAPTER}.")))?,
+        [name] => name.clone(),
+        _ => return Err(invalid("as-claude runs one adapter; give --adapter once.")),
+    };
+    let parse = |word: String| {
+        let wrong = || invalid(format!("{TIER} is `{word}`; set it to one of {}.", text::listed(Tier::ALL)));
+        Tier::from_str(word.trim(), false).map_err(|_| wrong())
+    };
+    let chosen = variable(TIER).map(parse).transpose()?;
+    // The variable is the operator's own word, so like any variable it stands over the config file.
+    options.max_tier = options.max_tier.or(chosen);
+    let settings = Settings::load(options, &sources)?;
+    let tier = chosen.unwrap_or(Tier::WorkspaceWrite.min(settings.ceiling()));
+    let tier = if flags.last("permission-mode") == Some("plan") { Tier::ReadOnly } else { tier };
+
+    let agent = Agent::find(&name, &settings)?;
+    if agent.installed_program(&settings).is_ok_and(|it| it.files.iter().any(|file| program::is_host(file))) {
+        let entry = agent.adapter.manifest.variable("ENTRY");
+        return Err(denied(format!("The {} CLI is bridge-host itself; set {entry} to the real one.", agent.name())));
+    }
+    Ok((Engine::for_owner(settings, Vec::new()), agent, tier))
+}
+
+/// Whether the run completed. An error is one that has no result line yet.
+fn run(flags: &Flags, engine: &Engine, mut agent: Agent, tier: Tier, stream: &mut Stream) -> Result<bool> {
+    let workspace = request::workspace(&agent, &engine.settings)?;
+    let session = Session::choose(flags, &agent, &workspace, engine)?;
+    let folders = folders::admit(flags.all("add-dir"), &mut agent, &workspace, tier, &engine.settings);
+    let call = request::call(flags, &agent, tier, &workspace, session.resumed.as_ref(), &folders, &engine.settings)?;
+    let most_turns = flags.most_turns()?;
+    if !flags.ignored.is_empty() {
+        note(format!("bridge-host: ignored {}", flags.ignored.join(", ")));
+    }
+    stream.session = session;
+
+    let interrupted = interruption().or_fail(Kind::Interrupted, "Cannot catch signals")?;
+    let id = engine.start(&agent, &call)?.id;
+    let (mut stopping, mut trouble) = (false, None::<Failure>);
+    let run = engine.wait_for(&id, None, |run| {
+        trouble = trouble.take().or(stream.follow(engine, run, most_turns).err());
+        let stop = interrupted.load(Ordering::Relaxed) || stream.out_of_turns || trouble.is_some();
+        if stop && !stopping && !run.status.is_final() {
+            stopping = engine.folder(&id).request_cancel().is_ok();
+        }
+        false
+    });
+    // The run is detached, and must not go on once nobody reports on it.
+    let run = run.inspect_err(|_| drop(engine.folder(&id).request_cancel()))?;
+    trouble.map_or(Ok(()), Err)?;
+    stream.finish(engine, &run)?;
+    Ok(run.status == Status::Completed)
 }

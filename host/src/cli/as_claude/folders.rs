@@ -1,0 +1,60 @@
+//! `--add-dir`. The caller names a folder, and the operator's roots decide whether it can be read.
+
+use crate::cli::output::note;
+use crate::policy::{Refusals, Tier, paths};
+use crate::run::Agent;
+use crate::settings::{Grants, Settings};
+use std::path::{Path, PathBuf};
+
+const ROOTS: &str = "BRIDGE_HOST_ADD_DIR_ROOTS";
+/// Paperclip's skills are links at `.claude/skills/NAME`.
+const SKILLS: &str = ".claude/skills";
+
+/// Adds to the agent's grants, and returns the folders that it can read. One that it cannot does not stop the run.
+pub fn admit<'a>(
+    asked: impl Iterator<Item = &'a str>,
+    agent: &mut Agent,
+    workspace: &Path,
+    tier: Tier,
+    settings: &Settings,
+) -> Vec<PathBuf> {
+    let real = |path: &Path| paths::resolve(&paths::expand(path, &settings.home, &settings.current_folder));
+    let listed = std::env::var_os(ROOTS).unwrap_or_default();
+    let roots = std::env::split_paths(&listed).filter(|root| root.is_absolute() || root.starts_with("~"));
+    let roots: Vec<_> = roots.map(|root| real(&root)).collect();
+    let grants = &mut agent.settings.grants;
+    let open: Vec<_> = grants.read.iter().chain(&grants.write).map(|it| real(it)).chain([workspace.into()]).collect();
+
+    let mut admit = |path: &Path| {
+        let objection = if !path.exists() {
+            Some("it does not exist".into())
+        } else if tier == Tier::FullAccess || paths::inside_any(path, &open) {
+            return true;
+        } else if !paths::inside_any(path, &roots) {
+            Some(format!("it is in no folder of {ROOTS}"))
+        } else {
+            let wanted = Grants { read: vec![path.into()], ..Grants::default() };
+            let refused = Refusals::new(settings).against_reading(path).map(|why| format!("it {why}"));
+            refused.or_else(|| settings.check_grants(&wanted).err().map(|failure| failure.message))
+        };
+        match &objection {
+            Some(why) => note(format!("bridge-host: {} of --add-dir stays closed: {why}", path.display())),
+            None => grants.read.push(path.into()),
+        }
+        objection.is_none()
+    };
+    let mut admitted = Vec::new();
+    for folder in asked.map(|folder| real(folder.as_ref())) {
+        if !admit(&folder) || folder == workspace {
+            continue;
+        }
+        // Links in the workspace are an agent's, and open nothing.
+        if !folder.starts_with(workspace) {
+            let skills =
+                folder.join(SKILLS).read_dir().into_iter().flatten().flatten().map(|entry| real(&entry.path()));
+            skills.filter(|skill| !skill.starts_with(&folder)).for_each(|skill| _ = admit(&skill));
+        }
+        admitted.push(folder);
+    }
+    admitted
+}
