@@ -100,6 +100,10 @@ impl Screen for Macos {
         Ok(self.script(PRESS, &arguments)? == "pressed")
     }
 
+    fn selection(&mut self) -> Result<Option<Vec<u8>>> {
+        Ok(None)
+    }
+
     fn borrow_clipboard(&mut self, text: &str) -> Result<()> {
         self.saved = Some(self.pbpaste.run(&[], b"")?.stdout);
         self.pbcopy.run(&[], text.as_bytes()).map(drop)

@@ -143,7 +143,7 @@ impl Desktop {
         let watch = Watch::begin(workspace, settings)?;
         let before = settle::sample(&watch)?;
         (caller.progress)("Typing the prompt.");
-        typist.send(prompt.text)?;
+        typist.send(prompt.text, &watch)?;
 
         let start = Instant::now();
         let mut follow = || {

@@ -6,6 +6,7 @@ use super::macos::Macos;
 use super::x11::X11;
 use crate::failure::{Failure, Kind, Result};
 use crate::settings::{Backend, Settings};
+use crate::workspace::Watch;
 use serde::Serialize;
 use std::path::Path;
 use std::thread::sleep;
@@ -38,6 +39,8 @@ pub trait Screen {
     fn activate(&mut self) -> Result<()>;
     /// False, with nothing pressed, if the application does not have the focus.
     fn press(&mut self, key: Key) -> Result<bool>;
+    /// The text that is selected, where the system tells that.
+    fn selection(&mut self) -> Result<Option<Vec<u8>>>;
     /// Saves what the clipboard has, and puts `text` there.
     fn borrow_clipboard(&mut self, text: &str) -> Result<()>;
     fn clipboard_holds(&mut self, text: &str) -> Result<bool>;
@@ -56,8 +59,8 @@ pub fn screen(app: &App, workspace: &Path, settings: &Settings) -> Result<Box<dy
 
 pub struct Typist<'a> {
     pub screen: &'a mut dyn Screen,
-    pub app: &'a App,
-    pub canceled: &'a dyn Fn() -> bool,
+    app: &'a App,
+    canceled: &'a dyn Fn() -> bool,
     /// What the user would find, should it stop here.
     state: &'static str,
     /// Return was pressed, or may have been.
@@ -70,8 +73,8 @@ impl<'a> Typist<'a> {
         Self { screen, app, canceled, state: "Nothing was sent.", sent: false, warnings: Vec::new() }
     }
 
-    pub fn send(&mut self, prompt: &str) -> Result<()> {
-        let typed = self.screen.borrow_clipboard(prompt).and_then(|()| self.type_in(prompt));
+    pub fn send(&mut self, prompt: &str, watch: &Watch) -> Result<()> {
+        let typed = self.screen.borrow_clipboard(prompt).and_then(|()| self.type_in(prompt, watch));
         if let Err(failure) = self.screen.return_clipboard(prompt) {
             self.warnings.push(format!("The clipboard was not restored: {failure}"));
         }
@@ -80,12 +83,13 @@ impl<'a> Typist<'a> {
         })
     }
 
-    fn type_in(&mut self, prompt: &str) -> Result<()> {
+    fn type_in(&mut self, prompt: &str, watch: &Watch) -> Result<()> {
         let (name, pause) = (&self.app.name, self.app.key_pause);
         self.bring_forward()?;
         sleep(pause);
         self.press(Key::Command(self.app.shortcut), "the chat shortcut", pause * OPENING_PAUSES)?;
         self.press(Key::Command(Shortcut::plain('a')), "select all", pause)?;
+        self.check_selection(watch)?;
         self.press(Key::Delete, "Delete", pause)?;
         if !self.screen.clipboard_holds(prompt)? {
             return Err(Kind::Interrupted.because("Something else took the clipboard before the paste; try again."));
@@ -100,6 +104,16 @@ impl<'a> Typist<'a> {
         self.state = "The prompt is in the chat box, unsent.";
         sleep(pause);
         self.press(Key::Return, "Return", pause)
+    }
+
+    /// The focus is the window's. Within it, the shortcut may have left the cursor in an editor.
+    fn check_selection(&mut self, watch: &Watch) -> Result<()> {
+        let selected = self.screen.selection()?.filter(|text| !text.trim_ascii().is_empty());
+        let Some(file) = selected.map(|text| watch.file_with(&text)).transpose()?.flatten() else { return Ok(()) };
+        Err(Kind::Interrupted.because(format!(
+            "All of {file} is selected, so the cursor seems to be in an editor; select something else, and check that \
+             MCP_BRIDGE_SHORTCUT opens the chat."
+        )))
     }
 
     /// This is the only step that is tried again, since it types nothing.

@@ -144,6 +144,11 @@ impl Screen for X11 {
         self.xdotool.run(&["key", "--clearmodifiers", &keys], b"").map(|_| true)
     }
 
+    fn selection(&mut self) -> Result<Option<Vec<u8>>> {
+        let answer = self.xclip.attempt(&["-selection", "primary", "-out"], b"")?;
+        Ok(answer.succeeded.then_some(answer.stdout))
+    }
+
     fn borrow_clipboard(&mut self, text: &str) -> Result<()> {
         let offered = String::from_utf8_lossy(&self.clipboard("TARGETS")?.unwrap_or_default()).into_owned();
         let first = |wanted: fn(&&str) -> bool| offered.lines().find(wanted);

@@ -13,6 +13,9 @@ use serde_json::{Value, json};
 use std::cell::RefCell;
 use std::time::Duration;
 
+/// For a server that has these tools alone, and so confines no agent.
+pub const INSTRUCTIONS: &str = "These tools work on the folders that the operator has named.";
+
 const DEFAULT_WAIT_SECONDS: u32 = 120;
 const LONGEST_WAIT_SECONDS: f64 = 3600.0;
 const QUOTED_CHARACTERS: usize = 200;

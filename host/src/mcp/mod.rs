@@ -57,7 +57,7 @@ pub fn serve(settings: Settings) -> Result<()> {
             Some(Compat::IaBridgeMcp) => "ia-bridge-mcp",
             Some(Compat::McpBridgeGo) => "mcp-bridge",
         },
-        instructions: trouble.unwrap_or(INSTRUCTIONS.into()),
+        instructions: trouble.unwrap_or(if needs_agents { INSTRUCTIONS } else { desktop::INSTRUCTIONS }.into()),
         tools: tools.into_iter().map(Arc::new).collect(),
         calls: Default::default(),
         can_follow_up,

@@ -56,6 +56,17 @@ impl Watch {
         Ok(Sample { tree: git.text(&["write-tree", "--missing-ok"])?, head: self.mirror.follow_head()? })
     }
 
+    /// A file of the last sample that has exactly this content.
+    pub fn file_with(&self, content: &[u8]) -> Result<Option<String>> {
+        let git = &self.mirror.git;
+        let hash = git.run(&["hash-object", "--stdin"], content)?;
+        let named = |entry: &PathBuf| {
+            let (fields, path) = entry.to_str()?.split_once('\t')?;
+            (fields.split(' ').nth(1)?.as_bytes() == hash.trim_ascii()).then(|| preview::name(path.as_ref()))
+        };
+        Ok(git.list(&["ls-files", "-z", "--stage"])?.iter().find_map(named))
+    }
+
     /// What differs between two samples, and nothing that was there before the first.
     pub fn compare(&self, before: &Sample, after: &Sample) -> Result<(Report, Vec<ChangedFile>)> {
         let git = &self.mirror.git;

@@ -74,7 +74,7 @@ pub fn main() -> Option<ExitCode> {
         return Some(ExitCode::SUCCESS);
     }
     // Paperclip takes a missing result line for a fault of its own, so even a refusal gets one.
-    let mut stream = Stream::new(flags.format().unwrap_or(Format::Text));
+    let mut stream = Stream::new(flags.format().unwrap_or(Format::Text), Session::asked_for(&flags));
     let loaded = flags.check(named).and_then(|()| load(&flags));
     let (failure, code) = match loaded.map(|(engine, agent, tier)| run(&flags, &engine, agent, tier, &mut stream)) {
         Ok(Ok(completed)) => return Some(if completed { ExitCode::SUCCESS } else { ExitCode::FAILURE }),

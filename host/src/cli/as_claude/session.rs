@@ -32,6 +32,11 @@ pub struct Session {
 }
 
 impl Session {
+    /// For a call that may fail before it has a session. A new id would make Paperclip forget the one that it gave.
+    pub fn asked_for(flags: &Flags) -> Self {
+        Self { shown: flags.last("resume").and_then(uuid), ..Self::default() }
+    }
+
     pub fn choose(flags: &Flags, agent: &Agent, workspace: &Path, engine: &Engine) -> Result<Self> {
         let (state, name) = (&engine.settings.state, agent.name());
         let lost = |why: String| Err(Kind::SessionNotFound.because(format!("{why}; start a new session.")));

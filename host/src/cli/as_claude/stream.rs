@@ -29,10 +29,10 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn new(format: Format) -> Self {
+    pub fn new(format: Format, session: Session) -> Self {
         Self {
             format,
-            session: Session::default(),
+            session,
             model: None,
             next_step: 0,
             held: String::new(),
