@@ -14,6 +14,7 @@ mod claude;
 mod clients;
 pub(crate) mod codex;
 mod copilot;
+mod desktop;
 mod doctor;
 mod egress;
 mod gemini;
