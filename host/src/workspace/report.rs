@@ -3,6 +3,7 @@
 use super::mirror::Mirror;
 use super::preview::{self, head, visible};
 use crate::failure::{OrFail, Result};
+use crate::policy::{git::Repository, paths};
 use crate::settings::Settings;
 use crate::text;
 use cap_std::fs::Dir;
@@ -12,6 +13,7 @@ const DIFF_BYTES: usize = 5000;
 const STATUS_LINES: usize = 200;
 const PREVIEWS: usize = 20;
 const COMMIT_CHARACTERS: usize = 200;
+const DEEPEST_SUBMODULE: usize = 4;
 
 pub(super) const DIFF: [&str; 6] =
     ["diff", "--relative", "--no-color", "--no-ext-diff", "--no-textconv", "--ignore-submodules=dirty"];
@@ -31,11 +33,9 @@ impl Report {
     pub fn of(workspace: &Path, settings: &Settings) -> Result<Self> {
         let mirror = Mirror::of(workspace, settings)?;
         let (git, head) = (&mirror.git, mirror.follow_head()?);
-        // By default git folds a new folder into one line, and a new workspace below the root into `./`.
-        let status = git.run(&["status", "--short", "--untracked-files=all", "--ignore-submodules=dirty", "."], b"")?;
         let mut report = Self {
             in_git: mirror.repository.is_some(),
-            status: visible(&status).lines().map(str::to_owned).collect(),
+            status: status(&mirror, settings, DEEPEST_SUBMODULE)?,
             commits: head.map(|head| commits(&mirror, &[&head])).transpose()?.unwrap_or_default(),
             ..Self::default()
         };
@@ -75,6 +75,34 @@ impl Report {
         let filled = sections.iter().filter(|(_, body)| !body.is_empty());
         filled.map(|(heading, body)| format!("=== {heading} ===\n{body}")).collect::<Vec<_>>().join("\n\n")
     }
+}
+
+/// git would look into a submodule with that one's own config, so each gets a mirror too.
+fn status(mirror: &Mirror, settings: &Settings, depth: usize) -> Result<Vec<String>> {
+    // By default git folds a new folder into one line, and a new workspace below the root into `./`.
+    let short = ["status", "--short", "--untracked-files=all", "--ignore-submodules=dirty", "."];
+    let listed = visible(&mirror.git.run(&short, b"")?);
+    let entries = if depth > 0 { mirror.git.list(&["ls-files", "-z", "--stage"])? } else { Vec::new() };
+    let mut lines = Vec::new();
+    for (_, path) in entries.iter().filter_map(|entry| entry.to_str()?.strip_prefix("160000 ")?.split_once('\t')) {
+        let folder = mirror.workspace.join(path);
+        // An agent may have written the index, or put a link in the submodule's place.
+        let is_real = folder.starts_with(&mirror.workspace) && paths::resolve(&folder) == folder;
+        if !is_real || Repository::at(&folder).is_none() {
+            continue;
+        }
+        let name = preview::name(path.as_ref());
+        match Mirror::of(&folder, settings)
+            .and_then(|it| it.follow_head().and_then(|_| status(&it, settings, depth - 1)))
+        {
+            Ok(inner) if inner.is_empty() => {}
+            Ok(_) => lines.push(format!(" m {name}")),
+            Err(_) => lines.push(format!(" ? {name} [unreadable]")),
+        }
+    }
+    // A long list of new files must not push these past the cap.
+    let (new, tracked): (Vec<_>, Vec<_>) = listed.lines().map(str::to_owned).partition(|line| line.starts_with("??"));
+    Ok([tracked, lines, new].concat())
 }
 
 fn left_out(count: usize, cap: usize, what: &str) -> Option<String> {

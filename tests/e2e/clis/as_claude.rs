@@ -87,12 +87,14 @@ fn every_field_that_paperclip_reads_has_the_type_that_claude_gives_it() {
     #[rustfmt::skip]
     let always = [
         ("result", "/subtype"), ("result", "/is_error"), ("result", "/session_id"), ("result", "/total_cost_usd"),
-        ("result", "/usage/input_tokens"), ("result", "/usage/cache_read_input_tokens"), ("result", "/usage/output_tokens"),
+        ("result", "/usage/input_tokens"), ("result", "/usage/cache_read_input_tokens"),
+        ("result", "/usage/output_tokens"),
     ];
     #[rustfmt::skip]
     let answered = [
         ("system", "/subtype"), ("system", "/session_id"), ("system", "/model"), ("assistant", "/session_id"),
-        ("assistant", "/message/content"), ("assistant", "/message/content/0/type"), ("assistant", "/message/content/0/text"),
+        ("assistant", "/message/content"), ("assistant", "/message/content/0/type"),
+        ("assistant", "/message/content/0/text"),
         ("result", "/result"),
     ];
     let failed = [("result", "/errors"), ("result", "/errors/0")];

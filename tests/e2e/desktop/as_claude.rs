@@ -130,8 +130,10 @@ fn unknown_flags_are_tolerated_and_no_flag_raises_the_tier() {
     #[rustfmt::skip]
     let flags = [
         "--dangerously-skip-permissions", "--permission-mode", "bypassPermissions", "--allowedTools", "Bash", "Edit",
-        "--tools", "default", "--chrome", "--mcp-config", "x.json", "--strict-mcp-config", "--from-the-future", "7", "--so=on",
-        "--settings", "--allow-write=../outside", "--effort", "high", "--add-dir", "../outside", "--tier", "full-access",
+        "--tools", "default", "--chrome", "--mcp-config", "x.json", "--strict-mcp-config",
+        "--from-the-future", "7", "--so=on",
+        "--settings", "--allow-write=../outside", "--effort", "high", "--add-dir", "../outside",
+        "--tier", "full-access",
     ];
     let printed = codex(world.flag("--max-tier=full-access"), &flags, &script);
     assert!(!printed.answer().contains("future") && !target.exists() && world.read("inside").is_some());

@@ -180,6 +180,19 @@ fn other_kinds_of_repository_are_read_as_git_reads_them() {
 }
 
 #[test]
+fn uncommitted_work_in_a_submodule_is_not_clean() {
+    let world = repository();
+    world
+        .sh("git clone -q . ../outside/lib && git -c protocol.file.allow=always submodule -q add $PWD/../outside/lib")
+        .ok();
+    world.sh("git commit -qm lib").ok();
+    assert_has!(check(&world, json!({})), "is clean");
+    world.write("lib/a", "new\n");
+    assert_eq!(status(&check(&world, json!({}))), [" m lib"]);
+    assert_has!(check(&world, json!({"workspacePath": "lib"})), "-old\n+new");
+}
+
+#[test]
 fn an_ordinary_user_without_namespaces_gets_the_same_report() {
     let mode = Mode { root: false, ..Mode::floor() };
     require!(mode.is_possible(), "Linux");

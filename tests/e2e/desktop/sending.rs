@@ -120,7 +120,8 @@ fn each_call_has_one_audit_line_that_says_it_left_the_jail() {
 
     let [sent, refused, private] = &mac.world.audit()[..] else { panic!("{:#?}", mac.world.audit()) };
     let expected = json!({
-        "event": "send", "app": "Antigravity", "prompt": "Do it.", "workspace": mac.world.workspace, "outsideJail": true,
+        "event": "send", "app": "Antigravity", "prompt": "Do it.",
+        "workspace": mac.world.workspace, "outsideJail": true,
         "sent": true, "outcome": "settled", "changedFiles": [{"path": "a", "change": "modified"}], "hadError": false,
     });
     expected.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&sent[key], value, "{key}"));

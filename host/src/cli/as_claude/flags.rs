@@ -30,7 +30,8 @@ const HEEDED: [(Takes, &[&str]); 3] = [
 #[rustfmt::skip]
 const IGNORED: [(Takes, &[&str]); 3] = [
     (Takes::Nothing, &[
-        "allow-dangerously-skip-permissions", "bare", "brief", "chrome", "disable-slash-commands", "fork-session", "ide",
+        "allow-dangerously-skip-permissions", "bare", "brief", "chrome", "disable-slash-commands",
+        "fork-session", "ide",
         "include-hook-events", "include-partial-messages", "no-chrome", "no-session-persistence",
         "replay-user-messages", "restricted", "safe-mode", "strict-mcp-config",
     ]),

@@ -69,7 +69,8 @@ impl Stream {
         self.model = Some(intent.model.clone().unwrap_or_else(|| intent.adapter.name.clone()));
         self.session.id(run.progress.session.as_ref());
         self.event(json!({
-            "type": "system", "subtype": "init", "cwd": intent.workspace, "model": self.model, "tools": [], "mcp_servers": [],
+            "type": "system", "subtype": "init", "cwd": intent.workspace, "model": self.model,
+            "tools": [], "mcp_servers": [],
         }));
     }
 
