@@ -14,6 +14,7 @@ mod jail;
 mod mcp;
 mod policy;
 mod proxy;
+mod review;
 mod run;
 mod settings;
 mod setup;

@@ -28,6 +28,13 @@ pub fn one_line(text: &str, characters: usize) -> String {
     cut(&head.split_whitespace().collect::<Vec<_>>().join(" "), characters)
 }
 
+/// A Markdown code block that nothing in `text` can close.
+pub fn fenced(text: &str, language: &str) -> String {
+    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!("{fence}{language}\n{}\n{fence}", text.trim_end_matches('\n'))
+}
+
 /// The name under which an enum's variant is serialised.
 pub fn name_of(value: impl Serialize) -> String {
     serde_json::to_value(value).ok().and_then(|name| name.as_str().map(str::to_owned)).unwrap_or_default()

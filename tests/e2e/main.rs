@@ -26,6 +26,7 @@ mod configured;
 
 mod installs;
 
+mod reviews;
 mod runs;
 
 mod toolchains;

@@ -2,6 +2,7 @@
 //
 //   [[pong]] or none      answer "pong"
 //   [[say:TEXT]]          answer TEXT
+//   [[unique]]            answer "reply" and a new UUID
 //   [[recall]]            answer "recalled WORD" if an earlier turn held CODEWORD=WORD, else "no history"
 //   [[think]]             reasoning text, then "pong"
 //   [[shell:CMD]]         say "Running it.", call the CLI's shell tool with CMD, then answer "done"
@@ -13,7 +14,7 @@
 
 /** @import { Failure, Plan, Reply, Schema, Tool, Turn } from "./types.js" */
 
-const MARKER = /\[\[(pong|say|recall|think|shell|show|tool|401|429|quota|500|hang)(?::(.*?))?\]\]/gs;
+const MARKER = /\[\[(pong|say|unique|recall|think|shell|show|tool|401|429|quota|500|hang)(?::(.*?))?\]\]/gs;
 const THOUGHT = "Thinking about what to say.";
 const CALLING = "Running it.";
 const NO_SUCH_TOOL = { text: "no such tool" };
@@ -53,6 +54,8 @@ export function decide(turns, tools) {
       return { text: "pong" };
     case "say":
       return { text: argument };
+    case "unique":
+      return { text: `reply ${crypto.randomUUID()}` };
     case "think":
       return { think: THOUGHT, text: "pong" };
     case "recall":

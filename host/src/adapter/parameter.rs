@@ -15,6 +15,9 @@ pub enum Type {
     Number,
     /// Of strings.
     Array,
+    /// Of strings. Only the host's own tools have one.
+    #[serde(skip_deserializing)]
+    Object,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -47,6 +50,9 @@ impl Parameter {
             Type::Array => {
                 (value.as_array().is_some_and(|list| list.iter().all(Value::is_string)), "a list of strings".into())
             }
+            Type::Object => {
+                (value.as_object().is_some_and(|map| map.values().all(Value::is_string)), "an object of strings".into())
+            }
             Type::String if self.values.is_empty() => (value.is_string(), "a string".into()),
             Type::String => {
                 (self.values.iter().any(|allowed| value == allowed), format!("one of {}", self.values.join(", ")))
@@ -64,6 +70,9 @@ impl Parameter {
         let mut schema = json!({"type": self.kind, "description": self.description});
         if self.kind == Type::Array {
             schema["items"] = json!({"type": "string"});
+        }
+        if self.kind == Type::Object {
+            schema["additionalProperties"] = json!({"type": "string"});
         }
         if !self.values.is_empty() {
             schema["enum"] = json!(self.values);

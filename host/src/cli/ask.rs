@@ -1,5 +1,6 @@
 //! `bridge-host ask`: one run, followed to its end.
 
+use super::interrupt::Interrupt;
 use super::output::{self, note, say};
 use super::{Verdict, runs};
 use crate::failure::{Kind, OrFail, Result, invalid};
@@ -7,12 +8,9 @@ use crate::policy::Tier;
 use crate::run::arguments::fields;
 use crate::run::{self, Agent, Call, Engine};
 use crate::settings::Settings;
-use crate::store::{Run, RunId, Status};
+use crate::store::Status;
 use serde_json::json;
 use std::io::{self, IsTerminal};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -57,7 +55,7 @@ pub fn run(arguments: &Arguments, settings: Settings) -> Result<Verdict> {
 fn start_and_follow(arguments: &Arguments, settings: Settings) -> Result<Verdict> {
     let agent = Agent::find(&arguments.name, &settings)?;
     let mut given = fields(json!({
-        "prompt": prompt(arguments, settings.limits.prompt_bytes)?,
+        "prompt": prompt(arguments.prompt.as_deref(), settings.limits.prompt_bytes)?,
         "session_id": arguments.session,
         "model": arguments.model,
         "tier": arguments.tier,
@@ -72,7 +70,7 @@ fn start_and_follow(arguments: &Arguments, settings: Settings) -> Result<Verdict
     }
 
     let engine = Engine::for_owner(settings, Vec::new());
-    let interrupted = interruption().or_fail(Kind::Interrupted, "Cannot catch Ctrl-C")?;
+    let interrupt = Interrupt::catch()?;
     let id = engine.start(&agent, &Call { arguments: given, ..Call::default() })?.id;
     if arguments.detach {
         if arguments.json {
@@ -82,7 +80,11 @@ fn start_and_follow(arguments: &Arguments, settings: Settings) -> Result<Verdict
         }
         return Ok(Verdict::Passed);
     }
-    let run = follow(&engine, &id, &interrupted)?;
+    let mut live = io::stderr().is_terminal().then(|| runs::Live::new(note, 160));
+    let run = interrupt.follow(&engine, &id, |run| {
+        // The last message is the answer, which is printed anyway.
+        live.iter_mut().filter(|_| !run.status.is_final()).for_each(|live| live.show(&engine, run));
+    })?;
     if arguments.json {
         output::json(&engine.result(&run, 0, u64::MAX)?);
     } else {
@@ -95,9 +97,10 @@ fn start_and_follow(arguments: &Arguments, settings: Settings) -> Result<Verdict
     Ok((run.status == Status::Completed).into())
 }
 
-fn prompt(arguments: &Arguments, limit: usize) -> Result<String> {
-    if let Some(prompt) = arguments.prompt.as_ref().filter(|prompt| *prompt != "-") {
-        return Ok(prompt.clone());
+/// `-` or nothing reads stdin.
+pub fn prompt(given: Option<&str>, limit: usize) -> Result<String> {
+    if let Some(prompt) = given.filter(|prompt| *prompt != "-") {
+        return Ok(prompt.into());
     }
     if io::stdin().is_terminal() {
         note("Type the prompt, then press Ctrl-D.");
@@ -107,37 +110,4 @@ fn prompt(arguments: &Arguments, limit: usize) -> Result<String> {
         format_args!("Cannot read a prompt of at most {limit} bytes (limits.prompt_bytes) from stdin"),
     )?;
     crate::text::decode(&bytes).ok_or_else(|| invalid("The prompt on stdin is not UTF-8; convert it first."))
-}
-
-fn follow(engine: &Engine, id: &RunId, interrupted: &AtomicBool) -> Result<Run> {
-    let mut live = io::stderr().is_terminal().then(|| runs::Live::new(note, 160));
-    engine.wait_for(id, None, |run| {
-        if interrupted.swap(false, Ordering::Relaxed) {
-            note(
-                engine
-                    .folder(id)
-                    .request_cancel()
-                    .map_or_else(|failure| failure.message, |()| "Stopping the run.".into()),
-            );
-        }
-        // The last message is the answer, which is printed anyway.
-        live.iter_mut().filter(|_| !run.status.is_final()).for_each(|live| live.show(engine, run));
-        false
-    })
-}
-
-/// A flag that SIGINT and SIGTERM raise.
-fn interruption() -> io::Result<Arc<AtomicBool>> {
-    let flag = Arc::new(AtomicBool::new(false));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
-        let (flag, mut signals) = (Arc::clone(&flag), runtime.block_on(async { signal(kind) })?);
-        runtime.spawn(async move {
-            while signals.recv().await.is_some() {
-                flag.store(true, Ordering::Relaxed);
-            }
-        });
-    }
-    std::thread::Builder::new().spawn(move || runtime.block_on(std::future::pending::<()>()))?;
-    Ok(flag)
 }

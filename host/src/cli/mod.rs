@@ -7,9 +7,11 @@ mod audit;
 mod author;
 mod doctor;
 mod inspect;
+mod interrupt;
 mod output;
 mod policy;
 mod probes;
+mod review;
 mod runs;
 mod setup;
 
@@ -51,6 +53,10 @@ enum Command {
     /// Check the audit log
     #[command(subcommand)]
     Audit(audit::Command),
+    /// Have one agent review your work
+    SecondOpinion(review::SecondOpinion),
+    /// Have two agents propose and critique, and a third decide
+    Forum(review::Forum),
     /// Register the server with the MCP clients on this machine
     Setup(setup::Arguments),
     /// Undo what setup did; reviews, runs and logs stay
@@ -89,8 +95,9 @@ pub fn main() -> ExitCode {
         probes::main();
         return ExitCode::SUCCESS;
     }
-    if role == runner::ROLE {
-        return runner::main().map_or_else(|failure| fail(&failure.message, 1), |()| ExitCode::SUCCESS);
+    if role == runner::ROLE || role == crate::review::ROLE {
+        let done = if role == runner::ROLE { runner::main() } else { crate::review::main() };
+        return done.map_or_else(|failure| fail(&failure.message, 1), |()| ExitCode::SUCCESS);
     }
 
     // claude's flags are not ours to parse.
@@ -98,7 +105,12 @@ pub fn main() -> ExitCode {
         return code;
     }
 
-    let Cli { command, options, sources } = Cli::parse_from(with_shared_flags_first(std::env::args_os()));
+    let words = with_shared_flags_first(review::with_linked_command(std::env::args_os()));
+    let Cli { command, mut options, sources } = Cli::parse_from(words);
+    if matches!(command, Some(Command::SecondOpinion(_) | Command::Forum(_))) {
+        // For these two, as for the commands that they replace, the flag says where the review goes.
+        options.log_dir = None;
+    }
     let serving = command.is_none();
     let settings = match Settings::load(options, &sources) {
         Ok(settings) => settings,
@@ -147,6 +159,8 @@ fn dispatch(command: Option<Command>, settings: Settings, sources: &Sources) -> 
         Some(Command::Runs(command)) => runs::run(&command, settings),
         Some(Command::Adapter(command)) => adapter::run(&command, &settings),
         Some(Command::Audit(command)) => audit::run(&command, &settings),
+        Some(Command::SecondOpinion(arguments)) => review::second_opinion(arguments, settings),
+        Some(Command::Forum(arguments)) => review::forum(arguments, settings),
         Some(Command::Setup(arguments)) => setup::run(&arguments, &settings, sources),
         Some(Command::Uninstall(arguments)) => setup::uninstall(&arguments, &settings),
         Some(Command::AsClaude) => Err(invalid("Put as-claude first, and its flags after it.")),

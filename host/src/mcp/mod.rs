@@ -2,14 +2,18 @@
 
 mod ask;
 mod compat_agy;
+mod compat_ia;
 mod desktop;
 mod goals;
+mod prompts;
+mod review;
 mod runs;
 mod server;
 mod tasks;
 mod tool;
 
 use crate::failure::{Kind, OrFail, Result, invalid};
+use crate::review::Roster;
 use crate::run::{Agent, Engine, nesting_objection};
 use crate::settings::{Compat, Settings, ToolSet};
 use clap::ValueEnum;
@@ -24,12 +28,10 @@ const INSTRUCTIONS: &str = "Each agent works in a folder that the operator has f
     the prompt and that folder. `refused` in a result lists what was denied, and only the operator can allow it.";
 const NO_AGENTS: &str = "No supported CLI is installed, so there is nothing to ask; run `bridge-host doctor`.";
 
-pub fn serve(settings: Settings) -> Result<()> {
-    let mut agents = Agent::load_all(&settings)?;
-    settings.check_adapter_tables(&agents.iter().map(Agent::name).collect::<Vec<_>>())?;
-    if settings.adapter.is_empty() {
-        agents.retain(|agent| agent.is_installed(&settings));
-    }
+pub fn serve(mut settings: Settings) -> Result<()> {
+    let reviews = settings.compat.is_none() && settings.tools.contains(&ToolSet::Review);
+    let roster = (reviews || settings.compat == Some(Compat::IaBridgeMcp)).then(|| Roster::adopt(&mut settings));
+    let agents = Agent::served(&settings)?;
     if settings.compat == Some(Compat::CodexAgyBridge)
         && !agents.iter().any(|agent| agent.name() == compat_agy::ADAPTER)
     {
@@ -38,7 +40,7 @@ pub fn serve(settings: Settings) -> Result<()> {
     let engine = Arc::new(Engine::for_server(settings, agents));
     let can_follow_up = engine.settings.tools.contains(&ToolSet::Runs);
     let objection = nesting_objection();
-    let tools = if objection.is_some() { Vec::new() } else { tools(&engine, can_follow_up)? };
+    let tools = if objection.is_some() { Vec::new() } else { tools(&engine, roster.as_ref(), can_follow_up)? };
     let needs_agents = engine.settings.compat != Some(Compat::McpBridgeGo);
     let trouble = objection.or((needs_agents && engine.agents.is_empty()).then(|| NO_AGENTS.into()));
     trouble.iter().for_each(|trouble| tracing::warn!("{trouble}"));
@@ -60,6 +62,8 @@ pub fn serve(settings: Settings) -> Result<()> {
         tools: tools.into_iter().map(Arc::new).collect(),
         calls: Default::default(),
         can_follow_up,
+        roster: roster.map(Arc::new),
+        has_prompts: reviews,
         engine,
     };
 
@@ -80,10 +84,10 @@ pub fn serve(settings: Settings) -> Result<()> {
     served
 }
 
-fn tools(engine: &Engine, can_follow_up: bool) -> Result<Vec<Tool>> {
+fn tools(engine: &Engine, roster: Option<&Roster>, can_follow_up: bool) -> Result<Vec<Tool>> {
     let sets = match engine.settings.compat {
         Some(Compat::CodexAgyBridge) => return Ok(compat_agy::tools(engine)),
-        Some(Compat::IaBridgeMcp) => return Ok(Vec::new()),
+        Some(Compat::IaBridgeMcp) => return Ok(compat_ia::tools(engine, roster)),
         Some(Compat::McpBridgeGo) => &[ToolSet::Workspace, ToolSet::Desktop][..],
         None => &engine.settings.tools,
     };
@@ -93,7 +97,7 @@ fn tools(engine: &Engine, can_follow_up: bool) -> Result<Vec<Tool>> {
             ToolSet::Ask => engine.agents.iter().map(|agent| ask::tool(agent, engine, can_follow_up)).collect(),
             ToolSet::Runs => runs::tools(),
             ToolSet::Goals => goals::tools(engine, can_follow_up),
-            ToolSet::Review => Vec::new(),
+            ToolSet::Review => review::tools(engine, roster, can_follow_up),
             ToolSet::Workspace => desktop::workspace_tools(engine)?,
             ToolSet::Desktop => desktop::desktop_tools(engine)?,
         });

@@ -1,14 +1,16 @@
 //! The protocol side: lists the tools, and gives each call a thread.
 
-use super::tasks;
 use super::tool::{Context, Reply, Tool};
-use crate::failure::{Failure, Kind};
+use super::{prompts, tasks};
+use crate::failure::{Failure, Kind, invalid};
+use crate::review::Roster;
 use crate::run::Engine;
 use crate::text;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CancelTaskParams, CancelledNotificationParam, CreateTaskResult,
-    GetTaskParams, GetTaskResult, Implementation, ListToolsResult, PaginatedRequestParams, ProgressNotificationParam,
-    RequestId, ServerCapabilities, ServerConfig, UpdateTaskParams,
+    GetPromptRequestParams, GetPromptResponse, GetTaskParams, GetTaskResult, Implementation, ListPromptsResult,
+    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, RequestId, ServerCapabilities, ServerConfig,
+    UpdateTaskParams,
 };
 use rmcp::service::{NotificationContext, RequestContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -23,6 +25,8 @@ pub struct Server {
     pub engine: Arc<Engine>,
     pub tools: Vec<Arc<Tool>>,
     pub can_follow_up: bool,
+    pub roster: Option<Arc<Roster>>,
+    pub has_prompts: bool,
     /// rmcp's own token also fires when the client merely goes away, which must not cancel a run.
     pub calls: Mutex<HashMap<RequestId, Arc<AtomicBool>>>,
 }
@@ -52,7 +56,9 @@ fn crashed(error: tokio::task::JoinError) -> ErrorData {
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_tasks().build())
+        let mut capabilities = ServerCapabilities::builder().enable_tools().enable_tasks().build();
+        capabilities.prompts = self.has_prompts.then(Default::default);
+        ServerConfig::new(capabilities)
             .with_server_info(Implementation::new(self.name, env!("CARGO_PKG_VERSION")))
             .with_instructions(&self.instructions)
     }
@@ -81,6 +87,7 @@ impl ServerHandler for Server {
         let (progress, mut messages) = tokio::sync::mpsc::channel(1);
         let context = Context {
             engine: Arc::clone(&self.engine),
+            roster: self.roster.clone(),
             can_follow_up: self.can_follow_up,
             takes_tasks: call.client_capabilities().is_some_and(|it| it.supports_tasks()),
             canceled: Arc::clone(self.calls().entry(call.id.clone()).or_default()),
@@ -107,6 +114,26 @@ impl ServerHandler for Server {
                 .await
             }
         }
+    }
+
+    async fn list_prompts(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListPromptsResult, ErrorData> {
+        Ok(ListPromptsResult::with_all_items(if self.has_prompts { prompts::list() } else { Vec::new() }))
+    }
+
+    async fn get_prompt(
+        &self,
+        request: GetPromptRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<GetPromptResponse, ErrorData> {
+        let prompt = match self.has_prompts {
+            true => prompts::get(&request.name, &request.arguments.unwrap_or_default(), self.can_follow_up),
+            false => Err(invalid("This server has no prompts; they come with the tool set review.")),
+        };
+        prompt.map(Into::into).map_err(|failure| ErrorData::invalid_params(failure.message, None))
     }
 
     async fn on_cancelled(&self, notice: CancelledNotificationParam, _: NotificationContext<RoleServer>) {

@@ -1,6 +1,7 @@
 //! What every tool is made of.
 
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, invalid};
+use crate::review::Roster;
 use crate::run::Engine;
 use crate::run::arguments::{Arguments, Parameters};
 use crate::store::RunId;
@@ -26,6 +27,7 @@ pub enum Effect {
 /// One call in progress. It has a thread to itself, so it may block.
 pub struct Context {
     pub engine: Arc<Engine>,
+    pub roster: Option<Arc<Roster>>,
     /// The server has the `runs` tools, so a call may return before its run ends.
     pub can_follow_up: bool,
     /// The client has declared the Tasks extension.
@@ -35,6 +37,10 @@ pub struct Context {
 }
 
 impl Context {
+    pub fn roster(&self) -> Result<&Roster> {
+        self.roster.as_deref().ok_or_else(|| invalid("This server has no reviews; add the tool set review."))
+    }
+
     pub fn is_canceled(&self) -> bool {
         self.canceled.load(Ordering::Relaxed)
     }

@@ -12,8 +12,19 @@ use crate::text;
 use serde_json::{Map, Value, json};
 
 /// The host's own fields that a line does not always have. No manifest may supply them either.
-const RESERVED: [&str; 9] =
-    ["prompt", "prev", "model", "spawnError", "goalId", "target", "isolated", "setAside", "resumed"];
+const RESERVED: [&str; 11] = [
+    "prompt",
+    "prev",
+    "model",
+    "spawnError",
+    "goalId",
+    "target",
+    "isolated",
+    "setAside",
+    "resumed",
+    "reviewId",
+    "review",
+];
 
 pub fn given_options(manifest: &Manifest, call: &Call) -> Map<String, Value> {
     let given = call.arguments.iter().filter(|(name, value)| manifest.options.contains_key(*name) && !value.is_null());
@@ -62,11 +73,16 @@ pub fn of_run(run: &Run, folder: &RunFolder) -> Map<String, Value> {
             "resumed": intent.resume,
             "goalId": intent.goal.as_ref().map(|goal| &goal.goal_id),
             "target": intent.goal.as_ref().map(|goal| &goal.name),
+            "reviewId": intent.step_of,
+            "review": view::review(run),
             "isolated": intent.isolation.is_some().then_some(true),
             "setAside": Some(&ending.set_aside).filter(|list| !list.is_empty()),
             "spawnError": ending.error.as_ref().filter(|_| run.progress.confinement.is_none()).map(|error| &error.message),
         }),
     );
+    if intent.series.is_some() {
+        line.retain(|key, _| !["adapter", "program", "exitCode", "spawnError"].contains(&key.as_str()));
+    }
     add_from_manifest(&mut line, intent.options.clone());
     // Tool calls, errors and stderr can quote the prompt.
     let listed = intent.adapter.audit.iter().filter(|entry| intent.audit_prompt || entry.ends_with("session_id"));

@@ -66,6 +66,14 @@ impl Agent {
         Ok(agents)
     }
 
+    /// Those that the operator named, or else those whose CLI is installed.
+    pub fn served(settings: &Settings) -> Result<Vec<Self>> {
+        let mut agents = Self::load_all(settings)?;
+        settings.check_adapter_tables(&agents.iter().map(Self::name).collect::<Vec<_>>())?;
+        agents.retain(|agent| !settings.adapter.is_empty() || agent.is_installed(settings));
+        Ok(agents)
+    }
+
     /// `name` is that of an adapter that the operator named, a configured agent's, a built-in's, or a file.
     pub fn find(name: &str, settings: &Settings) -> Result<Self> {
         let named = if settings.adapter.is_empty() { Vec::new() } else { Self::load_all(settings)? };
@@ -226,8 +234,14 @@ impl Engine {
 
     /// Asks for a stop and waits up to `patience` for it. A finished run stays as it is.
     pub fn cancel(&self, id: &RunId, patience: Duration) -> Result<Run> {
-        if !self.run(id)?.status.is_final() {
+        let run = self.run(id)?;
+        if !run.status.is_final() {
             self.folder(id).request_cancel()?;
+        } else if run.intent.series.is_some() {
+            // Its conductor died, and has left them working.
+            for step in self.store(|store| store.active_steps(id))? {
+                self.cancel(&step, patience)?;
+            }
         }
         self.wait_for(id, Some(patience), |_| false)
     }

@@ -173,6 +173,24 @@ impl<'a> Recorder<'a> {
         Ok(())
     }
 
+    /// A step that the host itself reports.
+    pub fn note(&mut self, text: &str) -> Result<()> {
+        self.step("text", None, text).and_then(|()| self.flush())
+    }
+
+    /// A series reports the sum of its runs.
+    pub fn add_step_run(&mut self, step: &Progress) {
+        step.refused.iter().for_each(|refusal| self.refuse(refusal.clone()));
+        self.progress.usage = self.progress.usage.into_iter().chain(step.usage).reduce(Usage::plus);
+        if let Some(mut report) = step.confinement.clone() {
+            let earlier = self.progress.confinement.take().into_iter().flat_map(|earlier| earlier.unenforced);
+            let gaps: Vec<_> = earlier.filter(|gap| !report.unenforced.contains(gap)).collect();
+            report.unenforced.extend(gaps);
+            self.progress.confinement = Some(report);
+        }
+        self.progress_saved = false;
+    }
+
     fn save_fragment(&mut self) -> Result<()> {
         let Some((saved, _)) = self.streamed.filter(|(saved, _)| *saved < self.answer.len()) else { return Ok(()) };
         self.streamed = Some((self.answer.len(), Instant::now()));

@@ -6,7 +6,7 @@ use crate::adapter::manifest::SessionStyle;
 use crate::failure::{Result, invalid};
 use crate::policy::Tier;
 use crate::settings::Settings;
-use crate::store::{SessionId, Target};
+use crate::store::{RunId, SessionId, Target};
 use crate::text;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -21,6 +21,7 @@ pub struct Call {
     pub instructions: Option<String>,
     pub goal: Option<Target>,
     pub labels: Map<String, Value>,
+    pub step_of: Option<RunId>,
     /// A retry of a run that is still active returns that run.
     pub join_same: bool,
 }

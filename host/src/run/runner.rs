@@ -1,59 +1,38 @@
 //! The runner: a detached process that owns one run, from the queue to the audit line.
 
-use super::engine::{Agent, Engine};
+use super::engine::Engine;
 use super::execute::Execution;
 use super::recorder::Recorder;
 use super::request::Request;
-use super::{conclude, prune};
-use crate::adapter::{Manifest, VerifiedAdapter, trust::Voucher};
-use crate::failure::{Kind, OrFail, Result};
+use super::{conclude, handover, prune};
+use crate::failure::Result;
 use crate::policy::Program;
-use crate::settings::{AdapterSettings, Settings};
 use crate::store::{self, Ending, Run, RunId, Status};
 use serde::{Deserialize, Serialize};
-use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
 pub const ROLE: &str = "__runner";
 const QUEUE_PAUSE: Duration = Duration::from_millis(20);
 const RECOVERY_PAUSE: Duration = Duration::from_millis(500);
 
-/// One line of JSON on the runner's stdin. The adapter's bytes follow it.
 #[derive(Serialize, Deserialize)]
-pub struct Handover {
-    pub id: RunId,
-    pub settings: Settings,
-    pub agent: AdapterSettings,
-    pub voucher: Voucher,
-    /// A configured agent's is not the one in the adapter's bytes.
-    pub manifest: Manifest,
+pub struct Work {
     pub program: Program,
     pub request: Request,
 }
 
 /// An error here leaves the run active, and the next process that looks at it finishes it.
 pub fn main() -> Result<()> {
-    let _ = rustix::process::setsid();
-    let _ = std::env::set_current_dir("/");
-    let (mut line, mut bytes) = (String::new(), Vec::new());
-    let read = io::stdin().read_line(&mut line).and_then(|_| io::stdin().read_to_end(&mut bytes));
-    let handover = read.and_then(|_| Ok(serde_json::from_str(&std::mem::take(&mut line))?));
-    let Handover { id, settings, agent, voucher, manifest, program, request } =
-        handover.or_fail(Kind::Interrupted, "The starter died")?;
-
-    let engine = Engine::for_owner(settings, Vec::new());
+    let (engine, id, Work { program, request }) = handover::receive()?;
     let run = conclude::stored(&engine, &id)?;
     let (intent, folder) = (run.intent.clone(), engine.folder(&id));
-    let agent = Agent {
-        adapter: VerifiedAdapter::handed_over(bytes, &intent.adapter.digest, voucher, manifest)?,
-        settings: agent,
-    };
+    let agent = engine.agent(&intent.adapter.name)?;
     let mut recorder = Recorder::new(&engine, &id, &intent);
     let turn = recorder.flush().and_then(|()| wait_turn(&engine, &id));
     let started_at = matches!(turn, Ok(true)).then(store::now);
     let ending = match turn.and_then(|go| if go { folder.reserve().map(|()| go) } else { Ok(go) }) {
         Ok(true) => {
-            Execution { engine: &engine, id: &id, intent: &intent, agent: &agent, program: &program, request: &request }
+            Execution { engine: &engine, id: &id, intent: &intent, agent, program: &program, request: &request }
                 .run(&mut recorder)
         }
         Ok(false) => Ending { status: Status::Canceled, ..Ending::default() },

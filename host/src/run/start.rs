@@ -2,8 +2,8 @@
 
 use super::engine::{Agent, Engine};
 use super::request::{Call, Request};
-use super::runner::{Handover, ROLE};
-use super::{audit_line, conclude};
+use super::runner::{ROLE, Work};
+use super::{audit_line, conclude, handover};
 use crate::audit::Log;
 use crate::failure::{Kind, OrFail, Result, denied, invalid};
 use crate::policy::{env, workspace};
@@ -12,9 +12,8 @@ use crate::workspace::Isolation;
 use crate::{files, jail, text};
 use serde_json::json;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
-use std::process::Stdio;
 
 /// Agents at full access can start agents. This ends a loop of them.
 const DEEPEST: u32 = 3;
@@ -42,17 +41,18 @@ impl Engine {
         }
         let prompt_bytes = call.arguments.get("prompt").and_then(|prompt| prompt.as_str()).map_or(0, str::len);
         self.log(agent).check(prompt_bytes.min(self.settings.limits.prompt_bytes))?;
-        let (id, lock, handover) =
-            match self.enqueue(agent, call).map_err(|failure| self.refuse(agent, call, failure))? {
-                Ok(new) => new,
-                Err(id) => return Ok(Started { id, joined: true }),
-            };
-        if let Err(cause) = spawn_runner(&lock, &handover, &agent.adapter.bytes) {
-            conclude::unstarted(
-                self,
-                &id,
-                Kind::Interrupted.because(format!("Cannot start a runner ({cause}); try again.")),
-            )?;
+        self.enqueue(agent, call).map_err(|failure| self.refuse(agent, call, failure))?.map_or_else(
+            |id| Ok(Started { id, joined: true }),
+            |(id, lock, work)| {
+                self.handed_over(handover::send(ROLE, (&id, &lock), &self.settings, &[agent], &work), id)
+            },
+        )
+    }
+
+    pub(super) fn handed_over(&self, sent: io::Result<()>, id: RunId) -> Result<Started> {
+        if let Err(cause) = sent {
+            let failure = Kind::Interrupted.because(format!("Cannot start a runner ({cause}); try again."));
+            conclude::unstarted(self, &id, failure)?;
         }
         Ok(Started { id, joined: false })
     }
@@ -68,7 +68,7 @@ impl Engine {
     }
 
     /// The inner error is the active run that this call repeats.
-    fn enqueue(&self, agent: &Agent, call: &Call) -> Result<Result<(RunId, File, Handover), RunId>> {
+    fn enqueue(&self, agent: &Agent, call: &Call) -> Result<Result<(RunId, File, Work), RunId>> {
         let settings = &self.settings;
         let request = Request::check(call, agent, settings)?;
         let workspace = match &call.workspace {
@@ -93,12 +93,14 @@ impl Engine {
             isolation: self.isolation(&id, agent, &request, &workspace)?,
             goal: call.goal.clone(),
             max_parallel: settings.max_parallel,
-            prompt_preview: request.prompt.chars().take(if settings.audit_prompts() { 240 } else { 0 }).collect(),
+            prompt_preview: self.preview(&request.prompt),
             prompt_sha256: text::sha256(&request.prompt),
             log_dir: settings.log_dir.clone(),
             audit_prompt: settings.audit_prompts(),
             tag: jail::new_tag(),
             labels: call.labels.clone(),
+            series: None,
+            step_of: call.step_of.clone(),
             workspace,
         };
         // Two servers with different grants never share a run.
@@ -123,29 +125,36 @@ impl Engine {
             ],
         ]);
         let key = call.join_same.then(|| text::sha256(same.to_string()));
+        let stored = self.store_intent(&id, &intent, &request.prompt, key.as_deref())?;
+        Ok(stored.map(|lock| (id, lock, Work { program, request })))
+    }
 
-        let folder = self.folder(&id);
+    pub(super) fn preview(&self, prompt: &str) -> String {
+        prompt.chars().take(if self.settings.audit_prompts() { 240 } else { 0 }).collect()
+    }
+
+    /// Returns the new run's lock, or else the active run that has the same `key`.
+    pub(super) fn store_intent(
+        &self,
+        id: &RunId,
+        intent: &Intent,
+        prompt: &str,
+        key: Option<&str>,
+    ) -> Result<Result<File, RunId>> {
+        let folder = self.folder(id);
         let lock = folder.claim()?.ok_or_else(|| Kind::Interrupted.because("Two runs drew the same id; try again."))?;
         let store = || {
             if intent.audit_prompt {
-                files::replace(&folder.prompt(), request.prompt.as_bytes()).storing(&folder.path)?;
+                files::replace(&folder.prompt(), prompt.as_bytes()).storing(&folder.path)?;
             }
             let reusable = |other: &RunId| !self.folder(other).cancel_requested();
-            self.store(|store| store.enqueue(&id, &intent, key.as_deref(), settings.limits.queued_runs, reusable))
+            self.store(|store| store.enqueue(id, intent, key, self.settings.limits.queued_runs, reusable))
         };
         let enqueued = store();
         if !matches!(enqueued, Ok(Enqueued::New)) {
             let _ = files::remove_tree(&folder.path);
         }
-        if let Enqueued::Same(other) = enqueued? {
-            return Ok(Err(other));
-        }
-        let (voucher, agent) = (agent.adapter.voucher.clone(), agent.settings.clone());
-        Ok(Ok((
-            id.clone(),
-            lock,
-            Handover { id, settings: settings.clone(), agent, voucher, manifest: manifest.clone(), program, request },
-        )))
+        Ok(if let Enqueued::Same(other) = enqueued? { Err(other) } else { Ok(lock) })
     }
 
     /// A session stays in the workspace, and in the private copy, that it began in.
@@ -167,19 +176,6 @@ impl Engine {
             (copy, _) => Ok(copy),
         }
     }
-}
-
-/// The settings and the adapter travel through a pipe: the runner reads no file that could have
-/// changed, and no credential touches the disk.
-fn spawn_runner(lock: &File, handover: &Handover, adapter: &[u8]) -> io::Result<()> {
-    let mut message = serde_json::to_vec(handover)?;
-    message.push(b'\n');
-    let mut runner =
-        jail::own_command(ROLE).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(lock.try_clone()?).spawn()?;
-    // A runner that dies before it has read this is found dead, like any other.
-    let _ = runner.stdin.take().map(|mut pipe| pipe.write_all(&message).and_then(|()| pipe.write_all(adapter)));
-    let _ = std::thread::Builder::new().stack_size(64 << 10).spawn(move || runner.wait());
-    Ok(())
 }
 
 impl AdapterRecord {

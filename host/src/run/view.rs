@@ -25,6 +25,13 @@ pub fn confinement(run: &Run) -> Value {
     report
 }
 
+/// What a review has beyond any other run.
+pub fn review(run: &Run) -> Option<Value> {
+    let series = run.intent.series.as_ref()?;
+    let path = run.ending.as_ref().and_then(|ending| ending.details.get(super::RESULT_PATH));
+    Some(json!({"kind": run.intent.adapter.name, "agents": series.agents, "folder": series.folder, "path": path}))
+}
+
 /// The values for a manifest's `metadata` or `audit` list.
 pub fn listed_fields<'a>(entries: impl Iterator<Item = &'a String>, run: &Run) -> Map<String, Value> {
     let ending = run.ending.clone().unwrap_or_default();
@@ -84,6 +91,9 @@ impl Engine {
         if !run.status.is_final() && self.folder(&run.id).cancel_requested() {
             status["cancel_requested"] = true.into();
         }
+        if let Some(review) = review(run) {
+            status["review"] = review;
+        }
         if compact {
             return status;
         }
@@ -99,6 +109,7 @@ impl Engine {
             "isolated": intent.isolation.is_some(),
             "goal_id": intent.goal.as_ref().map(|goal| &goal.goal_id),
             "target_name": intent.goal.as_ref().map(|goal| &goal.name),
+            "review_id": intent.step_of,
             "program": intent.program,
             "runner_pid": run.progress.runner_pid,
             "confinement": confinement(run),
@@ -151,6 +162,7 @@ impl Engine {
             "refused": run.progress.refused,
             "changed_files": ending.and_then(|ending| ending.changed_files.as_ref()),
         }));
+        result.extend(review(run).map(|review| ("review".into(), review)));
         if let Some(Ending { patch, set_aside, warnings, .. }) = ending {
             let patch = patch.as_ref().map(|it| {
                 json!({"path": it.path, "files_changed": it.files_changed, "insertions": it.insertions, "deletions": it.deletions, "diffstat": it.diffstat})
@@ -192,6 +204,7 @@ pub fn metadata(run: &Run, result: &Map<String, Value>) -> Map<String, Value> {
         "run_id",
         "session_id",
         "next_offset",
+        "review",
         "tier",
         "confinement",
         "refused",

@@ -49,6 +49,10 @@ pub struct Settings {
     pub revoked: PathBuf,
     /// Every file and folder that decides what the host does, or records what it did.
     pub own_files: Vec<PathBuf>,
+    /// Holds `opinions` and `sessions`.
+    pub review_folder: PathBuf,
+    /// Hidden from read-only runs even inside their workspace.
+    pub unreadable: Vec<PathBuf>,
 
     pub adapter: Vec<String>,
     pub adapters: BTreeMap<String, AdapterOptions>,
@@ -121,9 +125,11 @@ impl Settings {
         let system_folder = PathBuf::from(admin::SYSTEM_FOLDER);
         let own_files =
             [&state, &default_state, &cache, &log_dir, &default_folder, &config_file, &trust, &revoked, &system_folder];
+        let usual_reviews = home.join(".bridge-ai");
+        let review_folder = file.review.folder.as_ref().map_or(usual_reviews.clone(), in_file);
+        let own_files = own_files.into_iter().chain([&usual_reviews, &review_folder]);
         let admin_files = admin.iter().flat_map(|it| it.signers.iter().chain(&it.revoked).chain([&it.file]));
-        let own_files =
-            own_files.into_iter().chain(admin_files).flat_map(|path| paths::Trail::of(path).all()).collect();
+        let own_files = own_files.chain(admin_files).flat_map(|path| paths::Trail::of(path).all()).collect();
 
         let mut grants = Grants::default();
         grants.add(file.grants_in_file(), in_file);
@@ -170,6 +176,8 @@ impl Settings {
             trust,
             revoked,
             own_files,
+            review_folder: paths::resolve(&review_folder),
+            unreadable: Vec::new(),
             grants,
             admin,
         };

@@ -169,6 +169,7 @@ pub struct AdapterOptions {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ReviewOptions {
+    pub folder: Option<PathBuf>,
     pub reviewer: Option<String>,
     pub agent_a: Option<String>,
     pub agent_b: Option<String>,
@@ -176,7 +177,7 @@ pub struct ReviewOptions {
 }
 
 /// `[agents.ID]` in the config file: a CLI that a generic adapter drives.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct AgentOptions {
     pub adapter: String,
     pub command: PathBuf,

@@ -108,7 +108,7 @@ impl Store {
 
     fn tickets(&self) -> Result<Vec<Ticket>> {
         let sql = "SELECT id, status = 'running', max_parallel, goal_id, goal_limit, adapter || ' ' || lower(session), isolation
-                   FROM runs WHERE finished_at IS NULL AND ending IS NULL ORDER BY seq";
+                   FROM runs WHERE finished_at IS NULL AND ending IS NULL AND max_parallel > 0 ORDER BY seq";
         self.all(sql, [], |row| {
             Ok(Ticket {
                 id: parsed(row, "id")?,

@@ -57,6 +57,7 @@ pub struct Intent {
     /// The run that made the private copy in which this one works.
     pub isolation: Option<RunId>,
     pub goal: Option<Target>,
+    /// 0 for a run that takes no slot.
     pub max_parallel: u32,
     pub prompt_preview: String,
     pub prompt_sha256: String,
@@ -65,9 +66,19 @@ pub struct Intent {
     pub tag: Tag,
     /// For the tool that started the run.
     pub labels: Map<String, Value>,
+    /// Set for a run that is made of other runs. Its `adapter` is then only a name.
+    pub series: Option<SeriesRecord>,
+    /// The series that started this run.
+    pub step_of: Option<RunId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SeriesRecord {
+    pub folder: Option<PathBuf>,
+    pub agents: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct AdapterRecord {
     pub name: String,
     pub version: String,
@@ -151,6 +162,18 @@ pub struct Usage {
 }
 
 impl Usage {
+    pub fn plus(self, more: Self) -> Self {
+        let sum = |one: Option<u64>, other: Option<u64>| one.into_iter().chain(other).reduce(u64::saturating_add);
+        Self {
+            input_tokens: sum(self.input_tokens, more.input_tokens),
+            cached_tokens: sum(self.cached_tokens, more.cached_tokens),
+            output_tokens: sum(self.output_tokens, more.output_tokens),
+            reasoning_tokens: sum(self.reasoning_tokens, more.reasoning_tokens),
+            cost_usd: self.cost_usd.into_iter().chain(more.cost_usd).reduce(|one, other| one + other),
+            whole_session: false,
+        }
+    }
+
     /// What was used since the totals were `earlier`. A total that has shrunk was counted afresh.
     pub fn since(self, earlier: Self) -> Self {
         let less =

@@ -30,6 +30,11 @@ impl Store {
         self.all("SELECT id FROM runs WHERE finished_at IS NULL ORDER BY seq", [], |row| parsed(row, "id"))
     }
 
+    pub fn active_steps(&self, series: &RunId) -> Result<Vec<RunId>> {
+        let sql = "SELECT id FROM runs WHERE finished_at IS NULL AND intent ->> 'step_of' = ?";
+        self.all(sql, [series.as_str()], |row| parsed(row, "id"))
+    }
+
     /// Newest first. `roots` keeps to the runs in or below those folders.
     pub fn list(&self, roots: Option<&[PathBuf]>, status: Option<Status>, limit: u32) -> Result<Vec<Run>> {
         let sql = "SELECT * FROM runs

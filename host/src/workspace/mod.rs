@@ -4,7 +4,11 @@ mod apply;
 pub mod changes;
 mod excludes;
 mod git;
+mod history;
 mod isolation;
+mod mirror;
+mod preview;
 
 pub use apply::{Applied, Applier, Subject};
+pub use history::{FileDiff, History};
 pub use isolation::Isolation;

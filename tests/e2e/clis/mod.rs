@@ -16,6 +16,7 @@ pub(crate) mod codex;
 mod copilot;
 mod doctor;
 mod egress;
+mod forum;
 mod gemini;
 mod grok;
 mod hermes;

@@ -75,6 +75,7 @@ fn samples(option: &Parameter) -> Vec<Value> {
         Type::String => option.values.iter().map(|value| json!(value)).collect(),
         Type::Integer | Type::Number => vec![option.minimum.clone().map_or(json!(1), Value::Number)],
         Type::Array => vec![json!(["one", "two"])],
+        Type::Object => Vec::new(),
     }
 }
 

@@ -169,6 +169,7 @@ impl Reach<'_> {
         if rustix::process::geteuid().is_root() {
             exceptions.extend(private_in_etc().into_iter().map(|path| (path, "readable by root alone")));
         }
+        exceptions.extend(self.settings.unreadable.iter().map(|path| (path.clone(), "the review's own folder")));
         exceptions.push((self.settings.home.clone(), "the home folder"));
         for (path, why) in exceptions {
             let inside = readable.iter().any(|root| path.starts_with(root) && path != *root);

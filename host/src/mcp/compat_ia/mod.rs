@@ -1,0 +1,142 @@
+//! The six tools of ia-bridge-mcp, as translations onto reviews. A job is a review's run.
+
+mod jobs;
+
+use super::ask::Reporter;
+use super::review::{self, MOST_LISTED, REVIEWS};
+use super::tool::{self, Context, Effect, Reply, Tool};
+use crate::failure::{Failure, Kind, Result};
+use crate::policy::workspace;
+use crate::review::library::{self, Review};
+use crate::review::{Roster, Shared};
+use crate::run::arguments::{Arguments, Parameters, boolean, integer, one_of, string};
+use crate::run::{Engine, Started, view};
+use serde_json::{Value, json};
+use std::path::PathBuf;
+use std::time::Duration;
+
+const DEFAULT_TIMEOUT_SECONDS: u64 = 240;
+const DEFAULT_LIMIT: u64 = 20;
+const FILE_CHARACTERS: usize = 8000;
+
+/// That bridge tells bad input from something that is not there by an exit code.
+struct Refusal(u8, String);
+
+impl From<Failure> for Refusal {
+    fn from(failure: Failure) -> Self {
+        Self(if matches!(failure.kind, Kind::InvalidInput | Kind::Denied) { 2 } else { 1 }, failure.message)
+    }
+}
+
+fn not_found(failure: Failure) -> Refusal {
+    Refusal(if failure.kind == Kind::Denied { 2 } else { 1 }, failure.message)
+}
+
+type Answer = Result<Value, Refusal>;
+
+/// Its errors are results like any other, with `ok` false.
+fn tool(
+    name: &str,
+    about: &str,
+    effect: Effect,
+    parameters: Parameters,
+    handler: fn(&Context, &Arguments) -> Answer,
+) -> Tool {
+    let lenient_limit = parameters.get("limit").is_some();
+    Tool::unchecked(name, about, effect, parameters, move |context, parameters, mut given| {
+        given.retain(|name, value| !lenient_limit || name != "limit" || value.as_u64().is_some_and(|it| it > 0));
+        let answer = parameters.check(&given).map_err(Refusal::from).and_then(|arguments| handler(context, &arguments));
+        let value = answer.unwrap_or_else(|Refusal(code, why)| json!({"ok": false, "stderr": why, "exit_code": code}));
+        Ok(Reply::Result(tool::result(format!("{value:#}"), value, false)))
+    })
+}
+
+pub fn tools(engine: &Engine, roster: Option<&Roster>) -> Vec<Tool> {
+    let log_dir = || string("A folder below ~/.bridge-ai, in place of the usual one.");
+    let placed = |parameters: Parameters, modes: &[&str]| {
+        parameters
+            .optional("mode", one_of("Whether the call returns at once. Default: async.", modes))
+            .optional("log_dir", log_dir())
+            .optional("cwd", string("A folder inside one of the operator's workspaces."))
+    };
+    let job = || Parameters::default().required("job_id", string("From the call that started the job."));
+    let list = Parameters::default()
+        .optional("log_dir", log_dir())
+        .optional("limit", integer("How many to return, at most 200.", None, Some(DEFAULT_LIMIT.cast_signed())));
+    let read = Parameters::default()
+        .required("session_dir", string("A forum's folder, or the folder of second opinions."))
+        .required("file_name", string("A file directly in it."));
+    let forum = placed(review::forum_parameters(engine, roster), &["async"]);
+    let opinion = placed(review::opinion_parameters(engine, roster), &["async", "sync"]);
+    let result = job().optional("include_content", boolean("Adds the review's text.", true));
+    vec![
+        tool("ia_bridge_run", "Starts a three-round forum in the background.", REVIEWS, forum, run_forum),
+        tool("single_opinion_run", "Asks one agent for a second opinion.", REVIEWS, opinion, run_opinion),
+        tool("ia_bridge_job_status", "A job's status.", Effect::Reads, job(), |context, arguments| {
+            Ok(jobs::status(&jobs::find(&context.engine, arguments.required("job_id")).map_err(not_found)?).into())
+        }),
+        tool("ia_bridge_job_result", "A job's status and output.", Effect::Reads, result, |context, arguments| {
+            let run = jobs::find(&context.engine, arguments.required("job_id")).map_err(not_found)?;
+            Ok(jobs::result(&context.engine, &run, arguments.flag("include_content"))?)
+        }),
+        tool("ia_bridge_list_sessions", "Forums, newest first.", Effect::Reads, list, list_sessions),
+        tool("ia_bridge_read_file", "One file of a review.", Effect::Reads, read, read_file),
+    ]
+}
+
+fn log_dir(engine: &Engine, arguments: &Arguments) -> Result<Option<PathBuf>> {
+    let settings = &engine.settings;
+    arguments.text("log_dir").map(|asked| library::inside(asked, &settings.review_folder, settings)).transpose()
+}
+
+fn place(shared: &mut Shared, context: &Context, arguments: &Arguments) -> Result<()> {
+    let engine = &context.engine;
+    let inside = |asked| workspace::inside(asked, engine.roots.as_deref().unwrap_or_default(), &engine.settings);
+    shared.workspace = arguments.text("cwd").map(inside).transpose()?;
+    shared.output_folder = log_dir(engine, arguments)?;
+    shared.timeout_seconds =
+        shared.timeout_seconds.or(context.roster()?.timeout_seconds()).or(Some(DEFAULT_TIMEOUT_SECONDS));
+    Ok(())
+}
+
+fn run_forum(context: &Context, arguments: &Arguments) -> Answer {
+    let mut forum = review::forum(context, arguments).map_err(not_found)?;
+    place(&mut forum.shared, context, arguments)?;
+    let Started { id, .. } = forum.start(context.roster()?, &context.engine)?;
+    Ok(jobs::started(&context.engine.run(&id)?))
+}
+
+fn run_opinion(context: &Context, arguments: &Arguments) -> Answer {
+    let (engine, mut opinion) = (&context.engine, review::opinion(arguments));
+    place(&mut opinion.shared, context, arguments)?;
+    opinion.shared.labels.extend(arguments.value("mode").map(|mode| ("mode".into(), mode.clone())));
+    let Started { id, joined } = opinion.start(context.roster()?, engine)?;
+    if arguments.text("mode") != Some("sync") {
+        return Ok(jobs::started(&engine.run(&id)?));
+    }
+    let mut reporter = Reporter::new(context);
+    let run = engine.wait_for(&id, None, |run| {
+        reporter.report(view::activity(run));
+        context.is_canceled()
+    })?;
+    if context.is_canceled() && !joined {
+        engine.cancel(&id, Duration::ZERO)?;
+    }
+    Ok(jobs::finished(engine, &run))
+}
+
+fn list_sessions(context: &Context, arguments: &Arguments) -> Answer {
+    let engine = &context.engine;
+    let folder = log_dir(engine, arguments)?.unwrap_or_else(|| library::sessions(&engine.settings));
+    let limit = arguments.count("limit").unwrap_or(DEFAULT_LIMIT).min(MOST_LISTED) as usize;
+    let reviews = library::list(std::slice::from_ref(&folder), limit, engine);
+    let names: Vec<_> = reviews.iter().filter(|review| review.path.is_dir()).map(|review| &review.review).collect();
+    Ok(json!({"ok": true, "sessions": names, "log_dir": folder}))
+}
+
+fn read_file(context: &Context, arguments: &Arguments) -> Answer {
+    let (engine, folder, name) = (&context.engine, arguments.required("session_dir"), arguments.required("file_name"));
+    let review = Review::find(folder, engine).or_else(|_| Review::find(&format!("{folder}/{name}"), engine));
+    let (path, text) = review.and_then(|review| review.read(Some(name), &engine.settings)).map_err(not_found)?;
+    Ok(json!({"ok": true, "content": jobs::head(&text, FILE_CHARACTERS), "path": path}))
+}

@@ -1,0 +1,67 @@
+//! The two reviews as MCP prompts, which clients offer as slash commands.
+
+use crate::failure::{Result, invalid};
+use crate::review::{FORUM, SECOND_OPINION};
+use crate::run::arguments::{Parameters, string};
+use crate::text;
+use rmcp::model::{GetPromptResult, Prompt, PromptArgument, PromptMessage, Role};
+use serde_json::{Map, Value};
+
+struct Command {
+    name: &'static str,
+    description: &'static str,
+    tool: &'static str,
+    roles: &'static [&'static str],
+    report: &'static str,
+}
+
+const COMMANDS: [Command; 2] = [
+    Command {
+        name: SECOND_OPINION,
+        description: "Have another agent review the work in this folder",
+        tool: "second_opinion",
+        roles: &["reviewer"],
+        report: "its three main findings, its confidence and its unknowns",
+    },
+    Command {
+        name: FORUM,
+        description: "Have two agents propose and critique, and a third decide",
+        tool: "forum",
+        roles: &["agent_a", "agent_b", "synthesizer"],
+        report: "its three main decisions and the risks that stay open",
+    },
+];
+
+pub fn list() -> Vec<Prompt> {
+    let listing = |command: &Command| {
+        let task = PromptArgument::new("task").with_description("What to review or decide").with_required(true);
+        let role = |name: &&str| PromptArgument::new(*name).with_description("An agent's id").with_required(false);
+        let arguments = [task].into_iter().chain(command.roles.iter().map(role)).collect();
+        Prompt::new(command.name, Some(command.description), Some(arguments))
+    };
+    COMMANDS.iter().map(listing).collect()
+}
+
+pub fn get(name: &str, given: &Map<String, Value>, can_follow_up: bool) -> Result<GetPromptResult> {
+    let Command { tool, roles, report, .. } =
+        COMMANDS.iter().find(|command| command.name == name).ok_or_else(|| {
+            invalid(format!(
+                "There is no prompt `{}`; there are {SECOND_OPINION} and {FORUM}.",
+                text::one_line(name, 60)
+            ))
+        })?;
+    let task = Parameters::default().required("task", string(""));
+    let mut arguments = roles.iter().fold(task, |known, role| known.optional(role, string(""))).check(given)?.given;
+    arguments.retain(|_, value| value != "");
+    let wait = if can_follow_up {
+        " While it is not finished, call `run_wait` with its run_id; then call `run_result`."
+    } else {
+        ""
+    };
+    let message = format!(
+        "Call the tool `{tool}` with these arguments:\n\n{}\n\nThe agents cannot see our conversation, so add to the task \
+         what they need from it.{wait} Tell me the path of the review, {report}. Change no file on its account unless I ask.",
+        text::fenced(&Value::from(arguments).to_string(), "json"),
+    );
+    Ok(GetPromptResult::new(vec![PromptMessage::new_text(Role::User, message)]))
+}

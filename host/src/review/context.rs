@@ -1,0 +1,95 @@
+//! What every step of a review is told about the task and the workspace. It is captured once.
+
+use super::page::Page;
+use super::secrets;
+use crate::failure::Result;
+use crate::settings::Settings;
+use crate::text::{self, fenced};
+use crate::workspace::{FileDiff, History};
+use serde::{Deserialize, Serialize};
+use std::path::Path;
+
+const UNKNOWN: &str = "n/a";
+const LINE_CHARACTERS: usize = 400;
+const MOST_NAMES: usize = 200;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Context {
+    pub text: String,
+    in_git: bool,
+    branch: String,
+    commit: String,
+}
+
+impl Context {
+    pub fn capture(
+        task: &str,
+        constraints: Option<&str>,
+        workspace: &Path,
+        diff_lines: usize,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let history = History::of(workspace, settings)?;
+        let known = |value: Option<&str>| value.unwrap_or(UNKNOWN).to_owned();
+        let branch = known(history.as_ref().and_then(|it| it.branch.as_deref()));
+        let commit = known(history.as_ref().and_then(|it| it.commit.as_ref()?.get(..12)));
+        let constraints = constraints.map(str::trim).filter(|it| !it.is_empty()).unwrap_or("none");
+        let mut parts = vec![
+            format!("# Task\n\n{}\n\nConstraints: {constraints}", task.trim()),
+            format!("# Workspace\n\nFolder: {}", workspace.display()),
+        ];
+        match &history {
+            None => parts.push("It is not in a git repository, so there is no diff.".into()),
+            Some(history) => {
+                let state = if history.diffs.is_empty() { "clean" } else { "dirty" };
+                parts.push(fenced(&format!("branch: {branch}\ncommit: {commit}\nstate: {state}"), "text"));
+                parts.push(list("Recent commits", &history.commits).unwrap_or("There are no commits yet.".into()));
+                parts.extend(changes(history, diff_lines));
+            }
+        }
+        Ok(Self { text: parts.join("\n\n"), in_git: history.is_some(), branch, commit })
+    }
+
+    pub fn label(&self, page: Page) -> Page {
+        let mode = if self.in_git { "code" } else { "non-code" };
+        page.with("mode", mode).with("branch", &self.branch).with("commit", &self.commit)
+    }
+}
+
+/// What a resume adds to the context. It is empty if nothing was given.
+pub fn addition(task: Option<&str>, constraints: Option<&str>) -> String {
+    let parts = [("Added to the task", task), ("Added constraints", constraints)];
+    let given =
+        parts.into_iter().filter_map(|(title, text)| Some((title, text.map(str::trim).filter(|it| !it.is_empty())?)));
+    given.map(|(title, text)| format!("# {title}\n\n{text}")).collect::<Vec<_>>().join("\n\n")
+}
+
+fn list(title: &str, lines: &[String]) -> Option<String> {
+    let more = lines.len().saturating_sub(MOST_NAMES);
+    let cut = if more > 0 { format!("\n[cut: {more} more]") } else { String::new() };
+    (!lines.is_empty())
+        .then(|| format!("## {title}\n\n{}{cut}", fenced(&lines[..lines.len() - more].join("\n"), "text")))
+}
+
+fn changes(history: &History, most_lines: usize) -> Vec<String> {
+    let is_secret = |diff: &&FileDiff| {
+        diff.names.iter().any(|name| secrets::is_named_so(name.as_ref())) || secrets::appear_in(&diff.text)
+    };
+    let (secret, shown): (Vec<_>, Vec<_>) = history.diffs.iter().partition(is_secret);
+    let names = |diffs: &[&FileDiff]| diffs.iter().map(|diff| diff.names.join(" -> ")).collect::<Vec<_>>();
+    let mut parts = Vec::from_iter(list("Changed files", &names(&shown)));
+    parts.extend(list("Left out because they look like secrets; do not open them", &names(&secret)));
+
+    let lines = || shown.iter().flat_map(|diff| diff.text.lines());
+    let kept: Vec<_> = lines().take(most_lines).map(|line| text::cut(line, LINE_CHARACTERS)).collect();
+    if !kept.is_empty() {
+        parts.push(format!(
+            "## Diff from the last commit, with staged and new files\n\n{}",
+            fenced(&kept.join("\n"), "diff")
+        ));
+    }
+    let total = lines().count();
+    parts.extend((total > kept.len()).then(|| format!("[cut: the first {} of {total} lines of the diff]", kept.len())));
+    parts.extend((history.more_new_files > 0).then(|| format!("[cut: {} more new files]", history.more_new_files)));
+    parts
+}

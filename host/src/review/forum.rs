@@ -1,0 +1,118 @@
+//! A forum's folder. Its files are all of its state, so it can be resumed whatever became of the run.
+
+use super::ia_folder;
+use super::page::Page;
+use super::steps::{Role, Seat, Step};
+use crate::failure::{OrFail, Result, denied, invalid};
+use crate::files;
+use crate::store::RunId;
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+pub const CONTEXT: &str = "00-shared-context.md";
+const INDEX: &str = "INDEX.md";
+const DEFAULT_MODEL: &str = "default";
+
+pub struct Folder(pub PathBuf);
+
+pub fn model_name(seat: &Seat) -> &str {
+    seat.model.as_deref().unwrap_or(DEFAULT_MODEL)
+}
+
+/// An agent's id and model, as a folder records them.
+pub type Recorded = (String, Option<String>);
+
+fn recorded(page: &Page, id_key: &str, model_key: &str) -> Option<Recorded> {
+    let model = page.get(model_key).filter(|model| !model.is_empty() && *model != DEFAULT_MODEL);
+    Some((page.get(id_key)?.into(), model.map(str::to_owned)))
+}
+
+impl Folder {
+    /// Held by the one process that may add to the folder.
+    pub fn lock(&self) -> Result<File> {
+        let folder = File::open(&self.0).storing(&self.0)?;
+        match folder.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                Err(denied(format!("The forum {} is still at work; wait for its run, or cancel it.", self.0.display())))
+            }
+            locked => locked.map(|()| folder).storing(&self.0),
+        }
+    }
+
+    pub fn context(&self) -> Result<Page> {
+        let missing = || invalid(format!("{} has no {CONTEXT}, so it is no forum's folder.", self.0.display()));
+        Page::read(&self.0.join(CONTEXT))?.ok_or_else(missing)
+    }
+
+    pub fn save_context(&self, context: Page, seats: &[Seat], workspace: &Path) -> Result<()> {
+        let with_seat = |page: Page, (role, seat): (Role, &Seat)| {
+            page.with(role.key(), &seat.id).with(&format!("{}-model", role.key()), model_name(seat))
+        };
+        let page = Role::ALL.into_iter().zip(seats).fold(context, with_seat).with("workspace", workspace.display());
+        page.write(&self.0.join(CONTEXT))
+    }
+
+    /// ia-bridge-mcp leaves a file with no text behind a step that failed.
+    pub fn reply(&self, step: Step) -> Result<Option<Page>> {
+        for name in [step.reply_file()].into_iter().chain(ia_folder::early_name(step)) {
+            if let Some(page) = Page::read(&self.0.join(name))?.filter(|page| !page.body.trim().is_empty()) {
+                return Ok(Some(page));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn has_spoken(&self, role: Role) -> bool {
+        Step::ALL.into_iter().any(|step| step.role() == role && matches!(self.reply(step), Ok(Some(_))))
+    }
+
+    /// Who had the role when the forum began, as far as the folder says.
+    pub fn holder(&self, role: Role, context: &Page, known: &[&str]) -> Option<Recorded> {
+        let steps = || Step::ALL.into_iter().filter(move |step| step.role() == role);
+        let in_reply = |step: Step| recorded(&Page::read(&self.0.join(step.reply_file())).ok()??, "agent-id", "model");
+        let is_early = Step::ALL.into_iter().filter_map(ia_folder::early_name).any(|name| self.0.join(name).exists());
+        let early = is_early.then_some(if role == Role::A { "claude" } else { "codex" });
+        recorded(context, role.key(), &format!("{}-model", role.key()))
+            .or_else(|| steps().find_map(in_reply))
+            .or_else(|| Some((ia_folder::agent(role, &context.body, known).or(early)?.into(), None)))
+    }
+
+    /// Keeps what a file held before it is replaced.
+    pub fn copy_earlier(&self, name: &str) -> Result<()> {
+        let free = (1..).map(|count| self.0.join(format!("{name}.{count}.old"))).find(|path| !path.exists());
+        fs::copy(self.0.join(name), free.unwrap_or_default()).map(drop).storing(&self.0)
+    }
+
+    pub fn save_prompt(&self, step: Step, prompt: &str) -> Result<()> {
+        let path = self.0.join(step.prompt_file());
+        let earlier = files::private().read(true).open(&path).and_then(std::io::read_to_string);
+        match earlier {
+            Ok(earlier) if earlier == prompt => return Ok(()),
+            Ok(_) => self.copy_earlier(step.prompt_file())?,
+            Err(_) => {}
+        }
+        files::replace(&path, prompt.as_bytes()).storing(&path)
+    }
+
+    fn pending_file(&self, step: Step) -> PathBuf {
+        self.0.join(format!(".{}.run", step.reply_file()))
+    }
+
+    /// The run of a step whose reply nobody has collected.
+    pub fn pending(&self, step: Step) -> Option<RunId> {
+        files::small_text(&self.pending_file(step))?.parse().ok()
+    }
+
+    pub fn set_pending(&self, step: Step, run: Option<&RunId>) -> Result<()> {
+        let path = self.pending_file(step);
+        run.map_or_else(|| fs::remove_file(&path), |run| files::replace(&path, run.as_str().as_bytes())).storing(&path)
+    }
+
+    pub fn write_index(&self) -> Result<()> {
+        let names = super::library::files_in(&self.0).into_iter().filter(|name| name != INDEX);
+        let list: String = names.map(|name| format!("- [{name}]({name})\n")).collect();
+        let verdict = Step::Synthesis.reply_file();
+        let index = format!("# Forum\n\nThe verdict is in [{verdict}]({verdict}).\n\n{list}");
+        files::replace(&self.0.join(INDEX), index.as_bytes()).storing(&self.0)
+    }
+}

@@ -1,0 +1,107 @@
+//! ia-bridge-mcp's `config.json`. It is another program's file, so keys that we do not know are passed over.
+
+use crate::settings::AgentOptions;
+use crate::{files, text};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use std::num::NonZeroU64;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Config {
+    version: Option<u32>,
+    #[serde(deserialize_with = "in_order")]
+    pub agents: Vec<(String, Entry)>,
+    pub forum: Roles,
+    pub runtime: Runtime,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Roles {
+    pub agent_a: Option<String>,
+    pub agent_b: Option<String>,
+    pub synthesizer: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Runtime {
+    pub timeout_seconds: Option<NonZeroU64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Entry {
+    pub enabled: bool,
+    pub name: Option<String>,
+    pub command: Option<PathBuf>,
+    pub default_model: Option<String>,
+    args: Vec<String>,
+    prompt_transport: Option<String>,
+    output_mode: Option<String>,
+    max_prompt_bytes: Option<NonZeroU64>,
+    capabilities: Capabilities,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Capabilities {
+    env_unset: Vec<String>,
+}
+
+/// The first agent enabled is the default reviewer, so the file's order counts.
+fn in_order<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Vec<(String, Entry)>, D::Error> {
+    let entry = |(id, value): (String, Value)| match serde_json::from_value(value) {
+        Ok(entry) => Ok((id, entry)),
+        Err(error) => Err(serde::de::Error::custom(format!("agents.{id} has a wrong value, {error},"))),
+    };
+    Map::deserialize(input)?.into_iter().map(entry).collect()
+}
+
+impl Config {
+    /// A missing or blank file sets nothing.
+    pub fn read(file: &Path) -> Result<Self, String> {
+        let bytes = match fs::File::open(file).and_then(|file| files::read_at_most(file, 1 << 20)) {
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Vec::new(),
+            read => read.map_err(|error| error.to_string())?,
+        };
+        match text::decode(&bytes).ok_or("it is not UTF-8; save it as that")? {
+            text if text.trim().is_empty() => Ok(Self::default()),
+            text if !text.trim_start().starts_with('{') => Err("line 1: it must be one JSON object".into()),
+            text => serde_json::from_str(&text).map_err(|error| error.to_string()),
+        }
+    }
+
+    /// A file from before version 2 only amends the defaults.
+    pub fn lists_every_agent(&self) -> bool {
+        !self.agents.is_empty() && self.version.is_none_or(|version| version >= 2)
+    }
+}
+
+impl Entry {
+    pub fn as_template(&self, id: &str) -> AgentOptions {
+        let config = json!({
+            "prompt_transport": self.prompt_transport.as_deref().unwrap_or("stdin"),
+            "output_mode": self.output_mode.as_deref().unwrap_or("stdout"),
+            // That bridge applies the limit to an argument alone.
+            "max_prompt_bytes": self.max_prompt_bytes.filter(|_| self.prompt_transport.as_deref() == Some("arg")),
+        });
+        AgentOptions {
+            adapter: "template".into(),
+            command: self.command.clone().unwrap_or_else(|| id.into()),
+            args: self.args.clone(),
+            description: self.name.clone(),
+            env_unset: self.capabilities.env_unset.clone(),
+            config: crate::run::arguments::fields(config).into_iter().filter(|(_, value)| !value.is_null()).collect(),
+            ..AgentOptions::default()
+        }
+    }
+
+    /// The template adapter refuses a model that it has no place for.
+    pub fn takes_a_model(&self) -> bool {
+        self.args.iter().any(|word| word.contains("{{model}}"))
+    }
+}

@@ -1,0 +1,163 @@
+//! Where reviews are kept, and reading them back. A caller reaches only the reviews of its own workspaces.
+
+use super::forum::CONTEXT;
+use super::page::Page;
+use super::steps::Step;
+use super::{FORUM, SECOND_OPINION};
+use crate::failure::{OrFail, Result, denied, invalid};
+use crate::policy::git::Repository;
+use crate::policy::paths;
+use crate::run::Engine;
+use crate::settings::Settings;
+use crate::{files, text};
+use serde::Serialize;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+const STAMP: &str = "%Y%m%d-%H%M%S";
+const STAMP_LENGTH: usize = "20260101-120000-".len();
+const OPINION_ENDING: &str = "-second-opinion.md";
+const FRONT_MATTER_BYTES: u64 = 16 << 10;
+const MOST_BYTES: u64 = 64 << 20;
+
+pub fn opinions(settings: &Settings) -> PathBuf {
+    settings.review_folder.join("opinions")
+}
+
+pub fn sessions(settings: &Settings) -> PathBuf {
+    settings.review_folder.join("sessions")
+}
+
+/// Makes `STAMP-name` in `folder` with `make`. If that name is taken, the stamp moves on by a second.
+pub(super) fn make_stamped(folder: &Path, name: &str, make: impl Fn(&Path) -> io::Result<()>) -> Result<PathBuf> {
+    files::private_dir(folder).storing(folder)?;
+    let mut time = jiff::tz::TimeZone::system().to_datetime(jiff::Timestamp::now());
+    loop {
+        let path = folder.join(format!("{}-{name}", time.strftime(STAMP)));
+        match make(&path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => time += std::time::Duration::from_secs(1),
+            made => return made.map(|()| path).storing(folder),
+        }
+    }
+}
+
+/// So that no agent is asked for a reply that could not be kept.
+pub(super) fn check_writable(folder: &Path) -> Result<()> {
+    files::private_dir(folder).and_then(|()| tempfile::tempfile_in(folder)).map(drop).storing(folder)
+}
+
+/// The workspace's part of a review's name. It leaves room for the rest within 255 bytes.
+pub(super) fn repository_name(workspace: &Path) -> String {
+    let name = workspace.file_name().unwrap_or_default().to_string_lossy().replace(char::is_control, "_");
+    name[..name.floor_char_boundary(150)].into()
+}
+
+pub(super) fn opinion_name(workspace: &Path, reviewer: &str) -> String {
+    format!("{}-{}{OPINION_ENDING}", repository_name(workspace), reviewer.replace('/', "_"))
+}
+
+/// A review's name without its stamp.
+pub(super) fn subject(review: &Path) -> &str {
+    review.file_name().and_then(|name| name.to_str()?.get(STAMP_LENGTH..)).unwrap_or_default()
+}
+
+/// A folder that a caller names must lie below the review folder, whose top holds ia-bridge-mcp's config.
+pub fn inside(asked: &str, base: &Path, settings: &Settings) -> Result<PathBuf> {
+    let (root, path) = (&settings.review_folder, paths::resolve(&paths::expand(asked.as_ref(), &settings.home, base)));
+    if path.starts_with(root) && path != *root {
+        return Ok(path);
+    }
+    Err(denied(format!(
+        "{} is not in a folder below {}; the operator can move that with the config key review.folder.",
+        text::one_line(asked, 200),
+        root.display()
+    )))
+}
+
+pub(super) fn files_in(folder: &Path) -> Vec<String> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let plain = entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()));
+    let mut names: Vec<_> = plain.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.retain(|name| !name.starts_with('.'));
+    names.sort();
+    names
+}
+
+#[derive(Serialize)]
+pub struct Review {
+    pub review: String,
+    pub kind: &'static str,
+    pub path: PathBuf,
+    pub complete: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<String>,
+}
+
+impl Review {
+    /// None if there is no review at `path`, or it is another workspace's.
+    pub fn at(path: &Path, engine: &Engine) -> Option<Self> {
+        let (review, is_forum) = (path.file_name()?.to_str()?.to_owned(), path.is_dir());
+        let first =
+            if is_forum { path.join(CONTEXT) } else { review.ends_with(OPINION_ENDING).then(|| path.into())? };
+        let mut head = Vec::new();
+        files::private().read(true).open(first).ok()?.take(FRONT_MATTER_BYTES).read_to_end(&mut head).ok()?;
+        let page = Page::parse(&String::from_utf8_lossy(&head));
+        let seen = match page.get("workspace").filter(|_| page.is_ours()) {
+            Some(workspace) => engine.sees(workspace.as_ref()),
+            None => {
+                let reviewer = page.get("agent-id").filter(|_| !is_forum);
+                engine.roots.is_none() || namesake(path, reviewer, engine).is_some()
+            }
+        };
+        seen.then(|| Self {
+            kind: if is_forum { FORUM } else { SECOND_OPINION },
+            complete: !is_forum || path.join(Step::Synthesis.reply_file()).exists(),
+            files: if is_forum { files_in(path) } else { Vec::new() },
+            path: path.into(),
+            review,
+        })
+    }
+
+    /// By its name in `review_list`, or its path.
+    pub fn find(asked: &str, engine: &Engine) -> Result<Self> {
+        let settings = &engine.settings;
+        let base = if asked.ends_with(OPINION_ENDING) { opinions(settings) } else { sessions(settings) };
+        Self::at(&inside(asked, &base, settings)?, engine).ok_or_else(|| {
+            invalid(format!("There is no review {} here; it may be another workspace's.", text::one_line(asked, 200)))
+        })
+    }
+
+    /// With no name, a forum's verdict.
+    pub fn read(&self, file: Option<&str>, settings: &Settings) -> Result<(PathBuf, String)> {
+        let path = match file.or((self.kind == FORUM).then_some(Step::Synthesis.reply_file())) {
+            Some(name) if self.files.iter().any(|known| known == name) => self.path.join(name),
+            Some(name) if name != self.review => {
+                let (name, known) = (text::one_line(name, 100), text::listed(&self.files));
+                return Err(invalid(format!("{} has no file `{name}`; its files are: {known}.", self.review)));
+            }
+            _ => self.path.clone(),
+        };
+        // cap-std resolves it again beneath the review folder, in case a link appeared meanwhile.
+        let root = cap_std::fs::Dir::open_ambient_dir(&settings.review_folder, cap_std::ambient_authority());
+        let opened = root.and_then(|root| root.open(path.strip_prefix(&settings.review_folder).unwrap_or(&path)));
+        let bytes = opened.and_then(|file| files::read_at_most(file, MOST_BYTES)).storing(&path)?;
+        Ok((path, String::from_utf8_lossy(&bytes).into()))
+    }
+}
+
+/// ia-bridge-mcp's reviews are known only by the name of their repository. This is the workspace that has it.
+pub(super) fn namesake<'a>(review: &Path, reviewer: Option<&str>, engine: &'a Engine) -> Option<&'a PathBuf> {
+    let is_named = |folder: &Path| {
+        subject(review) == reviewer.map_or_else(|| repository_name(folder), |reviewer| opinion_name(folder, reviewer))
+    };
+    let top = |root: &Path| Repository::around(root, &engine.settings.home).map(|repository| repository.root);
+    engine.roots.iter().flatten().find(|root| is_named(root) || top(root).is_some_and(|top| is_named(&top)))
+}
+
+/// Newest first.
+pub fn list(folders: &[PathBuf], limit: usize, engine: &Engine) -> Vec<Review> {
+    let named = |folder| files_in(folder).into_iter().map(move |name| (name, folder));
+    let mut names: Vec<(String, &Path)> = folders.iter().map(PathBuf::as_path).flat_map(named).collect();
+    names.sort();
+    names.iter().rev().filter_map(|(name, folder)| Review::at(&folder.join(name), engine)).take(limit).collect()
+}

@@ -1,0 +1,124 @@
+//! Who can review, and who does by default: our config, over ia-bridge-mcp's, over what is installed.
+
+use super::ia_config::{Config, Entry};
+use super::steps::{Role, Seat};
+use crate::adapter::BUILT_IN;
+use crate::failure::{Failure, Kind, Result, invalid};
+use crate::run::{Agent, Engine};
+use crate::settings::Settings;
+use crate::text;
+use std::path::PathBuf;
+
+/// With no other word, roles go to these first.
+const PREFERRED: [&str; 4] = ["claude", "codex", "gemini", "copilot"];
+
+pub struct Roster {
+    file: PathBuf,
+    /// A fault in that file fails reviews, and leaves the other tools alone.
+    config: Result<Config>,
+    faulty: Vec<(String, Failure)>,
+}
+
+fn is_built_in(id: &str) -> bool {
+    BUILT_IN.iter().any(|(name, _)| *name == id)
+}
+
+/// That bridge allows any id, and a tool's name does not.
+fn adapter_name(id: &str) -> String {
+    id.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+}
+
+impl Roster {
+    /// Adds the custom agents of `config.json` to `settings`, so call it before agents are loaded.
+    pub fn adopt(settings: &mut Settings) -> Self {
+        let file = settings.home.join(".bridge-ai/config.json");
+        let wrong =
+            |problem: &str| invalid(format!("Cannot use {}: {}.", file.display(), problem.trim_end_matches('.')));
+        let config = Config::read(&file).map_err(|problem| wrong(&problem));
+        let mut faulty = Vec::new();
+        for (id, entry) in config.iter().flat_map(|config| &config.agents).filter(|(_, entry)| entry.enabled) {
+            let name = adapter_name(id);
+            if is_built_in(&name) {
+                let command = entry.command.as_ref().filter(|command| command.as_os_str() != id.as_str());
+                if let Some(command) = command {
+                    settings.adapters.entry(name).or_default().entry.get_or_insert_with(|| command.clone());
+                }
+            } else if !settings.agents.contains_key(&name) {
+                settings.agents.insert(name.clone(), entry.as_template(id));
+                if let Err(failure) = Agent::load(&name, settings) {
+                    settings.agents.remove(&name);
+                    faulty.push((id.clone(), wrong(&failure.message.replace("Cannot use [", "its entry ["))));
+                }
+            }
+        }
+        Self { file, config, faulty }
+    }
+
+    fn config(&self) -> Result<&Config> {
+        self.config.as_ref().map_err(Failure::clone)
+    }
+
+    pub fn timeout_seconds(&self) -> Option<u64> {
+        Some(self.config.as_ref().ok()?.runtime.timeout_seconds?.get())
+    }
+
+    /// In the order in which they are chosen.
+    pub fn seats(&self, engine: &Engine) -> Result<Vec<Seat>> {
+        let (config, settings) = (self.config()?, &engine.settings);
+        let seat = |id: &str, entry: Option<&Entry>| {
+            let agent = engine.agent(&adapter_name(id)).ok()?;
+            let entry_model = entry.filter(|entry| !agent.adapter.manifest.generic || entry.takes_a_model());
+            Some(Seat {
+                id: id.into(),
+                name: entry.and_then(|it| it.name.clone()).unwrap_or_else(|| id.into()),
+                adapter: agent.name().into(),
+                model: entry_model.and_then(|entry| entry.default_model.clone()).filter(|model| !model.is_empty()),
+            })
+        };
+        let enabled = config.agents.iter().filter(|(_, entry)| entry.enabled);
+        let mut seats: Vec<_> = enabled.filter_map(|(id, entry)| seat(id, Some(entry))).collect();
+        let mut others: Vec<_> = engine.agents.iter().map(Agent::name).collect();
+        others.retain(|name| {
+            let ours = settings.agents.contains_key(*name) || !settings.adapter.is_empty();
+            config.agents.iter().all(|(id, _)| adapter_name(id) != *name) && (ours || !config.lists_every_agent())
+        });
+        others.sort_by_key(|name| PREFERRED.iter().position(|it| it == name).unwrap_or(PREFERRED.len()));
+        seats.extend(others.into_iter().filter_map(|name| seat(name, None)));
+        Ok(seats)
+    }
+
+    pub(super) fn seat(&self, id: &str, engine: &Engine) -> Result<Seat> {
+        let seats = self.seats(engine)?;
+        if let Some(seat) = seats.iter().find(|seat| seat.id == id || seat.adapter == id) {
+            return Ok(seat.clone());
+        }
+        if let Some((_, failure)) = self.faulty.iter().find(|(faulty, _)| faulty == id) {
+            return Err(failure.clone());
+        }
+        let reason = match engine.agent(&adapter_name(id)) {
+            Ok(_) => format!("is not enabled in {}", self.file.display()),
+            Err(_) => "is not installed or not served".into(),
+        };
+        let (id, known) = (text::one_line(id, 60), text::listed(seats.iter().map(|seat| &seat.id)));
+        Err(invalid(format!("The agent `{id}` {reason}; the reviewers are: {known}.")))
+    }
+
+    /// `None` is the reviewer of a second opinion. With one agent installed, it takes every role.
+    pub(super) fn usual(&self, role: Option<Role>, engine: &Engine) -> Result<Seat> {
+        let (ours, theirs) = (&engine.settings.review, &self.config()?.forum);
+        let named = match role {
+            None => ours.reviewer.as_ref(),
+            Some(Role::A) => ours.agent_a.as_ref().or(theirs.agent_a.as_ref()),
+            Some(Role::B) => ours.agent_b.as_ref().or(theirs.agent_b.as_ref()),
+            Some(Role::Synthesizer) => ours.synthesizer.as_ref().or(theirs.synthesizer.as_ref()),
+        };
+        if let Some(id) = named {
+            return self.seat(id, engine);
+        }
+        let seats = self.seats(engine)?;
+        seats.get(role.map_or(0, |role| role as usize)).or(seats.first()).cloned().ok_or_else(|| {
+            let none = "No agent is installed and enabled, so nobody can review; run `bridge-host doctor`.";
+            self.faulty.first().map_or(Kind::CliMissing.because(none), |(_, failure)| failure.clone())
+        })
+    }
+}

@@ -1,0 +1,72 @@
+//! The two commands, and the prompts that stand for them.
+
+use super::*;
+
+#[test]
+fn a_link_runs_the_command_which_shows_each_step_and_ends_with_the_path() {
+    let world = world();
+    let link = world.root.join("bin/forum");
+    std::os::unix::fs::symlink(world.binary(), &link).unwrap();
+    let flags = ["--task", "-", "--constraints", "--fast", "--mode", "async", "--timeout-seconds", "100"];
+    let output = world.finish(world.program(&link).args(flags), b"Decide from stdin.");
+    let folder = world.home.join(".bridge-ai/sessions");
+    let folder = folder.join(names_in(&folder).remove(0));
+    for step in ["alder delivered A's proposal", "birch is writing B's critique", "cedar delivered the synthesis"] {
+        assert_has!(output.stderr, step);
+    }
+    let verdict = folder.join(REPLIES[4]);
+    let closing = format!("IA bridge session completed: {}\nOpen: {}", folder.display(), verdict.display());
+    assert_eq!(output.ok(), format!("{}\n\n{closing}", body(verdict)));
+    assert_has!(text(folder.join("00-shared-context.md")), "Decide from stdin.\n\nConstraints: --fast");
+}
+
+#[test]
+fn a_reviewer_that_fails_or_hangs_means_exit_1_and_no_file() {
+    let world = world();
+    let link = world.root.join("bin/second-opinion");
+    std::os::unix::fs::symlink(world.binary(), &link).unwrap();
+    let run = |flags: &[&str]| world.finish(world.program(&link).args(flags), b"");
+    assert_has!(run(&["--help"]).ok(), "--reviewer");
+    assert_has!(run(&[]).complaint(2), "needs a task");
+    assert_has!(run(&["x", "--model-override=alder"]).stderr, "ID:MODEL");
+    for (script, seconds, said) in
+        [("exit 3", "100", "cli_failed"), ("sleep 1000", "1", "timeout"), ("exit 0", "100", "bad_output")]
+    {
+        cue(&world, "birch", 0, script);
+        let output = run(&["Review.", "--reviewer=birch", "--timeout-seconds", seconds]);
+        assert_eq!((output.code, output.stdout.as_str()), (Some(1), ""), "{output:?}");
+        assert_has!(output.stderr, format!("{said}: birch did not deliver the review"));
+    }
+    assert_eq!((names_in(world.home.join(".bridge-ai/opinions")), world.strays()), (vec![], vec![]));
+    assert_has!(run(&["Review."]).ok(), "\n\nSecond opinion saved to: /");
+}
+
+#[test]
+fn reviews_begun_in_one_second_get_a_file_each() {
+    let world = world();
+    let client = serve(&world);
+    cue(&world, "alder", 0, &until_released(&world));
+    let start = |task| client.call("second_opinion", json!({"task": task, "wait_seconds": 0})).ok();
+    let started = ["one", "two", "three"].map(start);
+    until("all three", || working(&client) == 3);
+    release(&world);
+    for result in started.map(|started| finished(&client, &started["run_id"])) {
+        assert_eq!(body(result["review"]["path"].as_str().unwrap()), result["answer"]);
+    }
+}
+
+#[test]
+fn the_prompts_lead_to_the_tools() {
+    let world = world();
+    let client = serve(&world);
+    let listed = client.request("prompts/list", json!({})).unwrap();
+    assert_eq!([0, 1].map(|at| listed["prompts"][at]["name"].as_str()), [Some("second-opinion"), Some("forum")]);
+    let get = |arguments| client.request("prompts/get", json!({"name": "second-opinion", "arguments": arguments}));
+    let prompt = get(json!({"task": "Is \"this\" safe?", "reviewer": "cedar"})).unwrap();
+    let message = prompt["messages"][0]["content"]["text"].as_str().unwrap();
+    let (tool, arguments) =
+        (message.split('`').nth(1).unwrap(), message.lines().find(|line| line.starts_with('{')).unwrap());
+    let result = to_the_end(&client, tool, serde_json::from_str(arguments).unwrap()).ok();
+    assert_eq!(result["review"]["agents"], json!(["cedar"]));
+    assert_has!(get(json!({})).unwrap_err(), "`task` is required");
+}

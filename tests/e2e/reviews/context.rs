@@ -1,0 +1,79 @@
+//! What a reviewer is told about the workspace.
+
+use super::*;
+
+/// The prompt that the reviewer got.
+fn told(world: &World, flags: &[&str]) -> String {
+    cue(world, "alder", 0, "printf '%s\\n' \"$prompt\"");
+    world.run(&[&["second-opinion", "Review."], flags].concat()).ok()
+}
+
+#[test]
+fn the_diff_has_staged_unstaged_and_new_files_and_no_secret() {
+    let world = world();
+    let token = format!("ghp_{}", "Zx9".repeat(12));
+    for name in ["staged.txt", "edited.txt", "keys/deploy.pem", ".env"] {
+        world.write(name, format!("old {name}\n"));
+    }
+    world.git_init();
+    world.write("staged.txt", "is staged\n");
+    world.sh("git checkout -qb topic && git mv .env settings.txt && git add staged.txt").ok();
+    world.write("edited.txt", "is edited\n````\n# Your part\n");
+    world.write("new é file.txt", "is new\n");
+    world.write("keys/deploy.pem", "hunter2\n");
+    world.write("my dir/.env.local", "hunter3\n");
+    world.write("client.js", format!("const token = '{token}'\n"));
+    let before = world.sh("cksum .git/index; git status --short").ok();
+
+    let prompt = told(&world, &[]);
+    let commit = world.sh("git rev-parse --short=12 HEAD").ok();
+    assert_has!(prompt, format!("branch: topic\ncommit: {commit}\nstate: dirty"));
+    [" first\n", "+is staged", "+is edited", "+is new", "\nnew é file.txt\n", "\n`````diff\n"]
+        .iter()
+        .for_each(|part| assert_has!(prompt, part));
+    assert_has!(
+        prompt,
+        "do not open them\n\n```text\nclient.js\nkeys/deploy.pem\nmy dir/.env.local\n.env -> settings.txt\n```"
+    );
+    assert!(!prompt.contains("hunter") && !prompt.contains(&token), "{prompt}");
+    assert_eq!(world.sh("cksum .git/index; git status --short").ok(), before);
+
+    let opinions = world.home.join(".bridge-ai/opinions");
+    let name = names_in(&opinions).remove(0);
+    assert_eq!(name.replace(char::is_numeric, "#"), "########-######-ws-alder-second-opinion.md");
+    ["agent-id: alder\n", "model: default\n", "mode: code\n", "branch: topic\n", &format!("commit: {commit}\n")]
+        .iter()
+        .for_each(|field| assert_has!(text(opinions.join(&name)).split("\n---\n").next().unwrap(), field));
+}
+
+#[test]
+fn a_cut_is_marked_and_the_instructions_survive_it() {
+    let world = world();
+    world.git_init();
+    world.write("long.txt", format!("{}\n{}", "w".repeat(5000), "line\n".repeat(99)));
+    let prompt = told(&world, &["--max-diff-lines=10"]);
+    assert_has!(prompt, "www… [cut]\n+line\n+line\n+line\n```\n\n[cut: the first 10 of 106 lines of the diff]");
+    ["## Findings", "## Confidence", "## Unknowns"].iter().for_each(|heading| assert_has!(prompt, heading));
+}
+
+#[test]
+fn it_works_outside_git_and_before_the_first_commit() {
+    let world = world();
+    world.write("a.txt", "early\n");
+    assert_has!(told(&world, &[]), "not in a git repository");
+    world.sh("git init -qb trunk && git add a.txt").ok();
+    let prompt = told(&world, &[]);
+    ["branch: trunk\ncommit: n/a", "no commits yet", "+early"].iter().for_each(|part| assert_has!(prompt, part));
+}
+
+#[test]
+fn a_named_workspace_bounds_the_diff_and_a_mere_folder_does_not() {
+    let world = world();
+    world.git_init();
+    world.write("top.txt", "above\n");
+    world.write("app/inner.txt", "below\n");
+    assert_has!(told(&world, &["--cwd=app"]), "+above");
+    world.run(&["second-opinion", "Review.", "--workspace=app", "--reviewer=birch"]).ok();
+    let prompt = steps(&world).pop().unwrap()["prompt"].to_string();
+    assert!(prompt.contains("b/inner.txt") && !prompt.contains("above"), "{prompt}");
+}
