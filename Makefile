@@ -2,7 +2,7 @@
 
 CARGO_TARGET_DIR ?= $(CURDIR)/target
 
-.PHONY: help build install demo test test-clis lint check-macos wasm-target
+.PHONY: help build install demo test test-clis lint check-macos bench soak fuzz dist check-dist wasm-target
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -33,6 +33,22 @@ lint: wasm-target ## Check formatting, and lint the Rust, shell, JavaScript and 
 
 check-macos: wasm-target ## Type-check and lint the macOS build; off a Mac, needs python3
 	scripts/check-macos
+
+bench: build ## Measure speed and memory beside two peers from npm; needs bubblewrap, socat and ripgrep
+	scripts/bench bench
+
+soak: build ## Put 10,000 runs through one server, with crashes, time-outs and cancels
+	scripts/bench soak
+
+fuzz: wasm-target ## Fuzz each of our parsers for three minutes; needs a C++ compiler
+	scripts/fuzz
+
+dist: build ## Pack the binary, adapters, completions and man page into target/dist
+	scripts/dist
+
+check-dist: build ## Run the demo on that archive and on a `cargo install`, with Rust hidden
+	scripts/install-clis codex
+	scripts/check-dist
 
 wasm-target:
 	@scripts/wasm-target

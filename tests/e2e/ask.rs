@@ -210,24 +210,6 @@ fn the_command_line_strips_escapes_and_exits_by_outcome() {
 }
 
 #[test]
-fn malformed_messages_never_end_the_server_and_stdout_is_only_protocol() {
-    let mut world = World::new();
-    let initialize = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize",
-        "params": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}});
-    let noise = "not json\n[]\n{}\n{\"jsonrpc\":\"2.0\",\"id\":7,\"method\":\"tools/call\",\"params\":3}\n";
-    let ready = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
-    let input =
-        format!("garbage\n{initialize}\n{ready}\n{noise}{}\n", r#"{"jsonrpc":"2.0","id":2,"method":"tools/list"}"#);
-    world.set("BRIDGE_HOST_LOG", "debug");
-    let output = world.finish(&mut world.command(&[]), input.as_bytes()).ok();
-    let replies: Vec<Value> = output.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert!(
-        replies.iter().any(|reply| reply["id"] == 2 && reply["result"]["tools"][0]["name"] == "ask_codex"),
-        "{output}"
-    );
-}
-
-#[test]
 fn inside_a_jail_it_offers_nothing_and_at_full_access_it_nests_to_a_bounded_depth() {
     require!(Mode::best().is_possible(), "namespaces");
     let mut world = World::new();

@@ -39,7 +39,8 @@ fn serve(world: &mut World) -> Client {
     let [module, manifest, path] = [module(), &manifest, &file].map(|path| path.to_str().unwrap());
     world.run(&["adapter", "pack", module, "--manifest", manifest, "--output", path]).ok();
     world.sign(&file, &world.trusted_key(), "bridge-adapter");
-    world.set("FAULTY_BRIDGE_ENTRY", world.standin()).serve(&["--adapter", path, "--tools=ask"])
+    world.set("FAULTY_BRIDGE_ENTRY", world.standin());
+    Client::connect(crate::abuse::capped(world, &["--adapter", path, "--tools=ask"]), false)
 }
 
 #[test]

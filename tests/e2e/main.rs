@@ -7,6 +7,7 @@
 #[macro_use]
 mod support;
 
+mod abuse;
 mod ask;
 mod audit;
 #[cfg(target_os = "linux")]

@@ -11,6 +11,7 @@ mod runs;
 mod server;
 mod tasks;
 mod tool;
+mod transport;
 
 use crate::failure::{Kind, OrFail, Result, invalid};
 use crate::review::Roster;
@@ -19,7 +20,6 @@ use crate::settings::{Compat, Settings, ToolSet};
 use clap::ValueEnum;
 use rmcp::ServiceExt;
 use rmcp::service::ServerInitializeError;
-use rmcp::transport::async_rw::AsyncRwTransport;
 use server::Server;
 use std::sync::Arc;
 use tool::Tool;
@@ -71,9 +71,7 @@ pub fn serve(mut settings: Settings) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(4096).build();
     let runtime = runtime.or_fail(Kind::Interrupted, "Cannot start")?;
     let served = runtime.block_on(async {
-        let transport =
-            AsyncRwTransport::new_server(tokio::io::stdin(), tokio::io::stdout()).with_max_line_length(longest_message);
-        match server.serve(transport).await {
+        match server.serve(transport::Stdio::new(longest_message)).await {
             Ok(running) => running.waiting().await.map(drop).or_fail(Kind::Interrupted, "The server stopped"),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             Err(error) => Err(error).or_fail(Kind::Interrupted, "The client did not open an MCP session"),

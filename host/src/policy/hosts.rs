@@ -35,6 +35,13 @@ impl Target {
         Some(Self { host: parse_host(host)?, port })
     }
 
+    /// Where a request to the proxy wants to go: `host:port` for a tunnel, else an `http` URL.
+    pub fn of_request(uri: &hyper::Uri, tunnel: bool) -> Option<Self> {
+        let port =
+            if tunnel { uri.port_u16()? } else { (uri.scheme_str()? == "http").then(|| uri.port_u16().unwrap_or(80))? };
+        Self::new(uri.host()?, port)
+    }
+
     /// The shortest `--allow-host` value that covers it.
     pub fn as_setting(&self) -> String {
         if matches!(self.port, 80 | 443) && self.loopback().is_empty() {

@@ -6,7 +6,7 @@ use http_body_util::{Either, Empty, Full};
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
 use hyper::upgrade::OnUpgrade;
-use hyper::{Method, Request, Response, StatusCode, Uri};
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ pub async fn serve(client: TcpStream, egress: Arc<Egress>) {
 
 async fn answer(request: Request<Incoming>, egress: Arc<Egress>) -> Result<Reply, Infallible> {
     let tunnel = request.method() == Method::CONNECT;
-    let Some(target) = target_of(request.uri(), tunnel) else {
+    let Some(target) = Target::of_request(request.uri(), tunnel) else {
         return Ok(text(StatusCode::BAD_REQUEST, "bridge-host: expected CONNECT host:port or an http:// URL\n".into()));
     };
     let reply = async {
@@ -38,12 +38,6 @@ async fn answer(request: Request<Incoming>, egress: Arc<Egress>) -> Result<Reply
         ),
         Refusal::Unreachable(why) => text(StatusCode::BAD_GATEWAY, format!("bridge-host: {why}\n")),
     }))
-}
-
-fn target_of(uri: &Uri, tunnel: bool) -> Option<Target> {
-    let port =
-        if tunnel { uri.port_u16()? } else { (uri.scheme_str()? == "http").then(|| uri.port_u16().unwrap_or(80))? };
-    Target::new(uri.host()?, port)
 }
 
 fn text(status: StatusCode, body: String) -> Reply {

@@ -1,0 +1,15 @@
+//! Any `allowed_signers` file is read or refused, and no line makes more than one signer.
+
+#![no_main]
+#![allow(dead_code, reason = "only a part of the module is fuzzed")]
+
+#[path = "../../../host/src/adapter/signers.rs"]
+mod signers;
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    let signers = signers::parse(text).unwrap_or_default();
+    assert!(signers.len() <= text.lines().count());
+    for signer in signers {
+        signer.objection("bridge-adapter", jiff::Timestamp::UNIX_EPOCH);
+    }
+});
