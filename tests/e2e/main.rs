@@ -7,6 +7,7 @@
 #[macro_use]
 mod support;
 
+mod abuse;
 mod ask;
 mod audit;
 #[cfg(target_os = "linux")]
@@ -26,6 +27,7 @@ mod configured;
 
 mod installs;
 
+mod reviews;
 mod runs;
 
 mod toolchains;

@@ -4,6 +4,7 @@ mod apply;
 pub mod changes;
 mod excludes;
 mod git;
+mod history;
 mod isolation;
 mod mirror;
 mod nested;
@@ -12,6 +13,7 @@ mod report;
 mod watch;
 
 pub use apply::{Applied, Applier, Subject};
+pub use history::{FileDiff, History};
 pub use isolation::Isolation;
 pub use preview::fenced;
 pub use report::Report;

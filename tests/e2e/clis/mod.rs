@@ -17,6 +17,7 @@ mod copilot;
 mod desktop;
 mod doctor;
 mod egress;
+mod forum;
 mod gemini;
 mod grok;
 mod hermes;

@@ -6,9 +6,9 @@ mod request;
 mod session;
 mod stream;
 
-use super::ask::interruption;
+use super::interrupt::Interrupt;
 use super::output::{note, say};
-use crate::failure::{Failure, Kind, OrFail, Result, denied, invalid};
+use crate::failure::{Failure, Kind, Result, denied, invalid};
 use crate::policy::{Tier, program};
 use crate::run::{Agent, Engine};
 use crate::settings::{Options, Settings, Sources, variable};
@@ -19,7 +19,6 @@ use flags::{Flags, Format};
 use session::Session;
 use std::path::Path;
 use std::process::ExitCode;
-use std::sync::atomic::Ordering;
 use stream::Stream;
 
 const ADAPTER: &str = "BRIDGE_HOST_ADAPTER";
@@ -130,12 +129,12 @@ fn run(flags: &Flags, engine: &Engine, mut agent: Agent, tier: Tier, stream: &mu
     }
     stream.session = session;
 
-    let interrupted = interruption().or_fail(Kind::Interrupted, "Cannot catch signals")?;
+    let interrupt = Interrupt::catch()?;
     let id = engine.start(&agent, &call)?.id;
     let (mut stopping, mut trouble) = (false, None::<Failure>);
     let run = engine.wait_for(&id, None, |run| {
         trouble = trouble.take().or(stream.follow(engine, run, most_turns).err());
-        let stop = interrupted.load(Ordering::Relaxed) || stream.out_of_turns || trouble.is_some();
+        let stop = interrupt.came() || stream.out_of_turns || trouble.is_some();
         if stop && !stopping && !run.status.is_final() {
             stopping = engine.folder(&id).request_cancel().is_ok();
         }
