@@ -17,8 +17,8 @@ fn each_default_limit_refuses_within_the_cap() {
     let world = World::new();
     // A debug build of the adapter's host is slow with this much text.
     world.config("limits.adapter_call_ms = 100_000");
-    let client = Client::connect(capped(&world, &["--tools=ask"]), false);
-    let ask = |prompt: &str| client.call("ask_codex", json!({"prompt": prompt}));
+    let client = Client::connect(capped(&world, &[]), false);
+    let ask = |prompt: &str| client.call("ask_codex", json!({"prompt": prompt, "wait_seconds": 110}));
     let control = ask("$ perl -e '$x = 1 x 6e8'");
     assert_has!(control.text, "Out of memory");
 

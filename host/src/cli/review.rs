@@ -144,11 +144,11 @@ impl Shared {
 
     fn run(
         &self,
-        mut settings: Settings,
+        settings: Settings,
         start: impl FnOnce(review::Shared, &Roster, &Engine) -> Result<Started>,
     ) -> Result<Verdict> {
-        let roster = Roster::adopt(&mut settings);
-        let (request, agents) = (self.request(&settings)?, Agent::served(&settings)?);
+        let roster = Roster::load(&settings);
+        let (request, agents) = (self.request(&settings)?, Agent::served(&settings, roster.own_agents())?);
         let (engine, interrupt) = (Engine::for_owner(settings, agents), Interrupt::catch()?);
         let id = start(request, &roster, &engine)?.id;
         let mut live = runs::Live::new(note, 400);

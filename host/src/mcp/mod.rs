@@ -28,10 +28,11 @@ const INSTRUCTIONS: &str = "Each agent works in a folder that the operator has f
     the prompt and that folder. `refused` in a result lists what was denied, and only the operator can allow it.";
 const NO_AGENTS: &str = "No supported CLI is installed, so there is nothing to ask; run `bridge-host doctor`.";
 
-pub fn serve(mut settings: Settings) -> Result<()> {
+pub fn serve(settings: Settings) -> Result<()> {
     let reviews = settings.compat.is_none() && settings.tools.contains(&ToolSet::Review);
-    let roster = (reviews || settings.compat == Some(Compat::IaBridgeMcp)).then(|| Roster::adopt(&mut settings));
-    let agents = Agent::served(&settings)?;
+    let roster = (reviews || settings.compat == Some(Compat::IaBridgeMcp)).then(|| Roster::load(&settings));
+    let reviewers = roster.as_ref().map_or(&[][..], Roster::own_agents);
+    let agents = Agent::served(&settings, reviewers)?;
     if settings.compat == Some(Compat::CodexAgyBridge)
         && !agents.iter().any(|agent| agent.name() == compat_agy::ADAPTER)
     {
@@ -41,7 +42,7 @@ pub fn serve(mut settings: Settings) -> Result<()> {
     let can_follow_up = engine.settings.tools.contains(&ToolSet::Runs);
     let objection = nesting_objection();
     let tools = if objection.is_some() { Vec::new() } else { tools(&engine, roster.as_ref(), can_follow_up)? };
-    let needs_agents = engine.settings.compat != Some(Compat::McpBridgeGo);
+    let needs_agents = engine.settings.compat != Some(Compat::McpBridgeGo) && reviewers.is_empty();
     let trouble = objection.or((needs_agents && engine.agents.is_empty()).then(|| NO_AGENTS.into()));
     trouble.iter().for_each(|trouble| tracing::warn!("{trouble}"));
 

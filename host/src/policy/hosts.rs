@@ -37,8 +37,11 @@ impl Target {
 
     /// Where a request to the proxy wants to go: `host:port` for a tunnel, else an `http` URL.
     pub fn of_request(uri: &hyper::Uri, tunnel: bool) -> Option<Self> {
-        let port =
-            if tunnel { uri.port_u16()? } else { (uri.scheme_str()? == "http").then(|| uri.port_u16().unwrap_or(80))? };
+        let port = if tunnel {
+            uri.port_u16()?
+        } else {
+            (uri.scheme_str()? == "http").then(|| uri.port_u16().unwrap_or(80))?
+        };
         Self::new(uri.host()?, port)
     }
 

@@ -63,16 +63,14 @@ impl Job {
     fn forum(&self, conductor: &mut Conductor<'_>, folder: &Folder) -> Result<Finished> {
         let _lock = folder.lock()?;
         let context = folder.context()?.body;
-        let mut redone = false;
-        for round in ROUNDS {
+        for (at, round) in ROUNDS.iter().enumerate() {
             let replies = Step::ALL.into_iter().map(|step| folder.reply(step)).collect::<Result<Vec<_>>>()?;
             let text = |step: Step| replies[step as usize].as_ref().map_or("", |page| page.body.trim());
             let (kept, missing): (Vec<Step>, Vec<Step>) = round.iter().partition(|step| !text(**step).is_empty());
-            for step in kept {
-                let stale = if redone { ", though it predates a step that was redone" } else { "" };
-                conductor.say(&format!("kept {}{stale}", step.title()))?;
+            kept.iter().try_for_each(|step| conductor.say(&format!("kept {}", step.title())))?;
+            if !missing.is_empty() {
+                ROUNDS[at + 1..].concat().into_iter().try_for_each(|later| folder.retire(later))?;
             }
-            redone |= !missing.is_empty();
             let asked: Vec<_> = missing.into_iter().map(|step| (step, prompts::forum(step, &context, text))).collect();
             self.round(conductor, folder, &asked)?;
         }

@@ -1,7 +1,7 @@
 //! What every step of a review is told about the task and the workspace. It is captured once.
 
 use super::page::Page;
-use super::secrets;
+use super::{library, secrets};
 use crate::failure::Result;
 use crate::settings::Settings;
 use crate::text::{self, fenced};
@@ -26,10 +26,13 @@ impl Context {
         task: &str,
         constraints: Option<&str>,
         workspace: &Path,
+        output_folder: &Path,
         diff_lines: usize,
         settings: &Settings,
     ) -> Result<Self> {
-        let history = History::of(workspace, settings)?;
+        let is_earlier_review =
+            |path: &Path| workspace.join(path).strip_prefix(output_folder).is_ok_and(library::is_in_a_review);
+        let history = History::of(workspace, is_earlier_review, settings)?;
         let known = |value: Option<&str>| value.unwrap_or(UNKNOWN).to_owned();
         let branch = known(history.as_ref().and_then(|it| it.branch.as_deref()));
         let commit = known(history.as_ref().and_then(|it| it.commit.as_ref()?.get(..12)));
@@ -41,7 +44,7 @@ impl Context {
         match &history {
             None => parts.push("It is not in a git repository, so there is no diff.".into()),
             Some(history) => {
-                let state = if history.diffs.is_empty() { "clean" } else { "dirty" };
+                let state = if history.diffs.is_empty() && history.unread.is_empty() { "clean" } else { "dirty" };
                 parts.push(fenced(&format!("branch: {branch}\ncommit: {commit}\nstate: {state}"), "text"));
                 parts.push(list("Recent commits", &history.commits).unwrap_or("There are no commits yet.".into()));
                 parts.extend(changes(history, diff_lines));
@@ -79,6 +82,7 @@ fn changes(history: &History, most_lines: usize) -> Vec<String> {
     let names = |diffs: &[&FileDiff]| diffs.iter().map(|diff| diff.names.join(" -> ")).collect::<Vec<_>>();
     let mut parts = Vec::from_iter(list("Changed files", &names(&shown)));
     parts.extend(list("Left out because they look like secrets; do not open them", &names(&secret)));
+    parts.extend(list("New, and left out as unreadable or as repositories of their own", &history.unread));
 
     let lines = || shown.iter().flat_map(|diff| diff.text.lines());
     let kept: Vec<_> = lines().take(most_lines).map(|line| text::cut(line, LINE_CHARACTERS)).collect();

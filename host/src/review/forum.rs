@@ -7,6 +7,7 @@ use crate::failure::{OrFail, Result, denied, invalid};
 use crate::files;
 use crate::store::RunId;
 use std::fs::{self, File, TryLockError};
+use std::io;
 use std::path::{Path, PathBuf};
 
 pub const CONTEXT: &str = "00-shared-context.md";
@@ -77,20 +78,36 @@ impl Folder {
             .or_else(|| Some((ia_folder::agent(role, &context.body, known).or(early)?.into(), None)))
     }
 
-    /// Keeps what a file held before it is replaced.
+    /// Keeps what a file holds, if there is one. An agent may have written this folder, so no link is followed.
     pub fn copy_earlier(&self, name: &str) -> Result<()> {
-        let free = (1..).map(|count| self.0.join(format!("{name}.{count}.old"))).find(|path| !path.exists());
-        fs::copy(self.0.join(name), free.unwrap_or_default()).map(drop).storing(&self.0)
+        let copy = || {
+            let mut source = match files::private().read(true).open(self.0.join(name)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+                opened => opened?,
+            };
+            let names = (1..).map(|count| self.0.join(format!("{name}.{count}.old")));
+            let free = names.into_iter().find(|path| path.symlink_metadata().is_err()).unwrap_or_default();
+            io::copy(&mut source, &mut files::private().write(true).create_new(true).open(free)?).map(drop)
+        };
+        copy().storing(&self.0.join(name))
+    }
+
+    /// For a reply that rests on a step which is about to be redone.
+    pub fn retire(&self, step: Step) -> Result<()> {
+        let names = [step.reply_file()].into_iter().chain(ia_folder::early_name(step));
+        for name in names.filter(|name| self.0.join(name).exists()) {
+            self.copy_earlier(name)?;
+            fs::remove_file(self.0.join(name)).storing(&self.0)?;
+        }
+        Ok(())
     }
 
     pub fn save_prompt(&self, step: Step, prompt: &str) -> Result<()> {
         let path = self.0.join(step.prompt_file());
-        let earlier = files::private().read(true).open(&path).and_then(std::io::read_to_string);
-        match earlier {
-            Ok(earlier) if earlier == prompt => return Ok(()),
-            Ok(_) => self.copy_earlier(step.prompt_file())?,
-            Err(_) => {}
+        if files::private().read(true).open(&path).and_then(io::read_to_string).is_ok_and(|earlier| earlier == prompt) {
+            return Ok(());
         }
+        self.copy_earlier(step.prompt_file())?;
         files::replace(&path, prompt.as_bytes()).storing(&path)
     }
 

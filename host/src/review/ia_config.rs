@@ -35,7 +35,7 @@ pub struct Runtime {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Entry {
-    pub enabled: bool,
+    enabled: Option<bool>,
     pub name: Option<String>,
     pub command: Option<PathBuf>,
     pub default_model: Option<String>,
@@ -78,6 +78,10 @@ impl Config {
     /// A file from before version 2 only amends the defaults.
     pub fn lists_every_agent(&self) -> bool {
         !self.agents.is_empty() && self.version.is_none_or(|version| version >= 2)
+    }
+
+    pub fn enabled(&self) -> impl Iterator<Item = &(String, Entry)> {
+        self.agents.iter().filter(|(_, entry)| entry.enabled.unwrap_or(!self.lists_every_agent()))
     }
 }
 

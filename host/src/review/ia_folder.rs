@@ -38,9 +38,9 @@ pub fn without_agents(context: &str) -> String {
     kept.map(|(_, line)| format!("{line}\n")).collect()
 }
 
-/// The folder named `repository` that the context mentions, if it is still there.
+/// The folder named `repository` that the context mentions.
 pub fn workspace(context: &str, repository: &str) -> Option<PathBuf> {
     let paths =
         head(context).filter_map(|line| Some(Path::new(line[line.find('/')?..].trim_end_matches(['`', '*', ' ']))));
-    paths.into_iter().find(|path| path.ends_with(repository) && path.is_dir()).map(Path::to_owned)
+    paths.into_iter().find(|path| path.ends_with(repository)).map(Path::to_owned)
 }

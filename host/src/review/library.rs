@@ -1,11 +1,10 @@
 //! Where reviews are kept, and reading them back. A caller reaches only the reviews of its own workspaces.
 
-use super::forum::CONTEXT;
+use super::forum::{CONTEXT, Folder};
 use super::page::Page;
 use super::steps::Step;
-use super::{FORUM, SECOND_OPINION};
+use super::{FORUM, SECOND_OPINION, ia_folder};
 use crate::failure::{OrFail, Result, denied, invalid};
-use crate::policy::git::Repository;
 use crate::policy::paths;
 use crate::run::Engine;
 use crate::settings::Settings;
@@ -56,6 +55,12 @@ pub(super) fn opinion_name(workspace: &Path, reviewer: &str) -> String {
     format!("{}-{}{OPINION_ENDING}", repository_name(workspace), reviewer.replace('/', "_"))
 }
 
+/// Whether a path, from the folder that reviews are made in, starts with a stamp.
+pub(super) fn is_in_a_review(below: &Path) -> bool {
+    let stamp = below.to_str().and_then(|path| path.get(..STAMP_LENGTH - 1));
+    stamp.is_some_and(|stamp| jiff::civil::DateTime::strptime(STAMP, stamp).is_ok())
+}
+
 /// A review's name without its stamp.
 pub(super) fn subject(review: &Path) -> &str {
     review.file_name().and_then(|name| name.to_str()?.get(STAMP_LENGTH..)).unwrap_or_default()
@@ -64,7 +69,7 @@ pub(super) fn subject(review: &Path) -> &str {
 /// A folder that a caller names must lie below the review folder, whose top holds ia-bridge-mcp's config.
 pub fn inside(asked: &str, base: &Path, settings: &Settings) -> Result<PathBuf> {
     let (root, path) = (&settings.review_folder, paths::resolve(&paths::expand(asked.as_ref(), &settings.home, base)));
-    if path.starts_with(root) && path != *root {
+    if path.starts_with(root) && path != *root && !path.starts_with(root.join("config.json")) {
         return Ok(path);
     }
     Err(denied(format!(
@@ -102,16 +107,17 @@ impl Review {
         let mut head = Vec::new();
         files::private().read(true).open(first).ok()?.take(FRONT_MATTER_BYTES).read_to_end(&mut head).ok()?;
         let page = Page::parse(&String::from_utf8_lossy(&head));
-        let seen = match page.get("workspace").filter(|_| page.is_ours()) {
-            Some(workspace) => engine.sees(workspace.as_ref()),
-            None => {
-                let reviewer = page.get("agent-id").filter(|_| !is_forum);
-                engine.roots.is_none() || namesake(path, reviewer, engine).is_some()
-            }
+        let reviewer = page.get("agent-id").filter(|_| !is_forum);
+        let name =
+            |root: &Path| reviewer.map_or_else(|| repository_name(root), |reviewer| opinion_name(root, reviewer));
+        let seen = match (recorded_workspace(path, &page), &engine.roots) {
+            (Some(workspace), _) => engine.sees(&workspace),
+            (None, Some(roots)) => roots.iter().any(|root| name(root) == subject(path)),
+            (None, None) => true,
         };
         seen.then(|| Self {
             kind: if is_forum { FORUM } else { SECOND_OPINION },
-            complete: !is_forum || path.join(Step::Synthesis.reply_file()).exists(),
+            complete: !is_forum || matches!(Folder(path.into()).reply(Step::Synthesis), Ok(Some(_))),
             files: if is_forum { files_in(path) } else { Vec::new() },
             path: path.into(),
             review,
@@ -145,13 +151,10 @@ impl Review {
     }
 }
 
-/// ia-bridge-mcp's reviews are known only by the name of their repository. This is the workspace that has it.
-pub(super) fn namesake<'a>(review: &Path, reviewer: Option<&str>, engine: &'a Engine) -> Option<&'a PathBuf> {
-    let is_named = |folder: &Path| {
-        subject(review) == reviewer.map_or_else(|| repository_name(folder), |reviewer| opinion_name(folder, reviewer))
-    };
-    let top = |root: &Path| Repository::around(root, &engine.settings.home).map(|repository| repository.root);
-    engine.roots.iter().flatten().find(|root| is_named(root) || top(root).is_some_and(|top| is_named(&top)))
+/// Where there is none, a review of ia-bridge-mcp's is known only by the name of its repository.
+pub(super) fn recorded_workspace(review: &Path, first_page: &Page) -> Option<PathBuf> {
+    let ours = first_page.get("workspace").filter(|_| first_page.is_ours()).map(PathBuf::from);
+    ours.or_else(|| ia_folder::workspace(&first_page.body, subject(review))).map(|path| paths::resolve(&path))
 }
 
 /// Newest first.

@@ -11,6 +11,7 @@ mod ia_folder;
 pub mod library;
 mod page;
 mod prompts;
+mod resume;
 mod roster;
 mod secrets;
 mod start;

@@ -16,6 +16,8 @@ pub struct Roster {
     file: PathBuf,
     /// A fault in that file fails reviews, and leaves the other tools alone.
     config: Result<Config>,
+    /// What that file defines or gives another command. They review, and do nothing else.
+    agents: Vec<Agent>,
     faulty: Vec<(String, Failure)>,
 }
 
@@ -29,29 +31,39 @@ fn adapter_name(id: &str) -> String {
 }
 
 impl Roster {
-    /// Adds the custom agents of `config.json` to `settings`, so call it before agents are loaded.
-    pub fn adopt(settings: &mut Settings) -> Self {
+    pub fn load(settings: &Settings) -> Self {
         let file = settings.home.join(".bridge-ai/config.json");
         let wrong =
             |problem: &str| invalid(format!("Cannot use {}: {}.", file.display(), problem.trim_end_matches('.')));
         let config = Config::read(&file).map_err(|problem| wrong(&problem));
-        let mut faulty = Vec::new();
-        for (id, entry) in config.iter().flat_map(|config| &config.agents).filter(|(_, entry)| entry.enabled) {
-            let name = adapter_name(id);
-            if is_built_in(&name) {
-                let command = entry.command.as_ref().filter(|command| command.as_os_str() != id.as_str());
-                if let Some(command) = command {
-                    settings.adapters.entry(name).or_default().entry.get_or_insert_with(|| command.clone());
+        let (mut agents, mut faulty) = (Vec::new(), Vec::new());
+        for (id, entry) in config.iter().flat_map(Config::enabled) {
+            let (name, mut amended) = (adapter_name(id), settings.clone());
+            let served = settings.adapter.is_empty() || settings.adapter.contains(&name);
+            match entry.command.as_ref().filter(|command| command.as_os_str() != id.as_str()) {
+                _ if !served || settings.agents.contains_key(&name) => continue,
+                _ if !is_built_in(&name) => drop(amended.agents.insert(name.clone(), entry.as_template(id))),
+                Some(command) => {
+                    amended.adapters.entry(name.clone()).or_default().entry.get_or_insert(command.clone());
                 }
-            } else if !settings.agents.contains_key(&name) {
-                settings.agents.insert(name.clone(), entry.as_template(id));
-                if let Err(failure) = Agent::load(&name, settings) {
-                    settings.agents.remove(&name);
-                    faulty.push((id.clone(), wrong(&failure.message.replace("Cannot use [", "its entry ["))));
+                None => continue,
+            }
+            match Agent::load(&name, &amended) {
+                Ok(agent) => agents.push(agent),
+                Err(failure) => {
+                    faulty.push((id.clone(), wrong(&failure.message.replace("Cannot use [", "its entry ["))))
                 }
             }
         }
-        Self { file, config, faulty }
+        Self { file, config, agents, faulty }
+    }
+
+    pub fn own_agents(&self) -> &[Agent] {
+        &self.agents
+    }
+
+    pub(super) fn agent<'a>(&'a self, name: &str, engine: &'a Engine) -> Result<&'a Agent> {
+        self.agents.iter().find(|agent| agent.name() == name).map_or_else(|| engine.agent(name), Ok)
     }
 
     fn config(&self) -> Result<&Config> {
@@ -66,7 +78,7 @@ impl Roster {
     pub fn seats(&self, engine: &Engine) -> Result<Vec<Seat>> {
         let (config, settings) = (self.config()?, &engine.settings);
         let seat = |id: &str, entry: Option<&Entry>| {
-            let agent = engine.agent(&adapter_name(id)).ok()?;
+            let agent = self.agent(&adapter_name(id), engine).ok()?;
             let entry_model = entry.filter(|entry| !agent.adapter.manifest.generic || entry.takes_a_model());
             Some(Seat {
                 id: id.into(),
@@ -75,8 +87,7 @@ impl Roster {
                 model: entry_model.and_then(|entry| entry.default_model.clone()).filter(|model| !model.is_empty()),
             })
         };
-        let enabled = config.agents.iter().filter(|(_, entry)| entry.enabled);
-        let mut seats: Vec<_> = enabled.filter_map(|(id, entry)| seat(id, Some(entry))).collect();
+        let mut seats: Vec<_> = config.enabled().filter_map(|(id, entry)| seat(id, Some(entry))).collect();
         let mut others: Vec<_> = engine.agents.iter().map(Agent::name).collect();
         others.retain(|name| {
             let ours = settings.agents.contains_key(*name) || !settings.adapter.is_empty();

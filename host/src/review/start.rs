@@ -1,14 +1,14 @@
 //! Starting a review. All that can be wrong with a request is found here, before anything is asked.
 
 use super::conductor::{Job, Output, ROLE};
-use super::context::{self, Context};
-use super::forum::{CONTEXT, Folder};
+use super::context::Context;
+use super::forum::Folder;
 use super::page::Page;
-use super::steps::{Role, Seat, Step};
-use super::{FORUM, OUTPUT_FOLDER, Roster, SECOND_OPINION, ia_folder, library};
+use super::steps::{Role, Seat};
+use super::{FORUM, OUTPUT_FOLDER, Roster, SECOND_OPINION, library};
 use crate::failure::{Result, denied, invalid};
 use crate::policy::workspace;
-use crate::run::{Engine, Series, Started, nesting_objection};
+use crate::run::{Agent, Engine, Series, Started, nesting_objection};
 use crate::{files, store, text};
 use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
@@ -27,6 +27,8 @@ pub struct Shared {
     pub models: BTreeMap<String, String>,
     /// For each agent's run.
     pub timeout_seconds: Option<u64>,
+    /// For when neither the call nor a config sets one.
+    pub usual_timeout_seconds: Option<u64>,
     pub max_diff_lines: Option<u64>,
     pub workspace: Option<PathBuf>,
     /// In place of `opinions` or `sessions`.
@@ -49,16 +51,17 @@ pub struct Forum {
 }
 
 /// A review that is ready to start.
-struct Draft<'a> {
+pub(super) struct Draft<'a> {
     kind: &'static str,
     shared: &'a Shared,
     workspace: PathBuf,
     seats: Vec<Seat>,
-    timeout_seconds: Option<u64>,
+    agents: Vec<&'a Agent>,
+    pub timeout_seconds: Option<u64>,
 }
 
 impl Shared {
-    fn task(&self) -> Option<&str> {
+    pub(super) fn task(&self) -> Option<&str> {
         self.task.as_deref().filter(|task| !task.trim().is_empty())
     }
 
@@ -75,8 +78,8 @@ impl Opinion {
         let seat = self.reviewer.as_ref().map_or_else(|| roster.usual(None, engine), |id| roster.seat(id, engine))?;
         let seat = Seat { model: self.model.clone().or(seat.model), ..seat };
         let draft = Draft::new(SECOND_OPINION, shared, shared.workspace(engine)?, vec![seat], roster, engine)?;
-        let context = draft.capture(task, engine)?;
         let folder = shared.output_folder.clone().unwrap_or_else(|| library::opinions(&engine.settings));
+        let context = draft.capture(task, &folder, engine)?;
         library::check_writable(&folder)?;
         draft.launch(&context.text.clone(), Output::Opinion { folder, context }, engine)
     }
@@ -91,7 +94,7 @@ impl Forum {
         }
     }
 
-    fn seat(&self, role: Role, roster: &Roster, engine: &Engine) -> Result<Seat> {
+    pub(super) fn seat(&self, role: Role, roster: &Roster, engine: &Engine) -> Result<Seat> {
         let named = self.agents[role as usize].as_ref();
         named.map_or_else(|| roster.usual(Some(role), engine), |id| roster.seat(id, engine))
     }
@@ -99,8 +102,8 @@ impl Forum {
     fn begin(&self, task: &str, roster: &Roster, engine: &Engine) -> Result<Started> {
         let seats = Role::ALL.into_iter().map(|role| self.seat(role, roster, engine)).collect::<Result<_>>()?;
         let draft = Draft::new(FORUM, &self.shared, self.shared.workspace(engine)?, seats, roster, engine)?;
-        let context = draft.capture(task, engine)?;
         let parent = self.shared.output_folder.clone().unwrap_or_else(|| library::sessions(&engine.settings));
+        let context = draft.capture(task, &parent, engine)?;
         let name = library::repository_name(&draft.workspace);
         let folder = Folder(library::make_stamped(&parent, &name, |path| DirBuilder::new().mode(0o700).create(path))?);
         let page = context.label(Page::new(&context.text).with("timestamp", store::now()));
@@ -112,84 +115,16 @@ impl Forum {
         }
         started
     }
-
-    fn resume(&self, folder: &Folder, roster: &Roster, engine: &Engine) -> Result<Started> {
-        let mut page = folder.context()?;
-        engine.recover()?;
-        let lock = folder.lock()?;
-        let done = Step::ALL.into_iter().all(|step| matches!(folder.reply(step), Ok(Some(_))));
-        let added = context::addition(self.shared.task(), self.shared.constraints.as_deref());
-        if done && !added.is_empty() {
-            let verdict = Step::Synthesis.reply_file();
-            return Err(invalid(format!(
-                "That forum is complete, so nobody would read more of a task; start a new one, or delete its {verdict} first."
-            )));
-        }
-        let seats = Role::ALL.into_iter().map(|role| self.original_seat(role, folder, &page, roster, engine));
-        let seats = seats.collect::<Result<_>>()?;
-        let mut draft =
-            Draft::new(FORUM, &self.shared, self.original_workspace(folder, &page, engine)?, seats, roster, engine)?;
-        let recorded = page.get("timeout-seconds").and_then(|seconds| seconds.parse().ok());
-        draft.timeout_seconds = self.shared.timeout_seconds.or(recorded).or(draft.timeout_seconds);
-
-        if !page.is_ours() {
-            folder.copy_earlier(CONTEXT)?;
-            page = Page::new(ia_folder::without_agents(&page.body));
-        }
-        if !page.body.contains(&added) {
-            page.body = format!("{}\n\n{added}", page.body.trim_end());
-        }
-        draft.save(folder, page)?;
-        drop(lock);
-        draft.launch(&folder.0.to_string_lossy(), Output::Forum(folder.0.clone()), engine)
-    }
-
-    /// Another agent may take a role only if its holder has not yet replied.
-    fn original_seat(
-        &self,
-        role: Role,
-        folder: &Folder,
-        page: &Page,
-        roster: &Roster,
-        engine: &Engine,
-    ) -> Result<Seat> {
-        let seats = roster.seats(engine)?;
-        let known: Vec<_> = seats.iter().map(|seat| seat.id.as_str()).collect();
-        match (folder.holder(role, page, &known), &self.agents[role as usize]) {
-            (Some((id, model)), asked) if asked.as_ref().is_none_or(|asked| *asked == id) => {
-                let seat = roster.seat(&id, engine)?;
-                Ok(Seat { model: if page.is_ours() { model } else { model.or(seat.model) }, ..seat })
-            }
-            (Some((id, _)), _) if folder.has_spoken(role) => {
-                Err(invalid(format!("{id} has replied as {} already; resume without naming another.", role.key())))
-            }
-            _ => self.seat(role, roster, engine),
-        }
-    }
-
-    fn original_workspace(&self, folder: &Folder, page: &Page, engine: &Engine) -> Result<PathBuf> {
-        let name = library::subject(&folder.0);
-        let recorded = match page.get("workspace").filter(|_| page.is_ours()) {
-            Some(workspace) => Some(PathBuf::from(workspace)).filter(|workspace| workspace.is_dir()),
-            None => ia_folder::workspace(&page.body, name).and_then(|path| path.canonicalize().ok()),
-        };
-        let here = self.shared.workspace.as_ref().filter(|here| library::repository_name(here) == name);
-        let found = recorded.filter(|workspace| engine.sees(workspace)).or_else(|| here.cloned());
-        let found = found.or_else(|| library::namesake(&folder.0, None, engine).cloned());
-        let lost =
-            || invalid(format!("That forum's workspace cannot be found; resume it from the folder named {name}."));
-        workspace::unmoved(&found.ok_or_else(lost)?, &engine.settings)
-    }
 }
 
 impl<'a> Draft<'a> {
-    fn new(
+    pub(super) fn new(
         kind: &'static str,
         shared: &'a Shared,
         workspace: PathBuf,
         mut seats: Vec<Seat>,
-        roster: &Roster,
-        engine: &Engine,
+        roster: &'a Roster,
+        engine: &'a Engine,
     ) -> Result<Self> {
         if let Some(objection) = nesting_objection() {
             return Err(denied(objection));
@@ -198,22 +133,24 @@ impl<'a> Draft<'a> {
             let agent = roster.seat(id, engine)?.id;
             seats.iter_mut().filter(|seat| seat.id == agent).for_each(|seat| seat.model = Some(model.clone()));
         }
-        for seat in &seats {
-            engine.agent(&seat.adapter)?.program(Some(&workspace), &engine.settings)?;
+        let agents = seats.iter().map(|seat| roster.agent(&seat.adapter, engine)).collect::<Result<Vec<_>>>()?;
+        for agent in &agents {
+            agent.program(Some(&workspace), &engine.settings)?;
+            if let Some(own) = agent.settings.workspace.as_ref().filter(|own| !workspace.starts_with(own)) {
+                let (name, own, workspace) = (agent.name(), own.display(), workspace.display());
+                return Err(denied(format!(
+                    "{name} is locked to {own}, so it cannot review {workspace}; name another agent."
+                )));
+            }
         }
-        Ok(Self {
-            kind,
-            shared,
-            workspace,
-            seats,
-            timeout_seconds: shared.timeout_seconds.or(roster.timeout_seconds()),
-        })
+        let timeout_seconds = shared.timeout_seconds.or(roster.timeout_seconds()).or(shared.usual_timeout_seconds);
+        Ok(Self { kind, shared, workspace, seats, agents, timeout_seconds })
     }
 
-    fn capture(&self, task: &str, engine: &Engine) -> Result<Context> {
+    fn capture(&self, task: &str, output_folder: &Path, engine: &Engine) -> Result<Context> {
         let (constraints, limit) = (self.shared.constraints.as_deref(), engine.settings.limits.prompt_bytes);
         let lines = self.shared.max_diff_lines.unwrap_or(DIFF_LINES) as usize;
-        let context = Context::capture(task, constraints, &self.workspace, lines, &engine.settings)?;
+        let context = Context::capture(task, constraints, &self.workspace, output_folder, lines, &engine.settings)?;
         if context.text.len() > limit {
             return Err(invalid(format!(
                 "The task and the diff are longer than {limit} bytes (limits.prompt_bytes); put the text in a workspace file."
@@ -222,13 +159,13 @@ impl<'a> Draft<'a> {
         Ok(context)
     }
 
-    fn save(&self, folder: &Folder, page: Page) -> Result<()> {
+    pub(super) fn save(&self, folder: &Folder, page: Page) -> Result<()> {
         let page = self.timeout_seconds.into_iter().fold(page, |page, seconds| page.with("timeout-seconds", seconds));
         folder.save_context(page, &self.seats, &self.workspace)
     }
 
     /// `subject` is what two calls must share, beside their settings, to be the same review.
-    fn launch(&self, subject: &str, output: Output, engine: &Engine) -> Result<Started> {
+    pub(super) fn launch(&self, subject: &str, output: Output, engine: &Engine) -> Result<Started> {
         let same = json!([self.kind, subject, self.seats, self.timeout_seconds, self.workspace, engine.settings]);
         let (folder, parent) = match &output {
             Output::Forum(folder) => (Some(folder.as_path()), folder.parent()),
@@ -243,7 +180,7 @@ impl<'a> Draft<'a> {
             task: &self.shared.task().map_or_else(resumed, str::to_owned),
             workspace: &self.workspace,
             folder,
-            agents: self.seats.iter().map(|seat| engine.agent(&seat.adapter)).collect::<Result<_>>()?,
+            agents: self.agents.clone(),
             key: self.shared.join_same.then(|| text::sha256(format!("{same}{parent:?}"))),
             labels,
         };

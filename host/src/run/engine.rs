@@ -66,10 +66,10 @@ impl Agent {
         Ok(agents)
     }
 
-    /// Those that the operator named, or else those whose CLI is installed.
-    pub fn served(settings: &Settings) -> Result<Vec<Self>> {
+    /// Those that the operator named, or else those whose CLI is installed. The config may also speak of `others`.
+    pub fn served(settings: &Settings, others: &[Self]) -> Result<Vec<Self>> {
         let mut agents = Self::load_all(settings)?;
-        settings.check_adapter_tables(&agents.iter().map(Self::name).collect::<Vec<_>>())?;
+        settings.check_adapter_tables(&agents.iter().chain(others).map(Self::name).collect::<Vec<_>>())?;
         agents.retain(|agent| !settings.adapter.is_empty() || agent.is_installed(settings));
         Ok(agents)
     }

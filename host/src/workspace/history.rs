@@ -2,10 +2,11 @@
 
 use super::git::{self, is_folder_entry};
 use super::mirror::Mirror;
-use super::preview::visible;
+use super::preview::{self, visible};
 use crate::failure::Result;
 use crate::settings::Settings;
 use crate::{files, text};
+use rustix::fs::Access;
 use std::path::Path;
 
 const COMMITS: &str = "-10";
@@ -19,6 +20,8 @@ pub struct History {
     pub commits: Vec<String>,
     /// Staged, unstaged and new files alike.
     pub diffs: Vec<FileDiff>,
+    /// New files that we may not read, and new repositories.
+    pub unread: Vec<String>,
     pub more_new_files: usize,
 }
 
@@ -30,7 +33,7 @@ pub struct FileDiff {
 
 impl History {
     /// None outside git.
-    pub fn of(workspace: &Path, settings: &Settings) -> Result<Option<Self>> {
+    pub fn of(workspace: &Path, is_left_out: impl Fn(&Path) -> bool, settings: &Settings) -> Result<Option<Self>> {
         if crate::policy::git::Repository::around(workspace, &settings.home).is_none() {
             return Ok(None);
         }
@@ -43,7 +46,10 @@ impl History {
         let commits = commit.as_ref().map(log).transpose()?.unwrap_or_default();
 
         let mut new = git.list(&["ls-files", "-z", "--others", "--exclude-standard"])?;
-        new.retain(|path| !is_folder_entry(path));
+        let is_shut = |path: &Path| rustix::fs::access(path, Access::READ_OK).is_err() && !path.is_symlink();
+        new.retain(|path| !is_left_out(path));
+        let unread = new.extract_if(.., |path| is_folder_entry(path) || is_shut(&workspace.join(path)));
+        let unread = unread.map(|path| preview::name(&path)).collect();
         if !new.is_empty() {
             let add = ["--literal-pathspecs", "add", "-N", "--sparse", "--pathspec-from-file=-", "--pathspec-file-nul"];
             git.run(&add, &git::nul_separated(new.iter().take(MOST_NEW_FILES)))?;
@@ -52,11 +58,14 @@ impl History {
         let options = ["--relative", "--no-color", "--no-ext-diff", "--no-textconv", "--ignore-submodules=dirty"];
         let diff =
             git.run(&[&["-c", "core.bigFileThreshold=512k", "diff"][..], &options, &[&base, "--", "."]].concat(), b"")?;
+        let mut diffs = by_file(&visible(&diff));
+        diffs.retain(|diff| !diff.names.iter().all(|name| is_left_out(name.as_ref())));
         Ok(Some(Self {
             branch: branch.map(|name| text::one_line(name, 200)),
             commit,
             commits: commits.lines().map(|line| text::one_line(line, 200)).collect(),
-            diffs: by_file(&visible(&diff)),
+            diffs,
+            unread,
             more_new_files: new.len().saturating_sub(MOST_NEW_FILES),
         }))
     }

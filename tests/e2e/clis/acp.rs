@@ -2,7 +2,8 @@
 
 use super::model::{INPUT_TOKENS, THOUGHT};
 use super::{Cli, Model, Rig, opencode};
-use crate::support::{Client, Mode, Reply, World};
+use crate::authoring::blocks;
+use crate::support::{Client, Mode, Reply, World, repository};
 use serde_json::{Value, json};
 
 const COPILOT: Cli = Cli { name: "copilot", set_up: set_up_copilot, ..Cli::USUAL };
@@ -11,18 +12,16 @@ const OPENCODE: Cli = Cli { name: "opencode", set_up: set_up_opencode, ..Cli::US
 fn set_up_copilot(world: &mut World, model: &Model) {
     world.set("COPILOT_PROVIDER_BASE_URL", format!("{}/v1", model.url)).set("COPILOT_PROVIDER_API_KEY", "dummy");
     world.set("COPILOT_MODEL", "mock-model").set("COPILOT_OFFLINE", "true");
-    world.config(
-        r#"
-        [agents.mine]
-        adapter = "acp"
-        command = "copilot"
-        args = ["--acp", "--no-auto-update"]
-        pass_env = ["COPILOT_PROVIDER_BASE_URL", "COPILOT_PROVIDER_API_KEY", "COPILOT_MODEL", "COPILOT_OFFLINE"]
-        read = ["~/.copilot", "~/.cache/copilot"]
-        write = ["~/.copilot/session-state"]
-        env_unset = ["XDG_CACHE_HOME"]
-        "#,
-    );
+    for name in ["COPILOT_PROVIDER_BASE_URL", "COPILOT_PROVIDER_API_KEY", "COPILOT_MODEL", "COPILOT_OFFLINE"] {
+        world.flag(format!("--pass-env={name}"));
+    }
+    use_documented_entry(world, "acp_copilot");
+}
+
+fn use_documented_entry(world: &World, id: &str) {
+    let page = std::fs::read_to_string(repository().join("docs/configured-agents.md")).unwrap();
+    let entries = blocks(&page, "toml").into_iter().find(|block| block.contains(id)).unwrap();
+    world.config(&entries.replace(id, "mine"));
 }
 
 fn set_up_opencode(world: &mut World, model: &Model) {
@@ -30,19 +29,8 @@ fn set_up_opencode(world: &mut World, model: &Model) {
     config["permission"] = json!({"bash": "ask"});
     world.write(world.home.join(".config/opencode/opencode.json"), config.to_string());
     world.write(world.home.join(".config/opencode/.gitignore"), "");
-    world.set("OPENCODE_DISABLE_MODELS_FETCH", "1").config(&format!(
-        r#"
-        [agents.mine]
-        adapter = "acp"
-        command = "opencode"
-        args = ["acp"]
-        hosts = ["{}"]
-        pass_env = ["OPENCODE_DISABLE_MODELS_FETCH"]
-        read = ["~/.config/opencode"]
-        write = ["~/.local/share/opencode", "~/.local/state/opencode"]
-        "#,
-        model.address
-    ));
+    world.set("OPENCODE_DISABLE_MODELS_FETCH", "1").flag("--pass-env=OPENCODE_DISABLE_MODELS_FETCH");
+    use_documented_entry(world.flag(format!("--allow-host={}", model.address)), "acp_opencode");
 }
 
 fn ask(client: &Client, mut arguments: Value) -> Reply {

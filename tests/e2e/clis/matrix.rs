@@ -80,6 +80,12 @@ pub fn conversation(cli: &'static Cli, mode: Mode) {
         assert!(!reply.is_error || reply.data["error"]["kind"] == "denied", "{reply:#?}");
         assert_eq!(world.read("denied.txt"), None);
     }
+    if mode.namespaces {
+        let client = world.serve(&["--adapter", cli.name, "--max-tier=full-access"]);
+        let reply = rig.ask(&client, json!({"prompt": "[[shell:echo hello > free.txt]]", "tier": "full-access"}));
+        assert_eq!(world.read("free.txt").as_deref(), Some("hello\n"), "{reply:#?}");
+        assert_eq!(reply.ok()["confinement"]["unenforced"], json!(["everything"]));
+    }
     assert_eq!(world.strays(), []);
 }
 

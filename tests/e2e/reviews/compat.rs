@@ -75,6 +75,7 @@ fn a_sync_opinion_returns_paths_and_a_failure_is_no_success() {
     for (tool, arguments, code) in [
         ("single_opinion_run", json!({"task": "x", "cwd": world.outside}), 2),
         ("single_opinion_run", json!({"task": "x", "log_dir": world.outside}), 2),
+        ("single_opinion_run", json!({"task": "x", "log_dir": "config.json"}), 2),
         ("ia_bridge_run", json!({}), 2),
         ("ia_bridge_job_status", json!({"job_id": "../../state"}), 1),
         ("ia_bridge_job_result", json!({"job_id": "bridge-1700000000000-0123abcd"}), 1),

@@ -35,6 +35,7 @@ fn its_agents_models_roles_and_time_out_are_honoured() {
     world.set("CLAUDE_BRIDGE_ENTRY", "/bin/false").set("LANG", "C");
     world.script(world.root.join("bin/mine"), "#!/bin/sh\necho \"model $1, lang ${LANG-unset}\" >\"$2\"\n");
     let client = serve(&world);
+    assert_eq!(world.serve(&["--tools=ask,review"]).tool_names()[..3], ["ask_claude", "ask_codex", "second_opinion"]);
     let tool = client.tools().into_iter().find(|tool| tool["name"] == "second_opinion").unwrap();
     assert_eq!(tool["inputSchema"]["properties"]["reviewer"]["enum"], json!(["my-agent", "codex"]));
 

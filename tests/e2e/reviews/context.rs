@@ -77,3 +77,23 @@ fn a_named_workspace_bounds_the_diff_and_a_mere_folder_does_not() {
     let prompt = steps(&world).pop().unwrap()["prompt"].to_string();
     assert!(prompt.contains("b/inner.txt") && !prompt.contains("above"), "{prompt}");
 }
+
+#[test]
+fn what_cannot_be_shown_is_named_and_earlier_reviews_are_not_shown() {
+    let world = world_in(Mode { root: false, ..Mode::floor() });
+    world.git_init();
+    world.sh("git init -q library && touch library/a locked.db && chmod 0 locked.db").ok();
+    told(&world, &["--log-dir=reviews"]);
+    let prompt = told(&world, &["--log-dir=reviews"]);
+    assert_has!(prompt, "repositories of their own\n\n```text\nlibrary/\nlocked.db\n```");
+    assert!(prompt.contains("state: dirty") && !prompt.contains("agent-id"), "{prompt}");
+}
+
+#[test]
+fn an_agent_that_is_locked_to_another_folder_is_shown_nothing() {
+    let mut world = world();
+    world.set("ALDER_BRIDGE_CWD", world.outside.clone());
+    assert_has!(world.run(&["second-opinion", "Review."]).complaint(1), "alder is locked to");
+    world.run(&["second-opinion", "Review.", "--reviewer=birch"]).ok();
+    assert_eq!(steps(&world).len(), 1);
+}

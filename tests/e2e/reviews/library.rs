@@ -35,6 +35,7 @@ fn reading_stays_inside_the_reviews_of_this_workspace() {
     {
         world.write(sessions.join(folder).join("00-shared-context.md"), context);
     }
+    world.write(sessions.join("20260101-000005-ws/00-shared-context.md"), "Work root: /another/client/ws\nhunter2");
     world.write(world.outside.join("00-shared-context.md"), "hunter2");
     world.write(world.home.join(".bridge-ai/config.json"), r#"{"note": "hunter2"}"#);
     std::os::unix::fs::symlink(&secret, sessions.join("20260101-000001-ws/link.md")).unwrap();
@@ -56,6 +57,7 @@ fn reading_stays_inside_the_reviews_of_this_workspace() {
         ("20260101-000002-other", "00-shared-context.md"),
         ("20260101-000003-ws", "00-shared-context.md"),
         ("20260101-000004-ws", "secret.md"),
+        ("20260101-000005-ws", "00-shared-context.md"),
         ("..", "config.json"),
         (world.outside.to_str().unwrap(), "secret.md"),
     ] {

@@ -153,3 +153,37 @@ fn the_earliest_file_names_count_as_replies_by_claude_and_codex() {
     assert_eq!(steps[0]["workspace"], json!(world.workspace));
     ["text 10", "text 20", "text 30", "text 40"].iter().for_each(|said| assert_has!(steps[0]["prompt"], said));
 }
+
+#[test]
+fn the_rounds_after_a_deleted_reply_are_redone_and_their_old_text_is_kept() {
+    let world = world();
+    let client = serve(&world);
+    let folder = folder_of(&to_the_end(&client, "forum", json!({"task": "Decide."})).ok());
+    let before = REPLIES.map(|name| text(folder.join(name)));
+    std::fs::remove_file(folder.join(REPLIES[2])).unwrap();
+    to_the_end(&client, "forum", json!({"resume": folder})).ok();
+    let same = [0, 1, 2, 3, 4].map(|step| text(folder.join(REPLIES[step])) == before[step]);
+    assert_eq!(same, [true, true, false, true, false]);
+    assert_eq!(text(folder.join("50-final-synthesis.md.1.old")), before[4]);
+}
+
+#[test]
+fn a_folder_that_an_agent_could_edit_opens_no_other_workspace_or_file() {
+    let world = world();
+    cue(&world, "birch", 1, "exit 1");
+    let folder = folder_of(&world.run(&["forum", "Decide.", "--log-dir=reviews", "--json"]).json());
+    cue(&world, "birch", 1, "");
+    let (context, resume) = (folder.join("00-shared-context.md"), ["forum", "--resume", folder.to_str().unwrap()]);
+    let honest = text(&context);
+    world.write(&context, honest.replace("/ws\n", "/outside\n"));
+    assert_has!(world.run(&resume).complaint(1), "/outside; resume it with that as the workspace");
+
+    world.write(&context, honest);
+    world.write(folder.join("01-round1-shared-prompt.txt"), "planted");
+    std::os::unix::fs::symlink(world.outside.join("made"), folder.join("01-round1-shared-prompt.txt.1.old")).unwrap();
+    world.run(&resume).ok();
+    assert_eq!(
+        (names_in(&world.outside), text(folder.join("01-round1-shared-prompt.txt.2.old"))),
+        (vec![], "planted".into())
+    );
+}

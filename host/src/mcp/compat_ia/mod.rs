@@ -6,6 +6,7 @@ use super::ask::Reporter;
 use super::review::{self, MOST_LISTED, REVIEWS};
 use super::tool::{self, Context, Effect, Reply, Tool};
 use crate::failure::{Failure, Kind, Result};
+use crate::policy::git::Repository;
 use crate::policy::workspace;
 use crate::review::library::{self, Review};
 use crate::review::{Roster, Shared};
@@ -92,10 +93,11 @@ fn log_dir(engine: &Engine, arguments: &Arguments) -> Result<Option<PathBuf>> {
 fn place(shared: &mut Shared, context: &Context, arguments: &Arguments) -> Result<()> {
     let engine = &context.engine;
     let inside = |asked| workspace::inside(asked, engine.roots.as_deref().unwrap_or_default(), &engine.settings);
-    shared.workspace = arguments.text("cwd").map(inside).transpose()?;
+    let cwd = arguments.text("cwd").map(inside).transpose()?;
+    let top = cwd.as_ref().and_then(|cwd| Repository::around(cwd, &engine.settings.home)).map(|it| it.root);
+    shared.workspace = top.filter(|top| engine.sees(top)).or(cwd);
     shared.output_folder = log_dir(engine, arguments)?;
-    shared.timeout_seconds =
-        shared.timeout_seconds.or(context.roster()?.timeout_seconds()).or(Some(DEFAULT_TIMEOUT_SECONDS));
+    shared.usual_timeout_seconds = Some(DEFAULT_TIMEOUT_SECONDS);
     Ok(())
 }
 

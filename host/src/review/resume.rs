@@ -1,0 +1,89 @@
+//! Going on with a forum, with the agents and the workspace that its folder records.
+
+use super::conductor::Output;
+use super::forum::{CONTEXT, Folder};
+use super::page::Page;
+use super::start::{Draft, Forum};
+use super::steps::{Role, Seat, Step};
+use super::{FORUM, Roster, context, ia_folder, library};
+use crate::failure::{Result, denied, invalid};
+use crate::policy::{paths, workspace};
+use crate::run::{Engine, Started};
+use std::path::PathBuf;
+
+impl Forum {
+    pub(super) fn resume(&self, folder: &Folder, roster: &Roster, engine: &Engine) -> Result<Started> {
+        let mut page = folder.context()?;
+        engine.recover()?;
+        let lock = folder.lock()?;
+        let done = Step::ALL.into_iter().all(|step| matches!(folder.reply(step), Ok(Some(_))));
+        let added = context::addition(self.shared.task(), self.shared.constraints.as_deref());
+        if done && !added.is_empty() {
+            let verdict = Step::Synthesis.reply_file();
+            return Err(invalid(format!(
+                "That forum is complete, so nobody would read more of a task; start a new one, or delete its {verdict} first."
+            )));
+        }
+        let seats = Role::ALL.into_iter().map(|role| self.original_seat(role, folder, &page, roster, engine));
+        let seats = seats.collect::<Result<_>>()?;
+        let workspace = self.original_workspace(folder, &page, engine)?;
+        let mut draft = Draft::new(FORUM, &self.shared, workspace, seats, roster, engine)?;
+        let recorded = page.get("timeout-seconds").and_then(|seconds| seconds.parse().ok());
+        draft.timeout_seconds = self.shared.timeout_seconds.or(recorded).or(draft.timeout_seconds);
+
+        if !page.is_ours() {
+            folder.copy_earlier(CONTEXT)?;
+            page = Page::new(ia_folder::without_agents(&page.body));
+        }
+        if !page.body.contains(&added) {
+            page.body = format!("{}\n\n{added}", page.body.trim_end());
+        }
+        draft.save(folder, page)?;
+        drop(lock);
+        draft.launch(&folder.0.to_string_lossy(), Output::Forum(folder.0.clone()), engine)
+    }
+
+    /// Another agent may take a role only if its holder has not yet replied.
+    fn original_seat(
+        &self,
+        role: Role,
+        folder: &Folder,
+        page: &Page,
+        roster: &Roster,
+        engine: &Engine,
+    ) -> Result<Seat> {
+        let seats = roster.seats(engine)?;
+        let known: Vec<_> = seats.iter().map(|seat| seat.id.as_str()).collect();
+        match (folder.holder(role, page, &known), &self.agents[role as usize]) {
+            (Some((id, model)), asked) if asked.as_ref().is_none_or(|asked| *asked == id) => {
+                let seat = roster.seat(&id, engine)?;
+                Ok(Seat { model: if page.is_ours() { model } else { model.or(seat.model) }, ..seat })
+            }
+            (Some((id, _)), _) if folder.has_spoken(role) => {
+                Err(invalid(format!("{id} has replied as {} already; resume without naming another.", role.key())))
+            }
+            _ => self.seat(role, roster, engine),
+        }
+    }
+
+    /// An agent could have written a folder that is not among the host's own, so its word alone opens no workspace.
+    fn original_workspace(&self, folder: &Folder, page: &Page, engine: &Engine) -> Result<PathBuf> {
+        let (settings, name) = (&engine.settings, library::subject(&folder.0));
+        let here = self.shared.workspace.iter().filter(|_| engine.roots.is_none());
+        let mut open: Vec<_> = engine.roots.iter().flatten().chain(&settings.workspaces).chain(here).cloned().collect();
+        let recorded = library::recorded_workspace(&folder.0, page).filter(|workspace| workspace.is_dir());
+        let owners_word = engine.roots.is_none() && settings.workspaces.is_empty();
+        open.extend(recorded.clone().filter(|_| owners_word && folder.0.starts_with(&settings.review_folder)));
+        let found = match recorded {
+            Some(recorded) if paths::inside_any(&recorded, &open) => recorded,
+            Some(other) => {
+                let other = other.display();
+                return Err(denied(format!("That forum is about {other}; resume it with that as the workspace.")));
+            }
+            None => open.into_iter().find(|folder| library::repository_name(folder) == name).ok_or_else(|| {
+                invalid(format!("That forum's workspace cannot be found; resume it from the folder named {name}."))
+            })?,
+        };
+        workspace::unmoved(&found, settings)
+    }
+}
