@@ -162,7 +162,9 @@ fn race(allowed: &str, other: &str) -> io::Result<()> {
     let shared: &'static _ =
         Box::leak(Box::new([libc::AF_INET as u16, allowed.sin_port, high, low, 0, 0, 0, 0].map(AtomicU16::new)));
     std::thread::spawn(move || {
-        [allowed.sin_port, other.sin_port].iter().cycle().for_each(|port| shared[1].store(*port, Ordering::Relaxed))
+        loop {
+            [allowed.sin_port, other.sin_port].iter().for_each(|port| shared[1].store(*port, Ordering::Relaxed));
+        }
     });
     for _ in 0..100 {
         let socket = tcp_socket(0)?;

@@ -8,7 +8,8 @@ use crate::failure::{Result, invalid};
 use crate::run::Engine;
 use crate::run::arguments::{Arguments, Parameters, string};
 use crate::text;
-use crate::workspace::{Report, fenced};
+use crate::text::fenced;
+use crate::workspace::Report;
 use serde_json::{Value, json};
 use std::cell::RefCell;
 use std::time::Duration;
@@ -122,7 +123,7 @@ fn describe(App { name, .. }: &App, prompt: &Prompt<'_>, sent: &Sent) -> String 
     let seconds = prompt.patience.as_secs_f64();
     let changes = |status: &str| {
         let moved = if sent.head_moved { " HEAD has moved." } else { "" };
-        format!("**Status:** {status}{moved}\n\n**Workspace changes:**\n{}", fenced(&sent.report.text()))
+        format!("**Status:** {status}{moved}\n\n**Workspace changes:**\n{}", fenced(&sent.report.text(), ""))
     };
     let (headline, body) = match sent.outcome {
         Outcome::Settled => (format!("✅ {name} changed the workspace."), changes("The changes have come to rest.")),

@@ -15,6 +15,5 @@ mod watch;
 pub use apply::{Applied, Applier, Subject};
 pub use history::{FileDiff, History};
 pub use isolation::Isolation;
-pub use preview::fenced;
 pub use report::Report;
 pub use watch::{Sample, Watch};

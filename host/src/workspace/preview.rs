@@ -1,5 +1,6 @@
 //! Shows what someone else wrote, such as a file's name or its start, so that it cannot pass for our own words.
 
+use crate::text::fenced;
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use rustix::fs::OFlags;
 use std::io::{self, Read};
@@ -39,13 +40,6 @@ pub fn head(bytes: &[u8], limit: usize) -> &[u8] {
     &bytes[..(limit.saturating_sub(3)..=limit).rev().find(is_start).unwrap_or(limit).min(bytes.len())]
 }
 
-/// A Markdown code block whose fence is longer than any run of backticks in it.
-pub fn fenced(text: &str) -> String {
-    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}\n{}\n{fence}", text.strip_suffix('\n').unwrap_or(text))
-}
-
 /// A heading, and the file's start or a note on why it is not shown.
 pub fn of(workspace: &Dir, path: &Path) -> String {
     let body = body(workspace, path).unwrap_or_else(|cause| format!("[unreadable: {}]", cause.kind()));
@@ -71,8 +65,8 @@ fn body(workspace: &Dir, path: &Path) -> io::Result<String> {
     Ok(match head(&start, PREVIEW_BYTES) {
         [] => "[empty]".into(),
         _ if start.contains(&0) => format!("[binary, {size} bytes]"),
-        whole if whole.len() == start.len() => fenced(&visible(whole)),
-        part => format!("{}\n[cut: the first {} of {size} bytes]", fenced(&visible(part)), part.len()),
+        whole if whole.len() == start.len() => fenced(&visible(whole), ""),
+        part => format!("{}\n[cut: the first {} of {size} bytes]", fenced(&visible(part), ""), part.len()),
     })
 }
 
