@@ -83,8 +83,10 @@ impl Environment {
         env
     }
 
+    /// A client that is told to forward a variable which it lacks may send the reference itself.
     pub fn inherit(&mut self, name: &str) {
-        self.values.extend(std::env::var_os(name).map(|value| (name.to_owned(), value)));
+        let value = std::env::var_os(name).filter(|value| *value != *format!("${{{name}}}"));
+        self.values.extend(value.map(|value| (name.to_owned(), value)));
     }
 
     pub fn pass(&mut self, name: &str) {

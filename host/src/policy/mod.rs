@@ -10,7 +10,7 @@ mod protected;
 mod reach;
 mod refusal;
 mod tier;
-mod toolchains;
+pub mod toolchains;
 pub mod workspace;
 
 pub use folders::vet_manifest;

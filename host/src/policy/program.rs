@@ -29,6 +29,8 @@ const USUAL_PLACES: &[&str] = &[
     "~/.local/share/pnpm", "~/.bun/bin", "~/.local/share/fnm/aliases/default/bin",
 ];
 
+const BARE_PATH: &[&str] = &["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Program {
     /// As found, links kept: a shim manager picks its tool by this name.
@@ -46,7 +48,7 @@ impl Program {
         workspace: Option<&Path>,
         settings: &Settings,
     ) -> Result<Self> {
-        let search = Search { home: &settings.home, workspace, other_workspaces: &settings.workspaces };
+        let search = Search { settings, workspace };
         let entry = manifest.variable("ENTRY");
         let missing = |what: String| {
             let install = manifest.install.as_ref().map(|how| format!(" ({how})")).unwrap_or_default();
@@ -117,24 +119,24 @@ impl Program {
 }
 
 struct Search<'a> {
-    home: &'a Path,
+    settings: &'a Settings,
     workspace: Option<&'a Path>,
-    other_workspaces: &'a [PathBuf],
 }
 
 impl Search<'_> {
     /// nvm installs a CLI beside the node that it was installed with, so `beside` comes first.
     fn find(&self, name: &Path, beside: Option<&Path>) -> Option<PathBuf> {
-        let usual = USUAL_PLACES.iter().map(|place| paths::expand(place.as_ref(), self.home, self.home));
+        let home = &self.settings.home;
+        let usual = USUAL_PLACES.iter().map(|place| paths::expand(place.as_ref(), home, home));
         let folders = beside.filter(|folder| folder.join("../lib/node_modules").is_dir()).map(Path::to_owned);
         let folders =
-            folders.into_iter().chain(search_path()).chain(usual).chain([()].into_iter().flat_map(|()| self.nvm()));
+            folders.into_iter().chain(search_path(self.settings)).chain(usual).chain([()].into_iter().flat_map(|()| self.nvm()));
         folders.map(|folder| folder.join(name)).find(|file| is_executable(file) && !self.in_workspace(file))
     }
 
     /// Newest first.
     fn nvm(&self) -> Vec<PathBuf> {
-        let versions = paths::moved("NVM_DIR").unwrap_or(self.home.join(".nvm")).join("versions/node");
+        let versions = paths::moved("NVM_DIR").unwrap_or(self.settings.home.join(".nvm")).join("versions/node");
         let mut names: Vec<_> = versions.read_dir().into_iter().flatten().flatten().map(|it| it.file_name()).collect();
         names.sort_by_key(|name| -> Vec<u32> {
             name.to_string_lossy().split(['v', '.']).filter_map(|number| number.parse().ok()).collect()
@@ -144,19 +146,31 @@ impl Search<'_> {
 
     fn in_workspace(&self, file: &Path) -> bool {
         let ours = |step: &PathBuf| self.workspace.is_some_and(|workspace| step.starts_with(workspace));
-        Trail::of(file).all().iter().any(|step| ours(step) || paths::inside_any(step, self.other_workspaces))
+        Trail::of(file).all().iter().any(|step| ours(step) || paths::inside_any(step, &self.settings.workspaces))
     }
 }
 
-/// The absolute entries of PATH. A relative one would point into the workspace.
-pub fn search_path() -> Vec<PathBuf> {
+/// The absolute entries of PATH, since a relative one would point into the workspace, and the config's `path`.
+///
+/// The config's folders come before the system's, whose node may be too old for the CLIs, and after what a
+/// shell has put in front, such as a project's virtual environment.
+pub fn search_path(settings: &Settings) -> Vec<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
-    env::split_paths(&path).filter(|folder| folder.is_absolute()).collect()
+    let mut front: Vec<_> = env::split_paths(&path).filter(|folder| folder.is_absolute()).collect();
+    let system = front.iter().position(|folder| BARE_PATH.iter().any(|bare| folder == Path::new(bare)));
+    let back = front.split_off(system.unwrap_or(front.len()));
+    // One folder with a colon in its name would make the child's whole PATH impossible to write.
+    for folder in settings.path.iter().filter(|folder| env::join_paths([folder]).is_ok()).chain(&back) {
+        if !front.contains(folder) {
+            front.push(folder.clone());
+        }
+    }
+    front
 }
 
 /// One of the host's own helpers, such as git or tmux.
 pub fn find_tool(name: &str, workspace: Option<&Path>, settings: &Settings) -> Option<PathBuf> {
-    Search { home: &settings.home, workspace, other_workspaces: &settings.workspaces }.find(name.as_ref(), None)
+    Search { settings, workspace }.find(name.as_ref(), None)
 }
 
 fn is_executable(file: &Path) -> bool {
@@ -188,14 +202,14 @@ fn interpreter_by_name(file: &Path) -> Option<(String, Vec<String>)> {
 
 /// The programs that a wrapper script names on its `exec` lines.
 fn started_by_wrapper(script: &Path, search: &Search<'_>) -> Vec<PathBuf> {
-    let folder = script.parent().unwrap_or(script).to_string_lossy();
+    let (home, folder) = (&search.settings.home, script.parent().unwrap_or(script).to_string_lossy());
     let text = files::small_text(script).unwrap_or_default();
     let text = text.replace("$basedir", &folder).replace("${HOME}", "~").replace("$HOME", "~");
     let lines = text.lines().filter_map(|line| line.trim_start().trim_start_matches("'''").strip_prefix("exec"));
     let words = lines.flat_map(str::split_whitespace).map(|word| word.trim_matches(['"', '\'']));
     let found = words.filter_map(|word| match word {
         "node" | "python3" => search.find(word.as_ref(), script.parent()),
-        _ if word.starts_with(['/', '~']) => Some(paths::expand(word.as_ref(), search.home, search.home)),
+        _ if word.starts_with(['/', '~']) => Some(paths::expand(word.as_ref(), home, home)),
         _ => None,
     });
     found.filter(|file| is_executable(file) || file.is_file() && interpreter_by_name(file).is_some()).collect()

@@ -43,8 +43,13 @@ const IN_HOME: &[&str] = &[
 /// The parts of an installation beside its `bin`. Not `etc`, where registry tokens live.
 const PREFIX_PARTS: &[&str] = &["lib", "lib64", "libexec", "include", "share", "ssl", "pyvenv.cfg"];
 
+/// The variables that move a toolchain. Unlike the rest, they are the same in every project.
+pub fn homes() -> impl Iterator<Item = &'static str> {
+    TOOLCHAINS.iter().map(|(variable, ..)| *variable)
+}
+
 pub fn variables() -> impl Iterator<Item = &'static str> {
-    TOOLCHAINS.iter().map(|(variable, ..)| *variable).chain(ROOTS.iter().chain(SELECTORS).copied())
+    homes().chain(ROOTS.iter().chain(SELECTORS).copied())
 }
 
 pub fn usual(home: &Path) -> Vec<PathBuf> {

@@ -1,1 +1,160 @@
-//! Registration with MCP clients.
+//! Registration with MCP clients, and its undoing. Each first makes a [`Plan`], which changes nothing.
+
+mod clients;
+mod command;
+mod config;
+mod document;
+mod links;
+mod plugin;
+mod record;
+mod register;
+pub mod uninstall;
+mod variables;
+
+pub use clients::Client;
+pub use record::Record;
+
+use crate::failure::{Failure, Kind, OrFail, Result, invalid};
+use crate::policy::{paths, program};
+use crate::run::Agent;
+use crate::settings::Settings;
+use crate::text;
+use clap::ValueEnum;
+use command::ClientProgram;
+use document::{Document, Syntax};
+use register::Registration;
+use std::path::{Path, PathBuf};
+use variables::Variables;
+
+/// The server's name in each client. The plugin's commands name its tools by it.
+const NAME: &str = "bridge-host";
+
+/// What the user asked for. An empty list leaves things as they are.
+pub struct Wishes {
+    pub config: PathBuf,
+    /// Empty for all that are found.
+    pub clients: Vec<Client>,
+    pub agents: Vec<String>,
+    /// A, B and the synthesizer.
+    pub forum: Vec<String>,
+    /// For the server, each as `--flag` or `--flag=value`.
+    pub flags: Vec<String>,
+    pub pre_approve: bool,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    /// The clients that need no change.
+    pub settled: Vec<String>,
+    pub notes: Vec<String>,
+    /// Each keeps one file from being changed, and no other.
+    pub problems: Vec<Failure>,
+}
+
+type Action = Box<dyn FnOnce(&mut Record) -> Result<()>>;
+
+pub struct Step {
+    /// What it does, then the details.
+    pub lines: Vec<String>,
+    pub action: Action,
+}
+
+impl Plan {
+    fn step(&mut self, lines: Vec<String>, action: impl FnOnce(&mut Record) -> Result<()> + 'static) {
+        self.steps.push(Step { lines, action: Box::new(action) });
+    }
+}
+
+/// What setup has found here.
+pub struct Machine<'a> {
+    pub agents: Vec<Agent>,
+    pub clients: Vec<Client>,
+    pub record: Record,
+    settings: &'a Settings,
+    wishes: &'a Wishes,
+    binary: PathBuf,
+    variables: Variables,
+    config_names_tools: bool,
+}
+
+impl<'a> Machine<'a> {
+    pub fn survey(wishes: &'a Wishes, settings: &'a Settings) -> Result<Self> {
+        let agents = agents(wishes, settings)?;
+        let wanted = |client: &Client| match wishes.clients.is_empty() {
+            true => client.has_traces(&settings.home) || ClientProgram::find(*client, settings).is_some(),
+            false => wishes.clients.contains(client),
+        };
+        // A package manager's link on PATH outlasts an upgrade, and the file behind it does not.
+        let binary = std::env::current_exe().or_fail(Kind::Interrupted, "Cannot find bridge-host's own path")?;
+        let on_path = program::find_tool(NAME, None, settings).filter(|it| paths::resolve(it) == paths::resolve(&binary));
+        Ok(Self {
+            clients: Client::value_variants().iter().copied().filter(wanted).collect(),
+            record: Record::load(settings)?,
+            binary: on_path.unwrap_or(binary),
+            variables: Variables::of(&agents, settings),
+            config_names_tools: Document::read(&wishes.config, Syntax::Toml)?.get(&document::key(&["tools"])).is_some(),
+            agents,
+            settings,
+            wishes,
+        })
+    }
+
+    pub fn plan(&self) -> Plan {
+        let mut plan = Plan::default();
+        let mut planned = vec![config::plan(self, &mut plan)];
+        for client in &self.clients {
+            planned.push(Registration::new(*client, self).and_then(|registration| registration.plan(self, &mut plan)));
+            if *client == Client::Claude && planned.last().is_some_and(Result::is_ok) {
+                planned.push(plugin::plan(self, &mut plan));
+            }
+        }
+        links::plan(self, &mut plan);
+        plan.problems = planned.into_iter().filter_map(Result::err).collect();
+
+        let notes = [
+            (self.agents.is_empty(), "No agent's CLI is installed; install one, and run setup again."),
+            (self.clients.is_empty(), "No MCP client was found; name one with --clients, or see --print."),
+            (self.config_names_tools, "The config's own `tools` decides which tools are served."),
+            (
+                self.settings.workspace_flag && self.clients.iter().any(|client| !client.is_desktop()),
+                "--workspace holds for Claude Desktop and Cursor; in other clients, agents work in the client's folder.",
+            ),
+        ];
+        plan.notes.extend(notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.into()));
+        plan
+    }
+
+    /// Where a client's entry belongs, and its text.
+    pub fn snippet(&self, client: Client) -> Result<(PathBuf, String)> {
+        Registration::new(client, self)?.alone().map(|document| (document.path, document.text))
+    }
+
+    fn shown(&self, path: &Path) -> String {
+        shown(path, self.settings)
+    }
+}
+
+/// Those that the server will offer. A name that the user gave has to be one that can run.
+fn agents(wishes: &Wishes, settings: &Settings) -> Result<Vec<Agent>> {
+    let mut settings = settings.clone();
+    if !wishes.agents.is_empty() {
+        settings.adapter = wishes.agents.clone();
+    }
+    let mut agents = Agent::load_all(&settings)?;
+    if !wishes.agents.is_empty() {
+        agents.iter().try_for_each(|agent| agent.installed_program(&settings).map(drop)).map_err(invalid)?;
+    }
+    agents.retain(|agent| agent.is_installed(&settings));
+    match wishes.forum.iter().find(|name| agents.iter().all(|agent| agent.name() != *name)) {
+        Some(name) => Err(invalid(format!(
+            "--forum-defaults names {name}, which is not among the agents ({}); install it, or pick from those.",
+            text::listed(agents.iter().map(Agent::name))
+        ))),
+        None => Ok(agents),
+    }
+}
+
+fn shown(path: &Path, settings: &Settings) -> String {
+    path.strip_prefix(&settings.home).map_or(path.to_owned(), |below| Path::new("~").join(below)).display().to_string()
+}

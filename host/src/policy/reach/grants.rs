@@ -146,7 +146,7 @@ impl Reach<'_> {
             .collect();
         // An entry inside the workspace is there on the operator's word, wherever it leads.
         found.extend(self.subject.program.files.first().map(|entry| (paths::resolve(entry), "the CLI's installation")));
-        for folder in program::search_path().iter().filter_map(|folder| self.trusted(folder)) {
+        for folder in program::search_path(self.settings).iter().filter_map(|folder| self.trusted(folder)) {
             found.extend(toolchains::around_folder(&folder, home).into_iter().map(|path| (path, "PATH")));
         }
         found.extend(toolchains::usual(home).into_iter().map(|path| (path, "a toolchain")));

@@ -143,7 +143,7 @@ impl<'a> Reach<'a> {
         for name in manifest.iter().flat_map(|it| &it.env.pass).chain(movers).chain(&grants.env) {
             self.env.pass(name);
         }
-        let mut path = program::search_path();
+        let mut path = program::search_path(self.settings);
         for folder in
             program.interpreter.iter().map(|(path, _)| path).chain([&program.path]).filter_map(|it| it.parent())
         {

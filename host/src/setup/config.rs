@@ -1,0 +1,117 @@
+//! What setup writes to our own config: where the programs lie, the agents, and the forum's roles.
+
+use super::document::{Document, Key, Syntax, key};
+use super::record::{Record, Written};
+use super::{Machine, Plan};
+use crate::failure::Result;
+use crate::policy::{paths, program, workspace};
+use crate::settings::variable;
+use serde_json::{Value, json};
+use std::path::{Path, PathBuf};
+
+/// What the host starts, and what agents commonly build and test with.
+#[rustfmt::skip]
+const TOOLS: &[&str] = &[
+    "git", "tmux", "rg", "node", "npm", "pnpm", "yarn", "bun", "deno", "python3", "uv", "cargo", "go", "java", "mvn", "gradle",
+    "ruby", "php", "dotnet", "swift", "make", "cmake", "cc",
+];
+
+pub fn plan(machine: &Machine<'_>, plan: &mut Plan) -> Result<()> {
+    let Machine { wishes, record, .. } = machine;
+    let found = Document::read(&wishes.config, Syntax::Toml)?;
+    let mut wanted = Vec::from_iter((!found.exists()).then(|| (key(&["version"]), json!(1))));
+    wanted.extend((!wishes.agents.is_empty()).then(|| (key(&["adapter"]), json!(wishes.agents))));
+    wanted.push((key(&["path"]), path(machine, &found).into()));
+    for (role, name) in ["agent_a", "agent_b", "synthesizer"].into_iter().zip(&wishes.forum) {
+        wanted.push((key(&["review", role]), json!(name)));
+    }
+    for agent in machine.agents.iter().filter(|agent| variable(&agent.adapter.manifest.variable("ENTRY")).is_some()) {
+        let entry = agent.settings.entry.as_ref().and_then(|entry| entry.to_str());
+        wanted.extend(entry.map(|entry| (key(&["adapters", agent.name(), "entry"]), json!(entry))));
+    }
+    wanted.retain(|(key, value)| found.get(key) != Some(value));
+    if wanted.is_empty() {
+        return Ok(());
+    }
+    found.check_writable()?;
+    edited(&found, &wanted, record)?;
+
+    let mut lines = vec![format!("Write to {}", machine.shown(&found.path))];
+    lines.extend(wanted.iter().map(|(key, value)| format!("{} = {value}", key.join("."))));
+    plan.step(lines, move |record| {
+        let found = Document::read(&found.path, Syntax::Toml)?;
+        let (left, written) = edited(&found, &wanted, record)?;
+        record.note(&found, &left, None, &written)?;
+        left.save()
+    });
+    Ok(())
+}
+
+fn edited(found: &Document, wanted: &[(Key, Value)], record: &Record) -> Result<(Document, Vec<Written>)> {
+    let (mut left, mut written) = (found.clone(), Vec::new());
+    for (key, value) in wanted {
+        left.put(key, Some(value))?;
+        let before = without_setup(found, key, record.written(&found.path, key));
+        written.push(Written { key: key.clone(), before, value: value.clone() });
+    }
+    Ok((left, written))
+}
+
+/// What a key would hold had setup never run. A value that the user has changed since is theirs.
+pub fn without_setup(document: &Document, key: &[String], written: Option<&Written>) -> Option<Value> {
+    let now = document.get(key)?;
+    match written {
+        Some(written) if written.value == *now => written.before.clone(),
+        Some(written) if key == ["path"] => {
+            let (before, ours) = (list(written.before.as_ref()), list(Some(&written.value)));
+            let theirs: Vec<_> = list(Some(now)).into_iter().filter(|it| before.contains(it) || !ours.contains(it)).collect();
+            (!theirs.is_empty()).then(|| theirs.into())
+        }
+        _ => Some(now.clone()),
+    }
+}
+
+fn list(value: Option<&Value>) -> Vec<Value> {
+    value.map(|value| value.as_array().cloned().unwrap_or_else(|| vec![value.clone()])).unwrap_or_default()
+}
+
+/// The user's own entries, then the folders in which this shell finds the programs, in the order that it looks.
+fn path(machine: &Machine<'_>, found: &Document) -> Vec<Value> {
+    let Machine { settings, record, .. } = machine;
+    let project = workspace::unmoved(&settings.current_folder, settings).ok();
+    let programs = machine.agents.iter().filter_map(|agent| agent.program(project.as_deref(), settings).ok());
+    let search_path = program::search_path(settings);
+    let mut files = Vec::new();
+    for program in programs {
+        // A file that a wrapper names by its whole path needs no folder of ours.
+        let searched = |file: &PathBuf| file.parent().is_some_and(|folder| search_path.iter().any(|it| it == folder));
+        files.extend(program.files.into_iter().filter(searched).chain(program.interpreter.map(|(file, _)| file)));
+        files.extend(Some(program.path).filter(|file| program::find_tool(&name_of(file), project.as_deref(), settings).as_ref() == Some(file)));
+    }
+    // A virtual environment that happens to be active belongs to one project.
+    let passing = |file: &PathBuf| paths::moved("VIRTUAL_ENV").is_some_and(|venv| file.starts_with(venv));
+    let tools = TOOLS.iter().filter_map(|tool| program::find_tool(tool, project.as_deref(), settings));
+    files.extend(tools.filter(|file| !passing(file)));
+    let mut folders: Vec<_> = files.iter().filter_map(|file| file.parent()).collect();
+    folders.retain(|folder| !project.as_ref().is_some_and(|project| folder.starts_with(project)));
+    folders.sort_by_key(|folder| search_path.iter().position(|it| it == folder).unwrap_or(usize::MAX));
+
+    let key = key(&["path"]);
+    let mut entries = list(without_setup(found, &key, record.written(&found.path, &key)).as_ref());
+    for folder in folders.into_iter().map(lasting) {
+        let place = |entry: &str| paths::expand(entry.as_ref(), &settings.home, &settings.config_folder);
+        if !entries.iter().filter_map(Value::as_str).any(|entry| place(entry) == folder) {
+            entries.extend(folder.to_str().map(Value::from));
+        }
+    }
+    entries
+}
+
+fn name_of(file: &Path) -> String {
+    file.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// fnm gives each shell a link of its own, which goes with the shell.
+fn lasting(folder: &Path) -> PathBuf {
+    if folder.iter().any(|part| part == "fnm_multishells") { paths::resolve(folder) } else { folder.into() }
+}

@@ -1,0 +1,214 @@
+//! Puts the server's entry into one client's config.
+
+use super::clients::{Client, Server};
+use super::command::{self, ClientProgram};
+use super::document::{Document, Key};
+use super::record::{Choices, Record, Written};
+use super::{Machine, NAME, Plan};
+use crate::failure::{Result, invalid};
+use crate::policy::workspace;
+use crate::text;
+use serde_json::{Map, Value};
+use std::path::PathBuf;
+
+const TOOLS: &str = "--tools=ask,runs,goals,review,workspace";
+/// Cursor fills it in with the open project.
+const OPEN_PROJECT: &str = "${workspaceFolder}";
+/// For Claude Desktop, when setup runs where no agent may work.
+const SPARE_WORKSPACE: &str = "bridge-workspace";
+
+type Entry = Map<String, Value>;
+
+pub struct Registration {
+    client: Client,
+    file: PathBuf,
+    choices: Choices,
+    args: Vec<String>,
+    entry: Entry,
+    add: Option<(ClientProgram, Vec<String>)>,
+}
+
+impl Registration {
+    pub fn new(client: Client, machine: &Machine<'_>) -> Result<Self> {
+        let Machine { settings, wishes, .. } = machine;
+        let mut choices = machine.record.choices.get(&client).cloned().unwrap_or_default();
+        if !wishes.flags.is_empty() {
+            choices.flags = wishes.flags.clone();
+        }
+        // A server whose workspace is gone would not start.
+        choices.workspaces.retain(|folder| folder.is_dir());
+        if client.is_desktop() && !settings.workspaces.is_empty() {
+            choices.workspaces = settings.workspaces.clone();
+        } else if client == Client::ClaudeDesktop && choices.workspaces.is_empty() {
+            let here = workspace::unmoved(&settings.current_folder, settings);
+            choices.workspaces.push(here.unwrap_or(settings.home.join(SPARE_WORKSPACE)));
+        }
+
+        let chosen = machine.config_names_tools || choices.flags.iter().any(|flag| flag.starts_with("--tools="));
+        let flags = (!chosen).then_some(TOOLS).into_iter().chain(choices.flags.iter().map(String::as_str));
+        let mut args: Vec<String> = flags.flat_map(words).collect();
+        let mut folders: Vec<_> = choices.workspaces.iter().map(|folder| folder.display().to_string()).collect();
+        if client == Client::Cursor && folders.is_empty() {
+            folders.push(OPEN_PROJECT.into());
+        }
+        args.extend(folders.into_iter().flat_map(|folder| ["--workspace".into(), folder]));
+
+        let command = machine.binary.to_str().ok_or_else(|| {
+            invalid(format!("{} has a name that is not UTF-8; install it elsewhere.", machine.binary.display()))
+        })?;
+        let server = Server { command, args: &args, variables: &machine.variables, pre_approve: wishes.pre_approve };
+        let (entry, add) = (client.entry(&server), ClientProgram::find(client, settings).zip(client.add(&server)));
+        Ok(Self { client, file: client.file(&settings.home), choices, args, entry, add })
+    }
+
+    /// A config file that holds only the entry.
+    pub fn alone(&self) -> Result<Document> {
+        let mut document = Document::empty(&self.file, self.client.syntax());
+        document.put(&self.client.key(), Some(&self.entry.clone().into()))?;
+        Ok(document)
+    }
+
+    pub fn plan(self, machine: &Machine<'_>, plan: &mut Plan) -> Result<()> {
+        let (title, file) = (self.client.title(), machine.shown(&self.file));
+        let found = self.read()?;
+        let Changes { values, kept } = self.changes(&found, &machine.record);
+        let is_new = found.get(&self.client.key()).is_none();
+        if !is_new && machine.record.written(&self.file, &self.client.key()).is_none() {
+            plan.notes.push(format!(
+                "{title}: {file} has a {NAME} entry that setup did not make, and it stays; remove it to get setup's."
+            ));
+            return Ok(());
+        }
+        if !kept.is_empty() {
+            plan.notes.push(format!("{title}: your own {} in {file} stays.", text::listed(kept)));
+        }
+        if values.is_empty() {
+            plan.settled.push(title.into());
+            return Ok(());
+        }
+        found.check_writable()?;
+        edited(&found, &values)?;
+
+        let what = match &self.add {
+            _ if !is_new => format!("update {NAME} in {file}"),
+            Some(_) => format!("add {NAME} to {file}, with `{} mcp add`", self.client.program()),
+            None => format!("add {NAME} to {file}"),
+        };
+        let words = [machine.binary.display().to_string()].into_iter().chain(self.args.iter().cloned());
+        let mut lines = vec![format!("{title}: {what}"), words.collect::<Vec<_>>().join(" ")];
+        let extras = self.entry.iter().filter(|(name, _)| !["type", "command", "args"].contains(&name.as_str()));
+        lines.extend(extras.map(|(name, value)| format!("{name}: {value}")));
+        let missing = self.choices.workspaces.iter().filter(|folder| !folder.exists());
+        lines.extend(missing.map(|folder| format!("make the folder {}", machine.shown(folder))));
+        self.advise(machine, plan);
+        plan.step(lines, move |record| self.apply(record));
+        Ok(())
+    }
+
+    /// What else the first call needs.
+    fn advise(&self, machine: &Machine<'_>, plan: &mut Plan) {
+        let unseen = &machine.variables.others;
+        plan.notes.extend(match self.client {
+            Client::ClaudeDesktop if !unseen.is_empty() => Some(format!(
+                "Claude Desktop does not see your shell's {}; sign in with each CLI's own login, or add them to the entry's env.",
+                text::listed(unseen)
+            )),
+            Client::Codex if !machine.wishes.pre_approve => {
+                Some("Codex asks before it calls an agent, and `codex exec` refuses; --pre-approve lifts both.".into())
+            }
+            _ => None,
+        });
+    }
+
+    fn read(&self) -> Result<Document> {
+        let found = Document::read(&self.file, self.client.syntax())?;
+        if found.is_utf16() { Err(found.wrong("line 1: it is UTF-16, and the client reads UTF-8")) } else { Ok(found) }
+    }
+
+    /// An entry that is there changes only where it still says what setup wrote, and loses no variable.
+    fn changes(&self, found: &Document, record: &Record) -> Changes {
+        let (key, mut changes) = (self.client.key(), Changes::default());
+        let Some(now) = found.get(&key) else {
+            changes.values.push((key, self.entry.clone().into()));
+            return changes;
+        };
+        let written = record.written(&self.file, &key).map_or(&Value::Null, |written| &written.value);
+        for (name, wanted) in &self.entry {
+            let key = [&key[..], std::slice::from_ref(name)].concat();
+            match (now.get(name), wanted) {
+                (Some(Value::Object(now)), Value::Object(wanted)) => {
+                    let ours = |inner: &String| now.get(inner).is_none_or(|now| *now == written[name][inner]);
+                    let stale = wanted.iter().filter(|(inner, value)| now.get(*inner) != Some(value) && ours(inner));
+                    changes.values.extend(stale.map(|(inner, it)| ([key.clone(), vec![inner.clone()]].concat(), it.clone())));
+                }
+                (Some(Value::Array(now)), Value::Array(wanted)) if name == "env_vars" => {
+                    let all: Vec<_> = now.iter().chain(wanted.iter().filter(|it| !now.contains(it))).cloned().collect();
+                    changes.values.extend((all.len() > now.len()).then(|| (key, all.into())));
+                }
+                (Some(now), _) if same(now, wanted) => {}
+                (Some(now), _) if !same(now, &written[name]) => changes.kept.push(name.clone()),
+                _ => changes.values.push((key, wanted.clone())),
+            }
+        }
+        changes
+    }
+
+    fn apply(self, record: &mut Record) -> Result<()> {
+        let (client, key, found) = (self.client, self.client.key(), self.read()?);
+        self.choices.workspaces.iter().try_for_each(|folder| record.make(folder))?;
+        record.choices.insert(client, self.choices.clone());
+        let mut entry = self.entry.clone();
+        // Fields that are not wanted this time stay in the file, and stay setup's.
+        let earlier = record.written(&self.file, &key).and_then(|written| written.value.as_object());
+        let mut value = earlier.cloned().unwrap_or_default();
+        value.extend(entry.clone());
+        let written = [Written { key: key.clone(), before: None, value: value.into() }];
+        let mut left = edited(&found, &self.changes(&found, record).values)?;
+
+        if let Some((program, arguments)) = self.add.as_ref().filter(|_| found.get(&key).is_none()) {
+            record.note(&found, &found, Some(client), &written)?;
+            let add = || program.run(arguments);
+            if client == Client::Claude {
+                left = command::keeping(&found, add)?;
+                if left.get(&key).is_some() {
+                    return Ok(());
+                }
+            } else {
+                // The client's own fields count too: a newer one may need some that we do not know.
+                let made = command::trying(&found, record, add)?;
+                for (name, value) in made.get(&key).and_then(Value::as_object).into_iter().flatten() {
+                    entry.entry(name).or_insert(value.clone());
+                }
+            }
+            left.put(&key, Some(&entry.into()))?;
+        }
+        record.note(&found, &left, Some(client), &written)?;
+        left.save()
+    }
+}
+
+#[derive(Default)]
+struct Changes {
+    values: Vec<(Key, Value)>,
+    /// The fields that the user has changed.
+    kept: Vec<String>,
+}
+
+/// codex writes 600 back as 600.0.
+fn same(one: &Value, other: &Value) -> bool {
+    one == other || one.as_f64().is_some_and(|number| other.as_f64() == Some(number))
+}
+
+fn edited(found: &Document, values: &[(Key, Value)]) -> Result<Document> {
+    let mut document = found.clone();
+    values.iter().try_for_each(|(key, value)| document.put(key, Some(value)))?;
+    Ok(document)
+}
+
+/// `--flag=value` as people write it in a config: in two words.
+fn words(flag: &str) -> Vec<String> {
+    match flag.split_once('=').filter(|(_, value)| !value.starts_with('-')) {
+        Some((name, value)) => vec![name.into(), value.into()],
+        None => vec![flag.into()],
+    }
+}

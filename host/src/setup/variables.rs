@@ -1,0 +1,45 @@
+//! The variables of this shell that the server needs. Many clients start it without them.
+
+use crate::policy::{env, paths, toolchains};
+use crate::run::Agent;
+use crate::settings::{Settings, variable};
+use std::collections::{BTreeMap, BTreeSet};
+
+const PLACES: &[&str] =
+    &["XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "MCP_BRIDGE_LOG_DIR"];
+#[rustfmt::skip]
+const PROXIES: &[&str] = &[
+    "BRIDGE_BYPASS_PROXY", "HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "all_proxy",
+    "no_proxy",
+];
+
+pub struct Variables {
+    /// Those that hold a path, and so may be written down.
+    pub places: BTreeMap<String, String>,
+    /// The rest. Their values are never read.
+    pub others: BTreeSet<String>,
+}
+
+impl Variables {
+    pub fn of(agents: &[Agent], settings: &Settings) -> Self {
+        let mut places: Vec<&str> = PLACES.iter().chain(env::CERTIFICATES).copied().collect();
+        places.extend(toolchains::homes().map(|name| name as &str));
+        let mut others: BTreeSet<String> =
+            PROXIES.iter().filter(|_| settings.upstream.is_some()).map(|name| (*name).into()).collect();
+        for Agent { adapter, settings } in agents {
+            let manifest = &adapter.manifest;
+            places.extend(manifest.folders.values().filter_map(|folder| folder.moved_by.as_deref()));
+            others.extend(manifest.env.pass.iter().chain(&settings.grants.env).cloned());
+            let own = manifest.settings.keys().map(String::as_str).chain(["CWD", "TIMEOUT_MS"]);
+            others.extend(own.map(|name| manifest.variable(name)));
+        }
+        let place = |name: &str| Some((name.to_owned(), paths::moved(name)?.to_str()?.to_owned()));
+        let places: BTreeMap<_, _> = places.into_iter().filter_map(place).collect();
+        others.retain(|name| variable(name).is_some() && !places.contains_key(name));
+        Self { places, others }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.places.keys().chain(&self.others).map(String::as_str)
+    }
+}
