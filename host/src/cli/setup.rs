@@ -61,7 +61,9 @@ pub fn run(arguments: &Arguments, settings: &Settings, sources: &Sources) -> Res
     let changes = !plan.steps.is_empty() && !manner.dry_run;
     let done = carry_out(plan, &mut machine.record, manner.dry_run, !manner.non_interactive)?;
     if done && changes {
-        say("\nRestart the clients that are open. `bridge-host doctor` checks the agents, and `bridge-host uninstall` undoes this.");
+        say(
+            "\nRestart the clients that are open. `bridge-host doctor` checks the agents, and `bridge-host uninstall` undoes this.",
+        );
     }
     Ok(done.into())
 }
@@ -133,7 +135,8 @@ fn take_turn(settings: &Settings) -> Option<File> {
 fn wishes(arguments: &Arguments, settings: &Settings, sources: &Sources) -> Result<Wishes> {
     let names = |given: &Option<Vec<String>>| -> Vec<String> {
         let names = given.iter().flatten().flat_map(|word| word.split(',')).map(str::trim);
-        let names = names.flat_map(|name| if name.contains('/') { vec![name] } else { name.split_whitespace().collect() });
+        let names =
+            names.flat_map(|name| if name.contains('/') { vec![name] } else { name.split_whitespace().collect() });
         names.map(|name| adapter(name, settings)).collect()
     };
     let (agents, forum) = (names(&arguments.agents), names(&arguments.forum_defaults));
@@ -147,7 +150,8 @@ fn wishes(arguments: &Arguments, settings: &Settings, sources: &Sources) -> Resu
         )));
     }
     let usual = settings.config_folder.join("config.toml");
-    let config = sources.config.as_ref().map_or(usual, |file| paths::expand(file, &settings.home, &settings.current_folder));
+    let config =
+        sources.config.as_ref().map_or(usual, |file| paths::expand(file, &settings.home, &settings.current_folder));
     let (clients, pre_approve) = (arguments.clients.clone(), arguments.pre_approve);
     Ok(Wishes { config, clients, agents, forum, flags: server_flags(settings), pre_approve })
 }

@@ -129,8 +129,11 @@ impl Search<'_> {
         let home = &self.settings.home;
         let usual = USUAL_PLACES.iter().map(|place| paths::expand(place.as_ref(), home, home));
         let folders = beside.filter(|folder| folder.join("../lib/node_modules").is_dir()).map(Path::to_owned);
-        let folders =
-            folders.into_iter().chain(search_path(self.settings)).chain(usual).chain([()].into_iter().flat_map(|()| self.nvm()));
+        let folders = folders
+            .into_iter()
+            .chain(search_path(self.settings))
+            .chain(usual)
+            .chain([()].into_iter().flat_map(|()| self.nvm()));
         folders.map(|folder| folder.join(name)).find(|file| is_executable(file) && !self.in_workspace(file))
     }
 

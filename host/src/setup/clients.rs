@@ -139,7 +139,9 @@ impl Client {
             Self::Gemini => json!({
                 "command": command, "args": args, "env": forward(looks_secret, ""), "trust": pre_approve.then_some(true),
             }),
-            Self::Cursor => json!({"type": "stdio", "command": command, "args": args, "env": forward(|_| true, "env:")}),
+            Self::Cursor => {
+                json!({"type": "stdio", "command": command, "args": args, "env": forward(|_| true, "env:")})
+            }
             Self::Opencode => {
                 json!({"type": "local", "command": ([&[command.into()], args].concat()), "timeout": CALL_SECONDS * 1000})
             }
@@ -149,7 +151,13 @@ impl Client {
             }),
         };
         let says_something = |value: &Value| !super::document::is_empty(value) && *value != json!([]);
-        entry.as_object().into_iter().flatten().filter(|it| says_something(it.1)).map(|(n, v)| (n.clone(), v.clone())).collect()
+        entry
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|it| says_something(it.1))
+            .map(|(n, v)| (n.clone(), v.clone()))
+            .collect()
     }
 
     /// The arguments of its own command for adding a server.

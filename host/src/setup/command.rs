@@ -40,7 +40,9 @@ impl ClientProgram {
         match status {
             Some(status) if status.success() => Ok(()),
             Some(_) => Err(Kind::CliFailed.because(format!("{name} failed ({said}); mend that and try again."))),
-            None => Err(Kind::Timeout.because(format!("{name} did not finish ({said}); see whether it starts by hand."))),
+            None => {
+                Err(Kind::Timeout.because(format!("{name} did not finish ({said}); see whether it starts by hand.")))
+            }
         }
     }
 
@@ -50,7 +52,8 @@ impl ClientProgram {
         let mut command = Command::new(&self.file);
         // Some clients run the plugins of the folder that they start in, and of those above it.
         command.args(arguments).env("PATH", &self.path).env("PWD", "/").current_dir("/");
-        let mut child = command.stdin(Stdio::piped()).stdout(output.try_clone()?).stderr(output.try_clone()?).spawn()?;
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(output.try_clone()?).stderr(output.try_clone()?).spawn()?;
         // hermes asks whether to enable all of the server's tools.
         if let Some(mut stdin) = child.stdin.take().filter(|_| self.client == Client::Hermes) {
             let _ = stdin.write_all(b"y\n");

@@ -64,7 +64,8 @@ pub fn without_setup(document: &Document, key: &[String], written: Option<&Writt
         Some(written) if written.value == *now => written.before.clone(),
         Some(written) if key == ["path"] => {
             let (before, ours) = (list(written.before.as_ref()), list(Some(&written.value)));
-            let theirs: Vec<_> = list(Some(now)).into_iter().filter(|it| before.contains(it) || !ours.contains(it)).collect();
+            let theirs: Vec<_> =
+                list(Some(now)).into_iter().filter(|it| before.contains(it) || !ours.contains(it)).collect();
             (!theirs.is_empty()).then(|| theirs.into())
         }
         _ => Some(now.clone()),
@@ -81,17 +82,18 @@ fn path(machine: &Machine<'_>, found: &Document) -> Vec<Value> {
     let project = workspace::unmoved(&settings.current_folder, settings).ok();
     let programs = machine.agents.iter().filter_map(|agent| agent.program(project.as_deref(), settings).ok());
     let search_path = program::search_path(settings);
+    let find = |name: &str| program::find_tool(name, project.as_deref(), settings);
     let mut files = Vec::new();
     for program in programs {
         // A file that a wrapper names by its whole path needs no folder of ours.
         let searched = |file: &PathBuf| file.parent().is_some_and(|folder| search_path.iter().any(|it| it == folder));
         files.extend(program.files.into_iter().filter(searched).chain(program.interpreter.map(|(file, _)| file)));
-        files.extend(Some(program.path).filter(|file| program::find_tool(&name_of(file), project.as_deref(), settings).as_ref() == Some(file)));
+        let by_name = program.path.file_name().and_then(|name| find(name.to_str()?));
+        files.extend(by_name.filter(|file| *file == program.path));
     }
     // A virtual environment that happens to be active belongs to one project.
     let passing = |file: &PathBuf| paths::moved("VIRTUAL_ENV").is_some_and(|venv| file.starts_with(venv));
-    let tools = TOOLS.iter().filter_map(|tool| program::find_tool(tool, project.as_deref(), settings));
-    files.extend(tools.filter(|file| !passing(file)));
+    files.extend(TOOLS.iter().filter_map(|tool| find(tool)).filter(|file| !passing(file)));
     let mut folders: Vec<_> = files.iter().filter_map(|file| file.parent()).collect();
     folders.retain(|folder| !project.as_ref().is_some_and(|project| folder.starts_with(project)));
     folders.sort_by_key(|folder| search_path.iter().position(|it| it == folder).unwrap_or(usize::MAX));
@@ -105,10 +107,6 @@ fn path(machine: &Machine<'_>, found: &Document) -> Vec<Value> {
         }
     }
     entries
-}
-
-fn name_of(file: &Path) -> String {
-    file.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 /// fnm gives each shell a link of its own, which goes with the shell.

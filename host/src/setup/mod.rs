@@ -87,7 +87,8 @@ impl<'a> Machine<'a> {
         };
         // A package manager's link on PATH outlasts an upgrade, and the file behind it does not.
         let binary = std::env::current_exe().or_fail(Kind::Interrupted, "Cannot find bridge-host's own path")?;
-        let on_path = program::find_tool(NAME, None, settings).filter(|it| paths::resolve(it) == paths::resolve(&binary));
+        let on_path =
+            program::find_tool(NAME, None, settings).filter(|it| paths::resolve(it) == paths::resolve(&binary));
         Ok(Self {
             clients: Client::value_variants().iter().copied().filter(wanted).collect(),
             record: Record::load(settings)?,

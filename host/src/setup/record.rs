@@ -75,7 +75,12 @@ impl Reverse {
         let shared = |pair: (char, char)| (pair.0 == pair.1).then(|| pair.0.len_utf8());
         let start = found.chars().zip(left.chars()).map_while(shared).sum();
         let tail: usize = found[start..].chars().rev().zip(left[start..].chars().rev()).map_while(shared).sum();
-        Self { digest: text::sha256(left), start, end: left.len() - tail, text: found[start..found.len() - tail].into() }
+        Self {
+            digest: text::sha256(left),
+            start,
+            end: left.len() - tail,
+            text: found[start..found.len() - tail].into(),
+        }
     }
 
     /// None if someone has changed the file since.

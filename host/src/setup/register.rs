@@ -32,9 +32,10 @@ impl Registration {
     pub fn new(client: Client, machine: &Machine<'_>) -> Result<Self> {
         let Machine { settings, wishes, .. } = machine;
         let mut choices = machine.record.choices.get(&client).cloned().unwrap_or_default();
-        if !wishes.flags.is_empty() {
-            choices.flags = wishes.flags.clone();
-        }
+        let name = |flag: &String| flag.split('=').next().map(str::to_owned);
+        choices.flags.retain(|old| wishes.flags.iter().all(|new| name(new) != name(old)));
+        choices.flags.extend(wishes.flags.iter().cloned());
+        choices.flags.sort_by_key(name);
         // A server whose workspace is gone would not start.
         choices.workspaces.retain(|folder| folder.is_dir());
         if client.is_desktop() && !settings.workspaces.is_empty() {
@@ -122,7 +123,13 @@ impl Registration {
 
     fn read(&self) -> Result<Document> {
         let found = Document::read(&self.file, self.client.syntax())?;
-        if found.is_utf16() { Err(found.wrong("line 1: it is UTF-16, and the client reads UTF-8")) } else { Ok(found) }
+        match found.mark {
+            [_, _] => Err(found.wrong("line 1: it is UTF-16, and the client reads UTF-8")),
+            [_, ..] if self.client == Client::Gemini => {
+                Err(found.wrong("line 1: it starts with a byte order mark, which Gemini cannot read"))
+            }
+            _ => Ok(found),
+        }
     }
 
     /// An entry that is there changes only where it still says what setup wrote, and loses no variable.
@@ -139,7 +146,9 @@ impl Registration {
                 (Some(Value::Object(now)), Value::Object(wanted)) => {
                     let ours = |inner: &String| now.get(inner).is_none_or(|now| *now == written[name][inner]);
                     let stale = wanted.iter().filter(|(inner, value)| now.get(*inner) != Some(value) && ours(inner));
-                    changes.values.extend(stale.map(|(inner, it)| ([key.clone(), vec![inner.clone()]].concat(), it.clone())));
+                    changes
+                        .values
+                        .extend(stale.map(|(inner, it)| ([key.clone(), vec![inner.clone()]].concat(), it.clone())));
                 }
                 (Some(Value::Array(now)), Value::Array(wanted)) if name == "env_vars" => {
                     let all: Vec<_> = now.iter().chain(wanted.iter().filter(|it| !now.contains(it))).cloned().collect();
@@ -167,18 +176,21 @@ impl Registration {
 
         if let Some((program, arguments)) = self.add.as_ref().filter(|_| found.get(&key).is_none()) {
             record.note(&found, &found, Some(client), &written)?;
-            let add = || program.run(arguments);
-            if client == Client::Claude {
-                left = command::keeping(&found, add)?;
-                if left.get(&key).is_some() {
-                    return Ok(());
+            let (add, stays) = (|| program.run(arguments), client == Client::Claude);
+            let made = match if stays { command::keeping(&found, add) } else { command::trying(&found, record, add) } {
+                Ok(made) => made,
+                Err(failure) => {
+                    // An entry that the user now adds by hand must not pass for setup's.
+                    record.files.remove(&self.file);
+                    return record.save().and(Err(failure));
                 }
-            } else {
-                // The client's own fields count too: a newer one may need some that we do not know.
-                let made = command::trying(&found, record, add)?;
-                for (name, value) in made.get(&key).and_then(Value::as_object).into_iter().flatten() {
-                    entry.entry(name).or_insert(value.clone());
-                }
+            };
+            // The client's own fields count too: a newer one may need some that we do not know.
+            for (name, value) in made.get(&key).and_then(Value::as_object).into_iter().flatten() {
+                entry.entry(name).or_insert(value.clone());
+            }
+            if stays && made.get(&key).is_some() {
+                return Ok(());
             }
             left.put(&key, Some(&entry.into()))?;
         }

@@ -19,7 +19,8 @@ pub fn plan(settings: &Settings, record: &Record) -> Plan {
             plugin::remove(&plugin, claude.as_ref(), record)
         });
     }
-    let of_plugin = |file: &Path| record.plugin.as_ref().is_some_and(|it| file == it.claude_folder.join("settings.json"));
+    let of_plugin =
+        |file: &Path| record.plugin.as_ref().is_some_and(|it| file == it.claude_folder.join("settings.json"));
     for (file, edited) in record.files.iter().filter(|(file, _)| !of_plugin(file)) {
         let claude = claude.clone().filter(|_| *file == Client::Claude.file(&settings.home));
         let planned = plan_file(file, edited, claude, settings, &mut plan);

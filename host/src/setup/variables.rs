@@ -5,8 +5,7 @@ use crate::run::Agent;
 use crate::settings::{Settings, variable};
 use std::collections::{BTreeMap, BTreeSet};
 
-const PLACES: &[&str] =
-    &["XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "MCP_BRIDGE_LOG_DIR"];
+const PLACES: &[&str] = &["XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "MCP_BRIDGE_LOG_DIR"];
 #[rustfmt::skip]
 const PROXIES: &[&str] = &[
     "BRIDGE_BYPASS_PROXY", "HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "all_proxy",

@@ -43,6 +43,8 @@ fn input(value: &Value) -> CstInputValue {
         Value::Number(number) => CstInputValue::Number(number.to_string()),
         Value::String(text) => CstInputValue::String(text.clone()),
         Value::Array(items) => CstInputValue::Array(items.iter().map(input).collect()),
-        Value::Object(table) => CstInputValue::Object(table.iter().map(|(name, it)| (name.clone(), input(it))).collect()),
+        Value::Object(table) => {
+            CstInputValue::Object(table.iter().map(|(name, it)| (name.clone(), input(it))).collect())
+        }
     }
 }

@@ -65,8 +65,8 @@ pub struct Document {
     pub syntax: Syntax,
     /// Without its byte order mark.
     pub text: String,
+    pub mark: &'static [u8],
     value: Value,
-    mark: &'static [u8],
     /// None if there is no such file.
     permissions: Option<Permissions>,
     link: Option<PathBuf>,
@@ -117,10 +117,6 @@ impl Document {
         (&self.text, self.mark, &self.link) == (&other.text, other.mark, &other.link)
     }
 
-    pub fn is_utf16(&self) -> bool {
-        self.mark.len() == 2
-    }
-
     pub fn wrong(&self, problem: &str) -> Failure {
         invalid(format!("Cannot change {}: {problem}; mend that and try again.", self.path.display()))
     }
@@ -144,7 +140,9 @@ impl Document {
         }
         let mut expected = self.value.clone();
         let (plain, problem) = match assign(&mut expected, key, value) {
-            Ok(()) => (Some(self.text.replace("\r\n", "\n")), "is repeated, or written in a form that cannot be edited"),
+            Ok(()) => {
+                (Some(self.text.replace("\r\n", "\n")), "is repeated, or written in a form that cannot be edited")
+            }
             Err(()) => (None, "does not hold keys and their values"),
         };
         prune(&mut expected, key);

@@ -8,7 +8,13 @@ use toml_edit::{Document, DocumentMut, Item, Table, TableLike};
 pub fn put_lines(text: &str, key: &[String], value: Option<&Value>) -> Option<String> {
     if let Some(value) = value {
         let table = put("", key, Some(value)).filter(|added| added.starts_with('['))?;
-        let gap = if text.is_empty() { "" } else if text.ends_with('\n') { "\n" } else { "\n\n" };
+        let gap = if text.is_empty() {
+            ""
+        } else if text.ends_with('\n') {
+            "\n"
+        } else {
+            "\n\n"
+        };
         return Some(format!("{text}{gap}{table}"));
     }
     let (document, (name, parents)) = (Document::parse(text).ok()?, key.split_last()?);
@@ -67,6 +73,8 @@ fn item(value: &Value) -> Option<Item> {
         Value::Array(items) => {
             items.iter().map(|it| item(it)?.into_value().ok()).collect::<Option<toml_edit::Array>>()?.into()
         }
-        Value::Object(table) => table.iter().map(|(name, it)| Some((name, item(it)?))).collect::<Option<Table>>()?.into(),
+        Value::Object(table) => {
+            table.iter().map(|(name, it)| Some((name, item(it)?))).collect::<Option<Table>>()?.into()
+        }
     })
 }
