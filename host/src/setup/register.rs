@@ -90,15 +90,17 @@ impl Registration {
         found.check_writable()?;
         edited(&found, &values)?;
 
-        let what = match &self.add {
-            _ if !is_new => format!("update {NAME} in {file}"),
-            Some(_) => format!("add {NAME} to {file}, with `{} mcp add`", self.client.program()),
-            None => format!("add {NAME} to {file}"),
-        };
-        let words = [machine.binary.display().to_string()].into_iter().chain(self.args.iter().cloned());
-        let mut lines = vec![format!("{title}: {what}"), words.collect::<Vec<_>>().join(" ")];
-        let extras = self.entry.iter().filter(|(name, _)| !["type", "command", "args"].contains(&name.as_str()));
-        lines.extend(extras.map(|(name, value)| format!("{name}: {value}")));
+        let mut lines = Vec::new();
+        if is_new {
+            let with = self.add.as_ref().map(|_| format!(", with `{} mcp add`", self.client.program()));
+            lines.push(format!("{title}: add {NAME} to {file}{}", with.unwrap_or_default()));
+            lines.push(format!("{} {}", machine.binary.display(), self.args.join(" ")));
+            let extras = self.entry.iter().filter(|(name, _)| !["type", "command", "args"].contains(&name.as_str()));
+            lines.extend(extras.map(|(name, value)| format!("{name} = {value}")));
+        } else {
+            lines.push(format!("{title}: update {NAME} in {file}"));
+            lines.extend(values.iter().map(|(key, value)| format!("{} = {value}", key[2..].join("."))));
+        }
         let missing = self.choices.workspaces.iter().filter(|folder| !folder.exists());
         lines.extend(missing.map(|folder| format!("make the folder {}", machine.shown(folder))));
         self.advise(machine, plan);

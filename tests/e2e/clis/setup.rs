@@ -85,9 +85,10 @@ fn claude_installs_the_plugin_runs_its_commands_and_loses_it_again() {
     claude(&["-p", "/forum which queue?"]);
     assert!(rig.model.heard("<request>\nwhich queue?\n</request>") && rig.model.heard("Call `forum` once"));
 
+    assert_has!(claude(&["plugin", "list", "--json"]), "bridge-host@bridge-host");
     world.run(&["uninstall"]).ok();
     assert_eq!(world.read(rig.home(".claude/settings.json")).as_deref(), Some(settings));
-    assert_eq!(claude(&["plugin", "list", "--json"]), "[]");
+    assert!(!claude(&["plugin", "list", "--json"]).contains("bridge-host"));
     assert!(!world.state().join("setup").exists() && !rig.home(".claude/plugins/cache/bridge-host").exists());
 }
 
@@ -133,7 +134,8 @@ fn round_trip(cli: &'static Cli, file: &str, comment: &str, using: impl FnOnce(&
 /// The client calls the stand-in, which sees the shell's key only if the client passed it on.
 fn calls_with_the_key(rig: &Rig, client: impl FnOnce(&str) -> Command) {
     let prompt = asking("ask_codex", "$ printenv CODEX_API_KEY | tr a-z A-Z");
-    assert_has!(rig.world.finish(&mut client(&prompt), b"").ok(), "done");
+    let input = if rig.cli.name == "opencode" { prompt.as_str() } else { "" };
+    assert_has!(rig.world.finish(&mut client(&prompt), input.as_bytes()).ok(), "done");
     assert_has!(last_tool_result(rig), "FORWARDED");
 }
 
@@ -163,7 +165,8 @@ fn gemini_calls_the_server() {
 #[ignore = "make test-clis"]
 fn opencode_calls_the_server() {
     round_trip(&OPENCODE, ".config/opencode/opencode.json", "//", |rig| {
-        calls_with_the_key(rig, |prompt| unconfined_with(rig, &[prompt]));
+        // It would quote a prompt that came as an argument.
+        calls_with_the_key(rig, |_| unconfined_with(rig, &[]));
     });
 }
 

@@ -35,7 +35,7 @@ const ROUNDS: &[&[(&str, &str)]] = &[
         (CODEX, "«[mcp_servers]\n# none\n»"),
         (HERMES, "«# mcp_servers:\n#   x: 1\nmodel: m»"),
     ],
-    &[(HERMES, "{«\"model\": \"m\"»}")],
+    &[(HERMES, "{«\"model\": \"m\"»}"), (".claude.json", r#"{«"history": ["cut \ud83d", "C:\\udo"]»}"#)],
 ];
 
 #[test]

@@ -4,6 +4,10 @@ use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstRootNode};
 use serde_json::Value;
 
+/// JavaScript writes half an emoji where it has cut a string, as in claude's history. The parser refuses those.
+const SURROGATE: &str = "\\ud";
+const DISGUISE: &str = "\\u0064\u{f8ff}";
+
 fn options(relaxed: bool) -> ParseOptions {
     ParseOptions {
         allow_comments: relaxed,
@@ -20,20 +24,22 @@ fn options(relaxed: bool) -> ParseOptions {
 }
 
 pub fn parse(text: &str, relaxed: bool) -> Result<Value, String> {
-    let root = CstRootNode::parse(text, &options(relaxed))
+    let text = text.replace(SURROGATE, DISGUISE);
+    let parsed = jsonc_parser::parse_to_ast(&text, &Default::default(), &options(relaxed))
         .map_err(|error| format!("line {}: {}", error.line_display(), error.kind()))?;
-    Ok(root.to_serde_value().unwrap_or_default())
+    Ok(parsed.value.map(Value::from).unwrap_or_default())
 }
 
 pub fn put(text: &str, key: &[String], value: Option<&Value>) -> Option<String> {
-    let (root, (name, parents)) = (CstRootNode::parse(text, &options(true)).ok()?, key.split_last()?);
+    let (root, (name, parents)) =
+        (CstRootNode::parse(&text.replace(SURROGATE, DISGUISE), &options(true)).ok()?, key.split_last()?);
     let table = parents.iter().fold(root.object_value_or_set(), |table, name| table.object_value_or_set(name));
     match (table.get(name), value) {
         (Some(old), Some(value)) => old.set_value(input(value)),
         (None, Some(value)) => drop(table.append(name, input(value))),
         (old, None) => old?.remove(),
     }
-    Some(root.to_string())
+    Some(root.to_string().replace(DISGUISE, SURROGATE))
 }
 
 fn input(value: &Value) -> CstInputValue {
