@@ -2,7 +2,7 @@
 
 use crate::failure::{Failure, Kind, Result, denied};
 use crate::files;
-use bridge_confine::{Child, Error, Exit, Launch, Pipes, Report, Tag};
+use bridge_confine::{Child, Error, Exit, Launch, Pipes, Report, Tag, Warden};
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -26,8 +26,13 @@ pub fn new_tag() -> Tag {
     Tag::new(uuid::Uuid::new_v4().as_u64_pair().1)
 }
 
-pub fn spawn(launch: &Launch) -> Result<(Child, Pipes)> {
-    bridge_confine::spawn(|| own_command(WARDEN), launch).map_err(|error| explain(error, launch))
+/// `early` is a warden from [`warden`].
+pub fn spawn(launch: &Launch, mut early: Option<Warden>) -> Result<(Child, Pipes)> {
+    bridge_confine::spawn(|| early.take().map_or_else(warden, Ok), launch).map_err(|error| explain(error, launch))
+}
+
+pub fn warden() -> Result<Warden, Error> {
+    Warden::start(own_command(WARDEN))
 }
 
 fn explain(error: Error, launch: &Launch) -> Failure {
@@ -79,7 +84,7 @@ pub fn without_proxy_notice(stderr: &str) -> String {
 
 /// Runs a short command of the host's own to its end.
 pub fn capture(launch: &Launch, input: &[u8], limit: Duration) -> Result<Captured> {
-    let (child, Pipes { mut stdin, stdout, mut stderr, listeners }) = spawn(launch)?;
+    let (child, Pipes { mut stdin, stdout, mut stderr, listeners }) = spawn(launch, None)?;
     // Nobody serves the proxy's listener, so it is closed. A forwarded port still takes connections.
     let _forwarded: Vec<_> = listeners.into_iter().filter(|listener| listener.forward_to.is_some()).collect();
     let (finished, watch) = mpsc::channel::<()>();

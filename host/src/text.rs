@@ -9,7 +9,7 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
 
 /// The first `characters` characters, with a mark if more followed.
 pub fn cut(text: &str, characters: usize) -> String {
-    match text.char_indices().nth(characters) {
+    match (text.len() > characters).then(|| text.char_indices().nth(characters)).flatten() {
         Some((end, _)) => format!("{}… [cut]", &text[..end]),
         None => text.to_owned(),
     }
@@ -17,6 +17,9 @@ pub fn cut(text: &str, characters: usize) -> String {
 
 /// Text that is safe to show: no terminal escapes, and no control character but newline and tab.
 pub fn printable(text: &str) -> String {
+    if !text.contains(char::is_control) {
+        return text.into();
+    }
     let clean = |piece: &str| strip_ansi_escapes::strip_str(piece).replace(char::is_control, "");
     // An escape that never ends must not swallow the lines that follow it.
     let lines = text.split('\n').map(|line| line.split('\t').map(clean).collect::<Vec<_>>().join("\t"));

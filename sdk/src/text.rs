@@ -2,7 +2,7 @@
 
 /// The first `characters` characters of `text`, with `…` after them if there were more.
 pub fn cut(text: &str, characters: usize) -> String {
-    match text.char_indices().nth(characters) {
+    match (text.len() > characters).then(|| text.char_indices().nth(characters)).flatten() {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
     }

@@ -37,6 +37,8 @@ fn nanoseconds() -> u128 {
 /// Tool calls, each of which the adapter must parse and the host must record.
 fn flood(out: &mut impl Write, bytes: usize) -> io::Result<()> {
     let output = format!("src/module/file.rs:123: {}\\n", "some text ".repeat(5)).repeat(OUTPUT_LINES);
-    let rest = format!(r#"","type":"command_execution","command":"rg text","aggregated_output":"{output}","status":"completed"}}}}"#);
+    let rest = format!(
+        r#"","type":"command_execution","command":"rg text","aggregated_output":"{output}","status":"completed"}}}}"#
+    );
     (0..bytes / rest.len()).try_for_each(|id| writeln!(out, r#"{{"type":"item.completed","item":{{"id":"{id}{rest}"#))
 }

@@ -14,8 +14,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 /// A running child. Dropping it kills the child's whole tree and waits for that.
 pub struct Child {
     pub report: Report,
-    control: UnixStream,
-    warden: process::Child,
+    warden: Warden,
     tag: Tag,
     notes: Arc<Notes>,
 }
@@ -42,32 +41,50 @@ pub(crate) struct Notes {
     pub proxy_clients: Mutex<Option<Vec<SocketAddr>>>,
 }
 
-/// Starts `launch` under a warden. `warden` makes a command that runs [`crate::warden_main`].
+/// A warden that waits for its policy. Starting one takes a while, so a caller may do that early.
+pub struct Warden {
+    control: UnixStream,
+    process: process::Child,
+}
+
+impl Warden {
+    /// `command` runs [`crate::warden_main`].
+    pub fn start(mut command: Command) -> Result<Self, Error> {
+        let (control, theirs) = UnixStream::pair().step("open a line to the warden")?;
+        command.env_clear().stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
+        Ok(Self { process: command.spawn().step("start the warden")?, control })
+    }
+}
+
+impl Drop for Warden {
+    fn drop(&mut self) {
+        let _ = self.control.shutdown(Shutdown::Both);
+        let _ = self.process.wait();
+    }
+}
+
+/// Starts `launch` under the first warden that `wardens` gives, or the second.
 ///
 /// Namespaces are probed by trying: if they cannot be had, the child starts without them.
-pub fn spawn(warden: impl Fn() -> Command, launch: &Launch) -> Result<(Child, Pipes), Error> {
-    match attempt(warden(), launch) {
+pub fn spawn(mut wardens: impl FnMut() -> Result<Warden, Error>, launch: &Launch) -> Result<(Child, Pipes), Error> {
+    match attempt(wardens()?, launch) {
         Err(Error::NoNamespaces(_)) if !launch.mode.required.contains(&Layer::Namespaces) => {
             let mut floor = launch.clone();
             floor.mode.no_namespaces = true;
-            attempt(warden(), &floor)
+            attempt(wardens()?, &floor)
         }
         result => result,
     }
 }
 
-fn attempt(mut command: Command, launch: &Launch) -> Result<(Child, Pipes), Error> {
-    let (control, theirs) = UnixStream::pair().step("open a line to the warden")?;
-    command.env_clear().stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
-    let warden = command.spawn().step("start the warden")?;
-    drop(command);
-    let mut child = Child { report: Report::unconfined(), control, warden, tag: launch.tag, notes: Arc::default() };
-    wire::send(&child.control, launch, &[]).step("send the policy to the warden")?;
+fn attempt(warden: Warden, launch: &Launch) -> Result<(Child, Pipes), Error> {
+    let mut child = Child { report: Report::unconfined(), warden, tag: launch.tag, notes: Arc::default() };
+    wire::send(&child.warden.control, launch, &[]).step("send the policy to the warden")?;
 
     let mut listeners = Vec::new();
     let mut notifications = None;
     loop {
-        let (message, fds) = wire::receive(&child.control).step("hear from the warden")?;
+        let (message, fds) = wire::receive(&child.warden.control).step("hear from the warden")?;
         match message {
             Message::Listener(forward_to) => {
                 listeners.extend(fds.into_iter().map(|fd| Listener { socket: fd.into(), forward_to }));
@@ -95,12 +112,12 @@ impl Child {
     /// Sends SIGTERM to the whole tree, and SIGKILL three seconds later.
     pub fn stop(&self) {
         // A warden that is gone has nothing left to stop.
-        let _ = (&self.control).write_all(b"s");
+        let _ = (&self.warden.control).write_all(b"s");
     }
 
     /// Blocks until the child and every descendant are dead. None if the warden died first.
     pub fn wait(&self) -> Option<Exit> {
-        if let Ok((Message::Exited(exit), _)) = wire::receive(&self.control) {
+        if let Ok((Message::Exited(exit), _)) = wire::receive(&self.warden.control) {
             return Some(exit);
         }
         os::end_survivors(self.tag);
@@ -119,12 +136,5 @@ impl Child {
             None => true,
             Some(clients) => clients.iter().position(|client| *client == peer).map(|at| clients.remove(at)).is_some(),
         }
-    }
-}
-
-impl Drop for Child {
-    fn drop(&mut self) {
-        let _ = self.control.shutdown(Shutdown::Both);
-        let _ = self.warden.wait();
     }
 }

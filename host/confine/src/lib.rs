@@ -21,7 +21,7 @@ mod wire;
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 mod os;
 
-pub use child::{Child, Listener, Pipes, spawn};
+pub use child::{Child, Listener, Pipes, Warden, spawn};
 pub use error::Error;
 pub use os::{available, end_survivors, is_confined};
 pub use policy::{Exit, Gap, Launch, Layer, Mode, Network, Policy, Refused, Report, Tag};

@@ -66,6 +66,8 @@ fn supervise(control: &UnixStream) -> Result<Exit, Error> {
         child.stdout.take().map(OwnedFd::from),
         child.stderr.take().map(OwnedFd::from),
     ];
+    #[cfg(target_os = "linux")]
+    pipes[1].iter().for_each(os::widen_pipe);
     let borrowed: Vec<_> = pipes.iter().flatten().map(AsFd::as_fd).collect();
     let watching = wire::send(control, &Message::Started(report), &borrowed)
         .and_then(|()| control.try_clone())

@@ -8,7 +8,7 @@ use super::{VerifiedAdapter, bindings::CliAdapter, cache};
 use crate::failure::{Failure, Kind, Result};
 use crate::settings::Limits;
 use std::path::Path;
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::Duration;
 use wasmtime::component::{Linker, ResourceAny, ResourceTable};
@@ -34,29 +34,21 @@ struct Instance {
     limits: Limits,
 }
 
-impl Guest {
-    /// Compiles the adapter, or takes it from the cache. `go_on` can end the wait for that.
-    pub fn load(
-        adapter: &VerifiedAdapter,
-        cache: &Path,
-        limits: &Limits,
-        go_on: impl Fn() -> Result<()>,
-    ) -> Result<Self> {
-        let (jobs, queue) = mpsc::channel::<Job>();
-        let (ready, readiness) = mpsc::channel();
-        let guest =
-            Self { name: adapter.manifest.name.clone(), jobs, time: Duration::from_millis(limits.adapter_call_ms) };
-        let (adapter, cache, limits) = (adapter.clone(), cache.to_owned(), limits.clone());
-        let serve = move || match Instance::new(&adapter, &cache, &limits) {
-            Err(error) => drop(ready.send(Err(error))),
-            Ok(mut instance) => {
-                let _ = ready.send(Ok(()));
-                queue.into_iter().for_each(|job| job(&mut instance));
-            }
-        };
-        thread::Builder::new().stack_size(8 << 20).spawn(serve).map_err(|error| guest.fault(error))?;
+/// An adapter that is being compiled, or taken from the cache.
+pub struct Loading {
+    guest: Guest,
+    ready: Receiver<wasmtime::Result<()>>,
+}
+
+/// A call that the guest is working on.
+pub struct Pending<T>(Receiver<wasmtime::Result<T>>);
+
+impl Loading {
+    /// `go_on` can end the wait.
+    pub fn wait(self, go_on: impl Fn() -> Result<()>) -> Result<Guest> {
+        let Self { guest, ready } = self;
         loop {
-            match readiness.recv_timeout(TICK) {
+            match ready.recv_timeout(TICK) {
                 Ok(Ok(())) => return Ok(guest),
                 Ok(Err(error)) => return Err(guest.fault(format_args!("it does not load: {error:#}"))),
                 Err(RecvTimeoutError::Timeout) => go_on()?,
@@ -64,10 +56,31 @@ impl Guest {
             }
         }
     }
+}
+
+impl Guest {
+    pub fn load(adapter: &VerifiedAdapter, cache: &Path, limits: &Limits) -> Loading {
+        let (jobs, queue) = mpsc::channel::<Job>();
+        let (report, ready) = mpsc::channel();
+        let guest =
+            Self { name: adapter.manifest.name.clone(), jobs, time: Duration::from_millis(limits.adapter_call_ms) };
+        let (adapter, cache, limits, no_thread) = (adapter.clone(), cache.to_owned(), limits.clone(), report.clone());
+        let serve = move || match Instance::new(&adapter, &cache, &limits) {
+            Err(error) => drop(report.send(Err(error))),
+            Ok(mut instance) => {
+                let _ = report.send(Ok(()));
+                queue.into_iter().for_each(|job| job(&mut instance));
+            }
+        };
+        if let Err(error) = thread::Builder::new().stack_size(8 << 20).spawn(serve) {
+            let _ = no_thread.send(Err(error.into()));
+        }
+        Loading { guest, ready }
+    }
 
     /// Starts afresh: nothing of an earlier plan's instance is left.
     pub fn plan(&self, request: Request) -> Result<Result<Invocation, contract::Failure>> {
-        self.call(move |Instance { store, pre, run, limits }| {
+        self.wait(self.call(move |Instance { store, pre, run, limits }| {
             (*store, *run) = (empty_store(pre.engine(), limits), None);
             let instance = pre.instantiate(&mut *store)?;
             let exports = CliAdapter::new(&mut *store, &instance)?;
@@ -76,21 +89,21 @@ impl Guest {
                 *run = Some((exports, resource));
                 invocation
             }))
-        })
+        }))
     }
 
-    pub fn feed(&self, channel: Channel, lines: String) -> Result<Reaction> {
+    pub fn feed(&self, channel: Channel, lines: String) -> Pending<Reaction> {
         self.on_run(move |methods, store, run| methods.call_feed(store, run, channel, &lines))
     }
 
     pub fn finish(&self, ending: Ending) -> Result<Outcome> {
-        self.on_run(move |methods, store, run| methods.call_finish(store, run, &ending))
+        self.wait(self.on_run(move |methods, store, run| methods.call_finish(store, run, &ending)))
     }
 
     fn on_run<T: Send + 'static>(
         &self,
         method: impl FnOnce(contract::GuestRun<'_>, &mut Store<State>, ResourceAny) -> wasmtime::Result<T> + Send + 'static,
-    ) -> Result<T> {
+    ) -> Pending<T> {
         self.call(move |Instance { store, run, .. }| {
             let (exports, run) = run.as_ref().ok_or_else(|| wasmtime::format_err!("it has no plan"))?;
             method(exports.bridge_adapter_adapter().run(), store, *run)
@@ -100,9 +113,14 @@ impl Guest {
     fn call<T: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Instance) -> wasmtime::Result<T> + Send + 'static,
-    ) -> Result<T> {
+    ) -> Pending<T> {
         let (reply, answer) = mpsc::channel();
         let _ = self.jobs.send(Box::new(move |instance| drop(reply.send(job(instance)))));
+        Pending(answer)
+    }
+
+    /// Calls are made in order, so they must be waited for in order.
+    pub fn wait<T>(&self, Pending(answer): Pending<T>) -> Result<T> {
         match answer.recv_timeout(self.time) {
             Ok(result) => result.map_err(|error| match error.root_cause().to_string() {
                 cause if cause.contains("fuel") => self.fault("it returned more than limits.adapter_return_bytes"),

@@ -17,7 +17,7 @@ mod word;
 pub use bindings::exports::bridge::adapter::adapter as contract;
 pub use check::{CheckedPlan, Conditions};
 pub use component::{Contents, read as read_contents};
-pub(crate) use guest::Guest;
+pub(crate) use guest::{Guest, Pending};
 pub use manifest::Manifest;
 
 use crate::failure::{Failure, Result, invalid};

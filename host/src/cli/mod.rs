@@ -6,6 +6,7 @@ mod ask;
 mod audit;
 mod author;
 mod doctor;
+mod generate;
 mod inspect;
 mod interrupt;
 mod output;
@@ -61,6 +62,8 @@ enum Command {
     Setup(setup::Arguments),
     /// Undo what setup did; reviews, runs and logs stay
     Uninstall(setup::Uninstall),
+    /// Print a shell's completions, or the man page
+    Generate { what: generate::What },
     /// Stand in for `claude --print`, with any adapter
     #[command(disable_help_flag = true)]
     AsClaude,
@@ -163,6 +166,7 @@ fn dispatch(command: Option<Command>, settings: Settings, sources: &Sources) -> 
         Some(Command::Forum(arguments)) => review::forum(arguments, settings),
         Some(Command::Setup(arguments)) => setup::run(&arguments, &settings, sources),
         Some(Command::Uninstall(arguments)) => setup::uninstall(&arguments, &settings),
+        Some(Command::Generate { what }) => generate::run(what),
         Some(Command::AsClaude) => Err(invalid("Put as-claude first, and its flags after it.")),
         None => {
             if std::io::stdin().is_terminal() {

@@ -3,6 +3,7 @@
 use super::paths::{self, overlap};
 use crate::settings::Settings;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 /// Below the home folder.
 #[rustfmt::skip]
@@ -42,6 +43,12 @@ pub const SYSTEM: &[&str] = &[
     "/Applications/Xcode.app", "/private/var/db/timezone", "/private/var/select",
 ];
 
+/// Only root could move these, so they are looked up once.
+pub static REAL_SYSTEM: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+    let resolved = |path: &Path| if path.exists() { paths::resolve(path) } else { path.into() };
+    SYSTEM.iter().map(|path| resolved(path.as_ref())).collect()
+});
+
 /// Folders that many programs share. None is granted whole on a manifest's or a toolchain's account.
 const SHARED: &[&str] = &["/tmp", "/var/tmp", "/var/lib", "/var/log", "/opt", "/srv", "/mnt", "/media", "/run/user"];
 
@@ -62,7 +69,8 @@ impl Refusals {
             }
         }
         secrets.extend(SYSTEM_SECRETS.iter().map(PathBuf::from));
-        let targets: Vec<_> = secrets.iter().filter_map(|path| path.canonicalize().ok()).collect();
+        let targets: Vec<_> =
+            secrets.iter().filter(|path| path.exists()).filter_map(|path| path.canonicalize().ok()).collect();
         secrets.extend(targets);
         secrets.sort();
         secrets.dedup();
@@ -85,7 +93,9 @@ impl Refusals {
     }
 
     pub fn against_reading(&self, path: &Path) -> Option<String> {
-        let shared = SHARED.iter().any(|shared| paths::resolve(shared.as_ref()).starts_with(path))
+        static REAL: LazyLock<Vec<PathBuf>> =
+            LazyLock::new(|| SHARED.iter().map(|it| paths::resolve(it.as_ref())).collect());
+        let shared = REAL.iter().any(|shared| shared.starts_with(path))
             || ["/proc", "/sys", "/dev"].iter().any(|kernel| path.starts_with(kernel));
         self.against_working_in(path).or_else(|| shared.then(|| "is shared with other programs".into()))
     }

@@ -1,7 +1,7 @@
 //! The folder that the operator has locked agents to.
 
 use super::paths;
-use super::refusal::{Refusals, SYSTEM};
+use super::refusal::{REAL_SYSTEM, Refusals};
 use crate::failure::{Result, denied, invalid};
 use crate::settings::{AdapterSettings, Settings};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ pub fn check(folder: &Path, source: &str, settings: &Settings) -> Result<PathBuf
     let real = folder.canonicalize().map_err(|cause| {
         invalid(format!("The workspace {shown} cannot be opened ({cause}); create it or correct {source}."))
     })?;
-    let system = SYSTEM.iter().any(|system| paths::resolve(system.as_ref()).starts_with(&real));
+    let system = REAL_SYSTEM.iter().any(|system| system.starts_with(&real));
     let objection = Refusals::new(settings)
         .against_working_in(&real)
         .or_else(|| system.then(|| "is a system folder".into()))

@@ -78,7 +78,9 @@ impl Execution<'_> {
         let Self { engine, id, intent, agent, program, request } = *self;
         let (settings, manifest, folder) = (&engine.settings, &agent.adapter.manifest, engine.folder(id));
         let go_on = || due().map_or(Ok(()), |_| Err(Kind::Interrupted.because("The run was stopped.")));
-        let guest = Guest::load(&agent.adapter, &settings.cache, &settings.limits, go_on)?;
+        // Both get ready while the reach is worked out.
+        let loading = Guest::load(&agent.adapter, &settings.cache, &settings.limits);
+        let warden = jail::warden().ok();
         let (cwd, also_read) = self.working_folder()?;
         files::private_dir(&folder.tmp).storing(&folder.tmp)?;
 
@@ -95,6 +97,7 @@ impl Execution<'_> {
         };
         let mut reach = Reach::of(subject, settings)?;
         recorder.keep_out(reach.env.secrets());
+        let guest = loading.wait(go_on)?;
         let (invocation, plan) = self.plan(&guest, &reach, &cwd, confined)?;
         if confined {
             unpack::ensure(agent, program, settings)?;
@@ -118,7 +121,7 @@ impl Execution<'_> {
         go_on()?;
 
         let launch = reach.launch(plan.arguments(), intent.tag);
-        let (child, mut pipes) = jail::spawn(&launch)?;
+        let (child, mut pipes) = jail::spawn(&launch, warden)?;
         let mut report = child.report.clone();
         let busy = &reach.protected.busy;
         let held = busy.is_empty() || report.held_protected() && busy.iter().all(|path| path.exists());

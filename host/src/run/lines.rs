@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-const CHUNK: usize = 64 << 10;
+const CHUNK: usize = 256 << 10;
 
 #[derive(Debug, PartialEq)]
 pub struct LineTooLong;

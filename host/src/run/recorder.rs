@@ -9,6 +9,7 @@ use crate::settings::{Limits, Settings};
 use crate::store::{self, Ending, Health, Intent, Progress, Refusal, RunFolder, RunId, SessionId, Status, Step, Usage};
 use crate::{files, text};
 use bridge_confine::Report;
+use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 const STEP_CHARACTERS: usize = 16_000;
@@ -87,8 +88,11 @@ impl<'a> Recorder<'a> {
         self.secrets = secrets;
     }
 
-    fn redact(&self, text: &str) -> String {
-        self.secrets.iter().fold(text.into(), |text, (name, value)| text.replace(value, &format!("[{name}]")))
+    fn redact<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        self.secrets.iter().fold(text.into(), |text, (name, value)| match text.contains(value) {
+            true => text.replace(value, &format!("[{name}]")).into(),
+            false => text,
+        })
     }
 
     pub fn started(&mut self, report: Report, paths: Option<PathWatch>) -> Result<()> {
@@ -168,7 +172,7 @@ impl<'a> Recorder<'a> {
             content: text::cut(&self.redact(content), STEP_CHARACTERS),
         };
         self.steps.push(&step).storing(&self.folder.path)?;
-        let content = step.content.chars().take(200).collect();
+        let content = step.content[..step.content.floor_char_boundary(400)].into();
         (self.progress.latest_step, self.progress_saved) = (Some(Step { content, ..step }), false);
         Ok(())
     }
@@ -296,8 +300,8 @@ impl<'a> Recorder<'a> {
             (ending.status, ending.error) = (Status::Failed, Some(failure));
         }
         ending.stderr = Some(text::cut(&self.stderr_head, STDERR_CHARACTERS)).filter(|text| !text.trim().is_empty());
-        ending.error.iter_mut().for_each(|error| error.message = self.redact(&error.message));
-        let details = self.redact(&serde_json::Value::Object(ending.details).to_string());
-        Ending { details: serde_json::from_str(&details).unwrap_or_default(), ..ending }
+        ending.error.iter_mut().for_each(|error| error.message = self.redact(&error.message).into());
+        let details = serde_json::Value::Object(ending.details).to_string();
+        Ending { details: serde_json::from_str(&self.redact(&details)).unwrap_or_default(), ..ending }
     }
 }

@@ -46,6 +46,11 @@ impl PathWatch {
 
     pub fn scan(&self, output: &str) -> Vec<Refusal> {
         let mut found = Vec::new();
+        let lower = output.to_ascii_lowercase();
+        if ["read-only", "denied"].iter().all(|word| memchr::memmem::find(lower.as_bytes(), word.as_bytes()).is_none())
+        {
+            return found;
+        }
         for line in output.lines().filter(|line| line.len() < 1000) {
             let lower = line.to_ascii_lowercase();
             let writing = lower.contains("read-only file system");

@@ -2,8 +2,8 @@
 
 use super::lines;
 use super::recorder::Recorder;
-use crate::adapter::Guest;
-use crate::adapter::contract::{Action, Channel, Invocation};
+use crate::adapter::contract::{Action, Channel, Invocation, Reaction};
+use crate::adapter::{Guest, Pending};
 use crate::failure::{Failure, Kind, OrFail, Result};
 use bridge_confine::{Child, Exit, Pipes};
 use std::fs::File;
@@ -44,6 +44,8 @@ struct Supervisor<'a, 'b> {
     guest: &'a Guest,
     recorder: &'a mut Recorder<'b>,
     stdin: Stdin,
+    /// The adapter parses one batch while the one before it is recorded.
+    parsing: Option<(Channel, Pending<Reaction>)>,
     stop: Option<Stop>,
     /// When the adapter said `done`.
     done: Option<Instant>,
@@ -64,22 +66,34 @@ pub fn supervise(
     // The channel is short, so a child that writes faster than we parse has to wait.
     let (sender, inputs) = mpsc::sync_channel(4);
     let limits = recorder.limits().clone();
+    let no_thread = "Cannot start a thread";
+    let stdin = Stdin::new(pipes.stdin, limits.adapter_return_bytes).or_fail(Kind::Interrupted, no_thread)?;
+    let mut this =
+        Supervisor { child, guest, recorder, stdin, parsing: None, stop: None, done: None, quiet_until: None };
+    let first = [Action::WriteStdin(invocation.stdin)].into_iter();
+    first.chain((!invocation.keep_stdin_open).then_some(Action::CloseStdin)).try_for_each(|action| this.act(action))?;
     let start = || {
         read(pipes.stdout, Channel::Stdout, limits.line_bytes, sender.clone())?;
         read(pipes.stderr, Channel::Stderr, limits.line_bytes, sender.clone())?;
         let child = Arc::clone(child);
-        thread::Builder::new().spawn(move || sender.send(Input::Exited(child.wait())))?;
-        Stdin::new(pipes.stdin, limits.adapter_return_bytes)
+        thread::Builder::new().spawn(move || sender.send(Input::Exited(child.wait())))
     };
-    let stdin = start().or_fail(Kind::Interrupted, "Cannot start a thread")?;
-    let mut this = Supervisor { child, guest, recorder, stdin, stop: None, done: None, quiet_until: None };
-    let first = [Action::WriteStdin(invocation.stdin)].into_iter();
-    first.chain((!invocation.keep_stdin_open).then_some(Action::CloseStdin)).try_for_each(|action| this.act(action))?;
+    start().or_fail(Kind::Interrupted, no_thread)?;
 
     let (mut exit, mut exited_at, mut ticked) = (None, None, Instant::now());
     while exited_at.is_none_or(|at: Instant| at.elapsed() < DRAIN) {
-        let handled = match inputs.recv_timeout(TICK) {
-            Ok(Input::Lines(channel, lines)) => this.feed(channel, lines),
+        let input = inputs.try_recv().or_else(|_| {
+            this.catch_up(None);
+            inputs.recv_timeout(TICK)
+        });
+        if !matches!(input, Ok(Input::Lines(..))) {
+            this.catch_up(None);
+        }
+        let handled = match input {
+            Ok(Input::Lines(channel, lines)) => {
+                this.feed(channel, lines);
+                Ok(())
+            }
             Ok(Input::TooLong) => Err(Kind::BadOutput
                 .because(format!("The CLI wrote a line of over {} bytes (limits.line_bytes).", limits.line_bytes))),
             Ok(Input::Exited(status)) => {
@@ -94,25 +108,42 @@ pub fn supervise(
         this.fail_on(handled);
         if exited_at.is_none() && ticked.elapsed() >= TICK {
             ticked = Instant::now();
+            this.catch_up(None);
             each_tick(this.recorder);
             this.tick(due());
         }
     }
+    this.catch_up(None);
     Ok(Supervised { exit: exit.unwrap_or_default(), stop: this.stop })
 }
 
 impl Supervisor<'_, '_> {
-    fn feed(&mut self, channel: Channel, lines: String) -> Result<()> {
-        match channel {
-            Channel::Stdout => self.quiet_until = None,
-            Channel::Stderr => self.recorder.stderr(&crate::jail::without_proxy_notice(&lines)),
+    fn feed(&mut self, channel: Channel, lines: String) {
+        if channel == Channel::Stderr {
+            self.recorder.stderr(&crate::jail::without_proxy_notice(&lines));
         }
-        if matches!(self.stop, Some(Stop::Failed(_))) {
-            return Ok(());
+        if !self.has_failed() {
+            self.catch_up(Some((channel, self.guest.feed(channel, lines))));
         }
-        let reaction = self.guest.feed(channel, lines)?;
-        self.recorder.events(reaction.events)?;
-        reaction.actions.into_iter().try_for_each(|action| self.act(action))
+    }
+
+    fn has_failed(&self) -> bool {
+        matches!(self.stop, Some(Stop::Failed(_)))
+    }
+
+    /// Acts on the batch that the adapter was parsing. `next` takes its place.
+    fn catch_up(&mut self, next: Option<(Channel, Pending<Reaction>)>) {
+        let Some((channel, pending)) = std::mem::replace(&mut self.parsing, next).filter(|_| !self.has_failed()) else {
+            return;
+        };
+        if channel == Channel::Stdout {
+            self.quiet_until = None;
+        }
+        let handled = self.guest.wait(pending).and_then(|reaction| {
+            self.recorder.events(reaction.events)?;
+            reaction.actions.into_iter().try_for_each(|action| self.act(action))
+        });
+        self.fail_on(handled);
     }
 
     fn act(&mut self, action: Action) -> Result<()> {

@@ -23,15 +23,20 @@ impl Writer {
 
     /// Two files of half the limit each are kept. When the newer is full, the older goes.
     pub fn push(&mut self, step: &Step) -> io::Result<()> {
-        let mut line = serde_json::to_vec(step)?;
-        line.push(b'\n');
-        if self.written > 0 && self.written + line.len() as u64 > self.limit / 2 {
+        let start = self.pending.len();
+        serde_json::to_writer(&mut self.pending, step)?;
+        self.pending.push(b'\n');
+        let length = (self.pending.len() - start) as u64;
+        if self.written > 0 && self.written + length > self.limit / 2 {
+            let line = self.pending.split_off(start);
             self.flush()?;
+            // ext4 writes a file out to the disk at once if it is renamed over another.
+            let _ = fs::remove_file(self.folder.older_events());
             fs::rename(self.folder.events(), self.folder.older_events())?;
             (self.file, self.written) = (None, 0);
+            self.pending.extend(line);
         }
-        self.written += line.len() as u64;
-        self.pending.append(&mut line);
+        self.written += length;
         Ok(())
     }
 
@@ -43,7 +48,7 @@ impl Writer {
             Some(file) => file,
             closed => closed.insert(files::private().append(true).create(true).open(self.folder.events())?),
         };
-        file.write_all(&std::mem::take(&mut self.pending))
+        file.write_all(self.pending.drain(..).as_slice())
     }
 }
 

@@ -3,6 +3,7 @@
 use super::RunId;
 use crate::failure::{OrFail, Result};
 use crate::files;
+use rustix::fs::FallocateFlags;
 use std::fs::{File, TryLockError};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -58,8 +59,12 @@ impl RunFolder {
     pub fn reserve(&self) -> Result<()> {
         let prompt = self.prompt().metadata().map_or(0, |found| found.len());
         let file = files::private().write(true).create(true).truncate(true).open(self.path.join("reserve"));
-        let mut zeros = io::repeat(0).take(RESERVE_BYTES + prompt);
-        file.and_then(|mut file| io::copy(&mut zeros, &mut file)).map(drop).storing(&self.path)
+        let bytes = RESERVE_BYTES + prompt;
+        let fill = |mut file: File| match rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, bytes) {
+            Ok(()) => Ok(()),
+            Err(_) => io::copy(&mut io::repeat(0).take(bytes), &mut file).map(drop),
+        };
+        file.and_then(fill).storing(&self.path)
     }
 
     pub fn release(&self) {
@@ -76,8 +81,8 @@ impl RunFolder {
     /// The starter takes it before the run is stored. The runner and the warden inherit it as their
     /// stderr, so it is held without a gap for as long as any of them lives.
     pub fn claim(&self) -> Result<Option<File>> {
-        files::private_dir(&self.path).storing(&self.path)?;
-        let file = files::private().append(true).create(true).open(self.log()).storing(&self.path)?;
+        let open = || files::private().append(true).create(true).open(self.log());
+        let file = open().or_else(|_| files::private_dir(&self.path).and_then(|()| open())).storing(&self.path)?;
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => Ok(None),
             locked => locked.map(|()| Some(file)).storing(&self.path),

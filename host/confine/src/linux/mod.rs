@@ -24,7 +24,7 @@ use rustix::process::Pid;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::{net::UnixStream, process::CommandExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -170,6 +170,12 @@ fn handle(path: &Path) -> Result<Option<OwnedFd>, Error> {
         Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => Ok(None),
         opened => opened.map(Some).step(format_args!("open {}", path.display())),
     }
+}
+
+/// Fewer, larger reads keep up with a CLI that writes a lot. A pipe that stays narrow is only slower.
+pub fn widen_pipe(pipe: &OwnedFd) {
+    // SAFETY: no pointer is passed.
+    unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, 256 << 10) };
 }
 
 /// Turns a raw system call's result into Rust's.

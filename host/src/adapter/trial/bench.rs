@@ -115,7 +115,7 @@ impl Bench {
     pub fn play(&self, recording: &Recording) -> Checked<Replay> {
         let (mut written, mut stderr, mut done_at) = (String::new(), String::new(), None);
         for (index, (channel, lines)) in recording.lines.iter().enumerate() {
-            for action in self.survive(self.guest.feed(*channel, lines.clone()))?.actions {
+            for action in self.survive(self.guest.wait(self.guest.feed(*channel, lines.clone())))?.actions {
                 match action {
                     Action::WriteStdin(text) => written += &text,
                     Action::Done => done_at = done_at.or(Some(index)),

@@ -44,7 +44,7 @@ pub fn run(name: &str, recordings: &Path, settings: &Settings) -> Result<Vec<Fin
 
     // It must not leave this function, or it could be given a CLI.
     let adapter = VerifiedAdapter(Arc::new(parsed));
-    let guest = Guest::load(&adapter, &settings.cache, &settings.limits, || Ok(()))?;
+    let guest = Guest::load(&adapter, &settings.cache, &settings.limits).wait(|| Ok(()))?;
     let bench = Bench::new(guest, adapter.manifest.clone());
     let sound = CHECKS.iter().take_while(|_| !bench.has_crashed());
     Ok(sound.map(|(check, run)| Finding { check, result: run(&bench, &recordings) }).collect())

@@ -5,7 +5,7 @@ use crate::failure::{Result, denied};
 use crate::guard::Guard;
 use crate::policy::git::{self, Repository};
 use crate::policy::paths::{self, Trail};
-use crate::policy::refusal::{SYSTEM, private_in_etc};
+use crate::policy::refusal::{REAL_SYSTEM, private_in_etc};
 use crate::policy::{Tier, env, folders, program, toolchains};
 use crate::settings::Grants;
 use std::path::{Path, PathBuf};
@@ -126,8 +126,8 @@ impl Reach<'_> {
     }
 
     pub(super) fn add_system(&mut self) {
-        for path in SYSTEM.iter().filter_map(|path| Path::new(path).canonicalize().ok()) {
-            self.grant(Access::Read, path, "the system");
+        for path in REAL_SYSTEM.iter().filter(|path| path.exists()) {
+            self.grant(Access::Read, path.clone(), "the system");
         }
         for path in env::CERTIFICATES.iter().filter_map(|name| paths::moved(name)) {
             self.derive(&path, "certificates");
