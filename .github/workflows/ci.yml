@@ -8,13 +8,14 @@ on:
 permissions:
   contents: read
 
-env:
-  RUSTUP_TOOLCHAIN: 1.95.0
-
 jobs:
   linux:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
+    # The confinement suite needs root and user namespaces, and Ubuntu's Chromium is a snap.
+    container:
+      image: rust:1.95-bookworm
+      options: --privileged --init
     steps:
       - uses: actions/checkout@v4
         with:
@@ -25,15 +26,16 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
-          micromamba-binary-path: /home/runner/.local/bin/micromamba
-      - run: rustup toolchain install --profile minimal --component rustfmt,clippy "$RUSTUP_TOOLCHAIN"
-      # The confinement suite tries every mode, so it needs root and user namespaces.
-      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - run: sudo env "PATH=$PATH" "RUSTUP_HOME=$HOME/.rustup" "RUSTUP_TOOLCHAIN=$RUSTUP_TOOLCHAIN" .ci/run
+          micromamba-binary-path: /usr/local/bin/micromamba
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - run: echo 0 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns
+      - run: .ci/run
 
   macos:
     runs-on: macos-15
     timeout-minutes: 45
+    env:
+      RUSTUP_TOOLCHAIN: 1.95.0
     steps:
       - uses: actions/checkout@v4
         with:
