@@ -28,6 +28,7 @@ test-clis: wasm-target ## Run the tests of every real CLI, each at its pinned ve
 
 lint: wasm-target ## Check formatting, and lint the Rust, shell, JavaScript and Python
 	cargo fmt --all --check
+	rustfmt --check --edition 2024 tests/fuzz/targets/*.rs
 	scripts/lint
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 

@@ -163,6 +163,12 @@ impl Turn {
         self.event(Happening::Refusal(Refusal { target, allow_with }));
     }
 
+    /// As [`refusal`](Self::refusal), for the tool call with this id.
+    pub fn call_refused(&mut self, id: &str, allow_with: &str) {
+        let target = self.tool_calls().rfind(|call| call.id == id).map(|call| format!("{} {}", call.name, call.input));
+        self.refusal(target.as_deref().unwrap_or("a tool"), allow_with);
+    }
+
     /// Notes a line that could not be read. It may have held the answer, so unless one follows,
     /// the run is `bad_output`.
     pub fn garbled(&mut self) {

@@ -40,12 +40,10 @@ impl Adapter for Acp {
         if model_in_args && request.model.is_none() {
             return Err(invalid("This agent needs a model; give `model`, or set its `default_model`."));
         }
-        let prompt = request.full_prompt();
         let acp = Self {
             stage: Stage::Initialize,
             workspace: request.workspace.clone(),
-            // Agents run a prompt that starts with a slash as a command of their own.
-            prompt: if prompt.trim_start().starts_with('/') { format!("The request:\n{prompt}") } else { prompt },
+            prompt: request.prompt_as_text(),
             session: request.resumed().map(str::to_owned),
             model: request.model.clone().filter(|_| !model_in_args),
             updates: Updates::new(request),

@@ -1,6 +1,6 @@
 //! OpenAI's Codex CLI, through `codex exec --json`.
 
-use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Tier, Turn, Usage, Value, is_uuid};
+use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Tier, Turn, Usage, Value};
 
 /// Otherwise codex rewrites its plugins, its own skills and scripts of the shell's state as it
 /// starts, and the jail keeps all three from it. A login shell would head each command's output
@@ -22,10 +22,7 @@ bridge_sdk::export!(Codex);
 impl Adapter for Codex {
     fn plan(request: &Request) -> Result<(Self, Invocation), Failure> {
         // codex takes anything else for a thread's name, and starts a new thread if none has it.
-        if request.resumed().is_some_and(|id| !is_uuid(id)) {
-            let message = "A codex session id is a UUID, and this one is not.";
-            return Err(Failure::new(FailureKind::SessionNotFound, message));
-        }
+        request.require_uuid()?;
         // Its own sandbox cannot start inside the host's, and then fails every command silently.
         let sandbox = match request.tier {
             Tier::ReadOnly if !request.confined => "read-only",

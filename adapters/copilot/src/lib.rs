@@ -105,9 +105,7 @@ fn end_tool(data: &Value, turn: &mut Turn) {
     let output = [data["result"]["content"].text(), error["message"].text()].concat();
     turn.tool_ended(id, data["success"] == true && exit_code == 0, &output);
     if error["code"] == "denied" {
-        let call = turn.tool_calls().rfind(|call| call.id == id);
-        let target = call.map(|call| format!("{} {}", call.name, call.input));
-        turn.refusal(target.as_deref().unwrap_or("a tool"), "dangerously_allow_all");
+        turn.call_refused(id, "dangerously_allow_all");
     }
 }
 

@@ -68,9 +68,7 @@ fn end_tool(event: &Value, turn: &mut Turn) {
         let exit_code = event["rawOutput"]["exit_code"].as_i64().unwrap_or(0);
         turn.tool_ended(id, status == "completed" && exit_code == 0, &output);
         if status == "failed" && output.starts_with("User cancelled") {
-            let call = turn.tool_calls().rfind(|call| call.id == id);
-            let target = call.map(|call| format!("{} {}", call.name, call.input));
-            turn.refusal(target.as_deref().unwrap_or("a tool"), "a higher tier");
+            turn.call_refused(id, "a higher tier");
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A policy in, a confined child and a report out.
 //!
-//! [`spawn`] starts a *warden*: a fresh, single-threaded process that runs [`warden_main`]. The
+//! [`spawn`] gives it to a [`Warden`]: a fresh, single-threaded process that runs [`warden_main`]. The
 //! warden builds the jail, starts the child in it and stays as its parent. When the child exits, or
 //! the caller goes away, the warden ends every descendant. `linux/mod.rs` lists the layers in the
 //! order that the kernel sees them; [`seatbelt`] renders the same policy for macOS.

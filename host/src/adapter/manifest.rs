@@ -146,7 +146,7 @@ impl Manifest {
         format!("{}_BRIDGE_{suffix}", self.name).to_uppercase()
     }
 
-    pub fn knows_slot(&self, slot: &str) -> bool {
+    fn knows_slot(&self, slot: &str) -> bool {
         match slot.split_once(':') {
             Some(("option", name)) => self.options.contains_key(name),
             Some(("folder", name)) => self.folders.contains_key(name),

@@ -47,6 +47,10 @@ impl From<Tier> for contract::Tier {
 
 pub static BUILT_IN: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/builtin.rs"));
 
+pub fn built_in(name: &str) -> Option<&'static [u8]> {
+    BUILT_IN.iter().find(|(known, _)| *known == name).map(|(_, bytes)| *bytes)
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
     #[error("it is no built-in ({}) and no file", text::listed(BUILT_IN.iter().map(|(name, _)| name)))]
@@ -95,8 +99,8 @@ pub struct Source<'a> {
 impl<'a> Source<'a> {
     /// `name` is a built-in's name, or else a path.
     pub fn read(name: &'a str, limit: u64) -> Result<Self, LoadError> {
-        let (bytes, file) = match BUILT_IN.iter().find(|(built_in, _)| *built_in == name) {
-            Some((_, bytes)) => (Cow::Borrowed(*bytes), None),
+        let (bytes, file) = match built_in(name) {
+            Some(bytes) => (Cow::Borrowed(bytes), None),
             None => match fs::File::open(name).and_then(|file| files::read_at_most(file, limit)) {
                 Ok(bytes) => (Cow::Owned(bytes), Some(Path::new(name))),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(LoadError::Unknown),
@@ -179,7 +183,7 @@ impl VerifiedAdapter {
     /// A generic adapter, with the manifest that the operator's entry makes of its own.
     pub(crate) fn configured(id: &str, entry: &AgentOptions, settings: &Settings) -> Result<Self> {
         let wrong = |problem: String| invalid(format!("Cannot use [agents.{id}]: {problem}."));
-        if BUILT_IN.iter().any(|(name, _)| *name == id) {
+        if built_in(id).is_some() {
             return Err(wrong("a built-in adapter has that name; pick another".into()));
         }
         let name = settings.adapter_in_file(&entry.adapter);

@@ -88,10 +88,9 @@ pub fn run(command: &Command, settings: &Settings) -> Result<Verdict> {
         Command::List { json } => list(settings, *json)?,
         Command::Inspect { source, json } => return inspect::run(source, settings, *json),
         Command::Export { name, output } => {
-            let found = BUILT_IN.iter().find(|(built_in, _)| built_in == name);
+            let found = adapter::built_in(name);
             let known = text::listed(BUILT_IN.iter().map(|(name, _)| name));
-            let (_, bytes) =
-                found.ok_or_else(|| invalid(format!("There is no built-in `{name}`; there are: {known}.")))?;
+            let bytes = found.ok_or_else(|| invalid(format!("There is no built-in `{name}`; there are: {known}.")))?;
             write_adapter(output.as_deref(), name, bytes)?;
         }
         Command::New { name, output } => author::new(name, output.as_deref(), settings)?,

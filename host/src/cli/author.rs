@@ -4,7 +4,7 @@ use super::Verdict;
 use super::adapter::{packed, read, read_manifest, write_adapter};
 use super::output::{self, row, say};
 use crate::adapter::toolchain::{self, TARGET, Toolchain};
-use crate::adapter::{BUILT_IN, Manifest, manifest, trial};
+use crate::adapter::{Manifest, built_in, manifest, trial};
 use crate::failure::{Kind, OrFail, Result, invalid};
 use crate::policy::vet_manifest;
 use crate::settings::Settings;
@@ -34,7 +34,7 @@ pub fn new(name: &str, folder: Option<&Path>, settings: &Settings) -> Result<()>
         .chain([(".gitignore", "/target\n*.wasm\n*.wasm.sig\n".into())])
         .chain(SDK.iter().map(|(path, text)| (*path, (*text).to_owned())))
         .collect();
-    let vet = |text| match BUILT_IN.iter().any(|(built_in, _)| *built_in == name) {
+    let vet = |text| match built_in(name).is_some() {
         true => Err("a built-in adapter has it".into()),
         false => vet_manifest(&Manifest::parse(text)?, settings),
     };

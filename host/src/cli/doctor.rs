@@ -79,9 +79,7 @@ pub fn run(arguments: &Arguments, settings: Settings) -> Result<Verdict> {
             .err()
             .map(|it| it.message),
     );
-    if settings.upstream.is_none()
-        && ["HTTPS_PROXY", "https_proxy"].iter().any(|name| crate::settings::variable(name).is_some())
-    {
+    if settings.ignores_proxy() {
         notes.push("HTTPS_PROXY is set, but runs do not use it; set BRIDGE_BYPASS_PROXY=false if they should.".into());
     }
 
@@ -182,7 +180,7 @@ fn print_clis(clis: &[Cli]) {
             .for_each(|text| say(format!("{name}: {text}")));
         if let Some(Live { answered, text, refused }) = live {
             say(format!("{name} {}: {text}", if *answered { "answered" } else { "did not answer" }));
-            refused.iter().for_each(|it| say(format!("  refused {} (allow with: {})", it.target, it.allow_with)));
+            refused.iter().for_each(|it| say(format!("  {it}")));
         }
     }
 }

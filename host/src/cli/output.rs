@@ -23,7 +23,8 @@ pub fn json(value: &impl Serialize) {
 }
 
 pub fn table<const N: usize>(rows: &[[String; N]]) {
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    // A cell can be an adapter's own text, and a width over 65,535 panics.
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(1000);
     let widths: [usize; N] = std::array::from_fn(width);
     for row in rows {
         let cells: Vec<_> =

@@ -216,12 +216,7 @@ fn changed(file: &ChangedFile) -> String {
 
 /// What a person should know beside the answer.
 pub fn epilogue(run: &Run) -> Vec<String> {
-    let mut lines: Vec<_> = run
-        .progress
-        .refused
-        .iter()
-        .map(|it| format!("refused {} (allow with: {})", it.target, it.allow_with))
-        .collect();
+    let mut lines: Vec<_> = run.progress.refused.iter().map(ToString::to_string).collect();
     let mut summary = vec![name_of(run.status), format!("run {}", run.id)];
     summary.extend(run.progress.session.as_ref().map(|session| format!("session {session}")));
     if let Some(report) = &run.progress.confinement {

@@ -1,5 +1,6 @@
 //! `setup` and `uninstall`: show the plan, ask, and carry it out.
 
+use super::interrupt::Interrupt;
 use super::output::{heading, note, say};
 use super::{Cli, Verdict, with_shared_flags_first};
 use crate::failure::{Result, invalid};
@@ -8,8 +9,8 @@ use crate::run::Agent;
 use crate::settings::{Settings, Sources};
 use crate::setup::{self, Client, Machine, Plan, Record, Wishes};
 use crate::text::listed;
-use clap::CommandFactory;
 use clap::parser::ValueSource;
+use clap::{CommandFactory, Parser};
 use std::fs::{File, TryLockError};
 use std::io::{self, IsTerminal};
 
@@ -46,6 +47,14 @@ pub struct Uninstall {
 }
 
 pub fn run(arguments: &Arguments, settings: &Settings, sources: &Sources) -> Result<Verdict> {
+    let earlier = Record::load(settings)?.shared_flags().into_iter().find(|flag| flag.starts_with("--config="));
+    if let Some(flag) = earlier.filter(|_| sources.config.is_none()) {
+        // The clients' entries read that file, so it is the one to look at and to write.
+        let mut words = with_shared_flags_first(std::env::args_os());
+        words.insert(1, flag.into());
+        let Cli { options, sources, .. } = Cli::parse_from(words);
+        return run(arguments, &Settings::load(options, &sources)?, &sources);
+    }
     let wishes = wishes(arguments, settings, sources)?;
     if let Some(client) = arguments.print {
         let (file, text) = Machine::survey(&wishes, settings)?.snippet(client)?;
@@ -102,7 +111,13 @@ fn carry_out(plan: Plan, record: &mut Record, dry_run: bool, ask: bool) -> Resul
         return Ok(dry_run && done);
     }
     say("");
+    // Ctrl-C ends a client's command, and must leave us to put its file back.
+    let interrupt = Interrupt::catch()?;
     for step in steps {
+        if interrupt.came() {
+            heading("Stopped. Run it again to do the rest.");
+            return Ok(false);
+        }
         let outcome = (step.action)(record);
         say(format!("{:6}  {}", if outcome.is_ok() { "done" } else { "FAILED" }, step.lines[0]));
         if let Err(failure) = outcome {

@@ -1,9 +1,10 @@
 //! The small programs that reach the desktop for us. Each gets a time limit and few of our variables.
 
 use crate::failure::{Failure, Kind, OrFail, Result};
-use crate::policy::program::find_tool;
+use crate::policy::program::{find_tool, helpers_path};
 use crate::settings::Settings;
 use crate::{files, text};
+use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -15,11 +16,12 @@ use std::time::{Duration, Instant};
 /// Long enough to answer macOS's question about permission.
 pub const TIME_LIMIT: Duration = Duration::from_secs(30);
 const MOST_OUTPUT: u64 = 256 << 20;
-const VARIABLES: [&str; 5] = ["DISPLAY", "HOME", "PATH", "TMPDIR", "XAUTHORITY"];
+const VARIABLES: [&str; 4] = ["DISPLAY", "HOME", "TMPDIR", "XAUTHORITY"];
 
 pub struct Helper {
     name: &'static str,
     path: PathBuf,
+    search_path: OsString,
 }
 
 pub struct Answer {
@@ -38,14 +40,14 @@ impl Helper {
     pub fn find(name: &'static str, fix: &str, settings: &Settings) -> Result<Self> {
         let path = find_tool(name, None, settings)
             .ok_or_else(|| Kind::CliMissing.because(format!("There is no `{name}` on PATH; {fix}.")))?;
-        Ok(Self { name, path })
+        Ok(Self { name, path, search_path: std::env::join_paths(helpers_path(settings)).unwrap_or_default() })
     }
 
     /// Starts it with `input` on stdin. It has a process group of its own, since one that holds the
     /// clipboard must outlive a client that stops the server's.
     pub fn start(&self, arguments: &[&str], input: &[u8], output: fn() -> Stdio) -> Result<Child> {
         let mut command = Command::new(&self.path);
-        command.args(arguments).env_clear().current_dir("/").process_group(0);
+        command.args(arguments).env_clear().env("PATH", &self.search_path).current_dir("/").process_group(0);
         command.envs(VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         // pbcopy reads its input in the locale's encoding, and a desktop client gives us no locale.
         command.env("LC_ALL", if cfg!(target_os = "macos") { "en_US.UTF-8" } else { "C.UTF-8" });

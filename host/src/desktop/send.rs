@@ -110,12 +110,7 @@ impl Desktop {
 
     fn prepare(&self, prompt: &Prompt<'_>, caller: &Caller<'_>) -> Result<(PathBuf, Box<dyn Screen>, Turn<'_>)> {
         let settings = &self.workspaces.settings;
-        let (size, limit) = (prompt.text.len(), settings.limits.prompt_bytes);
-        if size > limit {
-            return Err(invalid(format!(
-                "The prompt has {size} bytes and the limit is {limit} (limits.prompt_bytes); put the text in a workspace file."
-            )));
-        }
+        settings.limits.check_prompt(prompt.text.len())?;
         if prompt.text.contains('\0') {
             return Err(invalid("The prompt has a NUL character, which a paste would lose; take it out."));
         }

@@ -85,13 +85,10 @@ impl<'a> Reporter<'a> {
     }
 }
 
-pub fn follow(context: &Context, Started { id, joined }: Started, arguments: &Arguments) -> Result<Reply> {
-    let patience = match asked_wait(arguments) {
-        None if context.takes_tasks => return Ok(Reply::Task(id)),
-        _ => context.can_follow_up.then(|| patience(arguments)),
-    };
+/// The call's cancellation cancels the run.
+pub fn wait(context: &Context, Started { id, joined }: &Started, patience: Option<Duration>) -> Result<Run> {
     let mut reporter = Reporter::new(context);
-    let run = context.engine.wait_for(&id, patience, |run| {
+    let run = context.engine.wait_for(id, patience, |run| {
         if !run.status.is_final() && patience != Some(Duration::ZERO) {
             reporter.report(view::activity(run));
         }
@@ -99,10 +96,19 @@ pub fn follow(context: &Context, Started { id, joined }: Started, arguments: &Ar
     })?;
     // A retry that joined another call's run has no say over it.
     if context.is_canceled() && !joined {
-        context.engine.cancel(&id, Duration::ZERO)?;
+        context.engine.cancel(id, Duration::ZERO)?;
     }
+    Ok(run)
+}
+
+pub fn follow(context: &Context, started: Started, arguments: &Arguments) -> Result<Reply> {
+    let patience = match asked_wait(arguments) {
+        None if context.takes_tasks => return Ok(Reply::Task(started.id)),
+        _ => context.can_follow_up.then(|| patience(arguments)),
+    };
+    let run = wait(context, &started, patience)?;
     if context.takes_tasks && !run.status.is_final() {
-        return Ok(Reply::Task(id));
+        return Ok(Reply::Task(started.id));
     }
     report(&context.engine, &run, 0, context.can_follow_up).map(Reply::Result)
 }

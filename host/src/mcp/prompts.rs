@@ -54,7 +54,7 @@ pub fn get(name: &str, given: &Map<String, Value>, can_follow_up: bool) -> Resul
     let mut arguments = roles.iter().fold(task, |known, role| known.optional(role, string(""))).check(given)?.given;
     arguments.retain(|_, value| value != "");
     let wait = if can_follow_up {
-        " While it is not finished, call `run_wait` with its run_id; then call `run_result`."
+        " While it is not finished, call `run_wait` with its id in `run_ids`; then call `run_result`."
     } else {
         ""
     };

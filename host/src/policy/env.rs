@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 /// Set for every child: how many runs it is nested in.
-pub const DEPTH: &str = "BRIDGE_HOST_DEPTH";
+const DEPTH: &str = "BRIDGE_HOST_DEPTH";
 /// Set for a confined child.
 pub const CONFINED: &str = "BRIDGE_HOST_CONFINED";
 
@@ -79,7 +79,7 @@ impl Environment {
         let mut env = Self::default();
         BASE.iter().chain(CERTIFICATES).for_each(|name| env.inherit(name));
         env.set("TERM", "dumb");
-        env.set(DEPTH, (depth() + 1).to_string());
+        env.set(DEPTH, depth().saturating_add(1).to_string());
         env
     }
 

@@ -8,7 +8,7 @@ use crate::files;
 use crate::settings::Settings;
 use std::path::{Path, PathBuf};
 
-pub fn declared_place(folder: &Folder, home: &Path) -> PathBuf {
+fn declared_place(folder: &Folder, home: &Path) -> PathBuf {
     let path = folder.macos.as_ref().filter(|_| cfg!(target_os = "macos")).unwrap_or(&folder.path);
     paths::expand(path.as_ref(), home, home)
 }

@@ -73,7 +73,7 @@ pub fn with_includes(mut configs: Vec<PathBuf>, home: &Path) -> Vec<PathBuf> {
     configs
 }
 
-pub fn user_folder(home: &Path) -> PathBuf {
+fn user_folder(home: &Path) -> PathBuf {
     paths::moved("XDG_CONFIG_HOME").unwrap_or(home.join(".config")).join("git")
 }
 

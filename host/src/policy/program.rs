@@ -1,6 +1,7 @@
 //! Finds a CLI, and the files that it needs in order to start.
 
 use super::paths::{self, Trail};
+use super::workspace::open_to_agents;
 use crate::adapter::Manifest;
 use crate::failure::{Kind, Result, denied};
 use crate::files;
@@ -48,7 +49,7 @@ impl Program {
         workspace: Option<&Path>,
         settings: &Settings,
     ) -> Result<Self> {
-        let search = Search { settings, workspace };
+        let search = Search { settings, workspace, others: &settings.workspaces };
         let entry = manifest.variable("ENTRY");
         let missing = |what: String| {
             let install = manifest.install.as_ref().map(|how| format!(" ({how})")).unwrap_or_default();
@@ -121,6 +122,7 @@ impl Program {
 struct Search<'a> {
     settings: &'a Settings,
     workspace: Option<&'a Path>,
+    others: &'a [PathBuf],
 }
 
 impl Search<'_> {
@@ -152,7 +154,7 @@ impl Search<'_> {
 
     fn in_workspace(&self, file: &Path) -> bool {
         let ours = |step: &PathBuf| self.workspace.is_some_and(|workspace| step.starts_with(workspace));
-        Trail::of(file).all().iter().any(|step| ours(step) || paths::inside_any(step, &self.settings.workspaces))
+        Trail::of(file).all().iter().any(|step| ours(step) || paths::inside_any(step, self.others))
     }
 }
 
@@ -174,9 +176,15 @@ pub fn search_path(settings: &Settings) -> Vec<PathBuf> {
     front
 }
 
-/// One of the host's own helpers, such as git or tmux.
+/// One of the host's own helpers, such as git or tmux. Some run unconfined, so none is taken from where agents write.
 pub fn find_tool(name: &str, workspace: Option<&Path>, settings: &Settings) -> Option<PathBuf> {
-    Search { settings, workspace }.find(name.as_ref(), None)
+    Search { settings, workspace, others: &open_to_agents(settings) }.find(name.as_ref(), None)
+}
+
+/// The PATH for such a helper.
+pub fn helpers_path(settings: &Settings) -> Vec<PathBuf> {
+    let search = Search { settings, workspace: None, others: &open_to_agents(settings) };
+    search_path(settings).into_iter().filter(|folder| !search.in_workspace(folder)).collect()
 }
 
 /// Whether `file` is bridge-host under any name: this very binary, or a link to another installation.

@@ -1,5 +1,6 @@
 //! The folder that the operator has locked agents to.
 
+use super::git::Repository;
 use super::paths;
 use super::refusal::{REAL_SYSTEM, Refusals};
 use crate::failure::{Result, denied, invalid};
@@ -66,4 +67,18 @@ pub fn inside(asked: &str, roots: &[PathBuf], settings: &Settings) -> Result<Pat
     Err(denied(format!(
         "{asked} is outside this server's workspaces ({roots}); the operator can add it with --workspace."
     )))
+}
+
+/// Every folder in which an agent of these settings may have left a program, the project around the current one included.
+pub fn open_to_agents(settings: &Settings) -> Vec<PathBuf> {
+    let Settings { home, current_folder, config_folder, .. } = settings;
+    let top = Repository::around(current_folder, home).map(|repository| repository.root);
+    let project = top.iter().chain([current_folder]).find_map(|folder| unmoved(folder, settings).ok());
+    let variables = std::env::vars_os().filter(|(name, _)| name.to_string_lossy().ends_with("_BRIDGE_CWD"));
+    let typed =
+        variables.filter(|(_, it)| !it.is_empty()).map(|(_, it)| paths::expand(it.as_ref(), home, current_folder));
+    let in_file = settings.adapters.values().flat_map(|table| table.workspace.iter().chain(&table.allow_write));
+    let in_file = in_file.map(|path| paths::expand(path, home, config_folder));
+    let named = settings.workspaces.iter().chain(&settings.grants.write).cloned().chain(typed).chain(in_file);
+    named.chain(project).map(|folder| paths::resolve(&folder)).collect()
 }

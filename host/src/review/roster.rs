@@ -2,7 +2,7 @@
 
 use super::ia_config::{Config, Entry};
 use super::steps::{Role, Seat};
-use crate::adapter::BUILT_IN;
+use crate::adapter::built_in;
 use crate::failure::{Failure, Kind, Result, invalid};
 use crate::run::{Agent, Engine};
 use crate::settings::Settings;
@@ -19,10 +19,6 @@ pub struct Roster {
     /// What that file defines or gives another command. They review, and do nothing else.
     agents: Vec<Agent>,
     faulty: Vec<(String, Failure)>,
-}
-
-fn is_built_in(id: &str) -> bool {
-    BUILT_IN.iter().any(|(name, _)| *name == id)
 }
 
 /// That bridge allows any id, and a tool's name does not.
@@ -42,7 +38,7 @@ impl Roster {
             let served = settings.adapter.is_empty() || settings.adapter.contains(&name);
             match entry.command.as_ref().filter(|command| command.as_os_str() != id.as_str()) {
                 _ if !served || settings.agents.contains_key(&name) => continue,
-                _ if !is_built_in(&name) => drop(amended.agents.insert(name.clone(), entry.as_template(id))),
+                _ if built_in(&name).is_none() => drop(amended.agents.insert(name.clone(), entry.as_template(id))),
                 Some(command) => {
                     amended.adapters.entry(name.clone()).or_default().entry.get_or_insert(command.clone());
                 }

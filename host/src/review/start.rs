@@ -148,14 +148,10 @@ impl<'a> Draft<'a> {
     }
 
     fn capture(&self, task: &str, output_folder: &Path, engine: &Engine) -> Result<Context> {
-        let (constraints, limit) = (self.shared.constraints.as_deref(), engine.settings.limits.prompt_bytes);
+        let constraints = self.shared.constraints.as_deref();
         let lines = self.shared.max_diff_lines.unwrap_or(DIFF_LINES) as usize;
         let context = Context::capture(task, constraints, &self.workspace, output_folder, lines, &engine.settings)?;
-        if context.text.len() > limit {
-            return Err(invalid(format!(
-                "The task and the diff are longer than {limit} bytes (limits.prompt_bytes); put the text in a workspace file."
-            )));
-        }
+        engine.settings.limits.check_prompt(context.text.len())?;
         Ok(context)
     }
 

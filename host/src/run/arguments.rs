@@ -129,3 +129,9 @@ impl Arguments {
 pub fn fields(object: Value) -> Map<String, Value> {
     if let Value::Object(fields) = object { fields } else { Map::new() }
 }
+
+/// An object with the fields of both.
+pub fn with(mut base: Map<String, Value>, more: Value) -> Value {
+    base.extend(fields(more));
+    base.into()
+}

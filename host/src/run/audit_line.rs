@@ -1,7 +1,7 @@
 //! The fields of audit lines. `docs/audit.md` lists them.
 
+use super::agent::Agent;
 use super::arguments::fields;
-use super::engine::Agent;
 use super::request::Call;
 use super::view;
 use crate::adapter::Manifest;

@@ -1,11 +1,10 @@
 //! The engine that every tool and command is a client of.
 
-use super::conclude;
-use crate::adapter::{BUILT_IN, VerifiedAdapter};
+use super::{Agent, conclude};
 use crate::failure::{Kind, Result, invalid};
 use crate::guard::Guard;
-use crate::policy::{Program, paths, workspace};
-use crate::settings::{AdapterSettings, Settings};
+use crate::policy::{paths, workspace};
+use crate::settings::Settings;
 use crate::store::{Run, RunFolder, RunId, Status, Store};
 use crate::text;
 use crate::workspace::Applier;
@@ -14,90 +13,6 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
-
-/// An adapter with the operator's settings for it.
-pub struct Agent {
-    pub adapter: VerifiedAdapter,
-    pub settings: AdapterSettings,
-}
-
-impl Agent {
-    pub fn load(source: &str, settings: &Settings) -> Result<Self> {
-        let adapter = match settings.agents.get(source) {
-            Some(entry) => VerifiedAdapter::configured(source, entry, settings)?,
-            None => VerifiedAdapter::load(source, settings)?,
-        };
-        if adapter.manifest.generic && !settings.agents.contains_key(source) {
-            return Err(invalid(format!(
-                "The adapter {source} has no CLI of its own; add [agents.NAME] with adapter = \"{source}\" and a command to the config file, and use that NAME."
-            )));
-        }
-        Ok(Self { settings: AdapterSettings::resolve(&adapter.manifest, settings)?, adapter })
-    }
-
-    /// Those that the operator named, or else every built-in that policy allows and every configured agent.
-    pub fn load_all(settings: &Settings) -> Result<Vec<Self>> {
-        let mut agents: Vec<Self> = Vec::new();
-        for source in &settings.adapter {
-            let agent = Self::load(source, settings)?;
-            match agents.iter().find(|known| known.name() == agent.name()) {
-                Some(known) if known.adapter.digest == agent.adapter.digest => {}
-                Some(_) => {
-                    return Err(invalid(format!(
-                        "Two adapters are named {}; give --adapter only one of them.",
-                        agent.name()
-                    )));
-                }
-                None => agents.push(agent),
-            }
-        }
-        for (name, _) in BUILT_IN.iter().filter(|_| settings.adapter.is_empty()) {
-            match VerifiedAdapter::load(name, settings) {
-                Ok(adapter) if adapter.manifest.generic => {}
-                Ok(adapter) => {
-                    agents.push(Self { settings: AdapterSettings::resolve(&adapter.manifest, settings)?, adapter })
-                }
-                Err(refusal) => tracing::warn!("{refusal}"),
-            }
-        }
-        for id in settings.agents.keys().filter(|_| settings.adapter.is_empty()) {
-            agents.push(Self::load(id, settings)?);
-        }
-        Ok(agents)
-    }
-
-    /// Those that the operator named, or else those whose CLI is installed. The config may also speak of `others`.
-    pub fn served(settings: &Settings, others: &[Self]) -> Result<Vec<Self>> {
-        let mut agents = Self::load_all(settings)?;
-        settings.check_adapter_tables(&agents.iter().chain(others).map(Self::name).collect::<Vec<_>>())?;
-        agents.retain(|agent| !settings.adapter.is_empty() || agent.is_installed(settings));
-        Ok(agents)
-    }
-
-    /// `name` is that of an adapter that the operator named, a configured agent's, a built-in's, or a file.
-    pub fn find(name: &str, settings: &Settings) -> Result<Self> {
-        let named = if settings.adapter.is_empty() { Vec::new() } else { Self::load_all(settings)? };
-        named.into_iter().find(|agent| agent.name() == name).map_or_else(|| Self::load(name, settings), Ok)
-    }
-
-    pub fn name(&self) -> &str {
-        &self.adapter.manifest.name
-    }
-
-    pub fn program(&self, workspace: Option<&Path>, settings: &Settings) -> Result<Program> {
-        Program::resolve(&self.adapter.manifest, &self.settings, workspace, settings)
-    }
-
-    /// As [`Self::program`], for when no run is at hand and the workspace may be unusable.
-    pub fn installed_program(&self, settings: &Settings) -> Result<Program> {
-        self.program(workspace::of(&self.settings, settings).ok().as_deref(), settings)
-    }
-
-    /// A CLI that the operator pointed at counts even if it is not there, so that a call says so.
-    pub fn is_installed(&self, settings: &Settings) -> bool {
-        self.settings.entry.is_some() || self.installed_program(settings).is_ok()
-    }
-}
 
 pub struct Engine {
     pub settings: Settings,

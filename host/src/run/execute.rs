@@ -1,6 +1,7 @@
 //! One run's work: plan, check, confine, supervise, and ask the adapter for the outcome.
 
-use super::engine::{Agent, Engine};
+use super::agent::Agent;
+use super::engine::Engine;
 use super::recorder::Recorder;
 use super::refusals::PathWatch;
 use super::request::Request;

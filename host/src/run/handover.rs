@@ -1,7 +1,8 @@
 //! What a detached process is told. It travels through a pipe, so that process reads no file that could
 //! have changed, and no credential touches the disk: one line of JSON, then the bytes of each adapter.
 
-use super::engine::{Agent, Engine};
+use super::agent::Agent;
+use super::engine::Engine;
 use crate::adapter::{Manifest, VerifiedAdapter, trust::Voucher};
 use crate::failure::{Kind, OrFail, Result};
 use crate::jail;

@@ -3,6 +3,7 @@
 //! A caller's side is `engine`, `request` and `start`. The detached `runner` waits its turn, then
 //! `execute` plans and confines, `supervise` streams, `recorder` keeps, and `conclude` finishes.
 
+mod agent;
 mod apply;
 pub mod arguments;
 mod audit_line;
@@ -26,7 +27,8 @@ pub mod unpack;
 mod verdict;
 pub mod view;
 
-pub use engine::{Agent, Engine};
+pub use agent::Agent;
+pub use engine::Engine;
 pub use goals::goal_status;
 pub use request::{Call, parameters};
 pub use series::{Conductor, Finished, RESULT_PATH, Series};

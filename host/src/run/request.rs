@@ -1,7 +1,7 @@
 //! What a caller asks of an agent, checked against the adapter's manifest and the policy.
 
+use super::agent::Agent;
 use super::arguments::{Parameters, boolean, integer, one_of, string};
-use super::engine::Agent;
 use crate::adapter::manifest::SessionStyle;
 use crate::failure::{Result, invalid};
 use crate::policy::Tier;
@@ -67,13 +67,7 @@ impl Request {
         let manifest = &agent.adapter.manifest;
         let arguments = parameters(agent, settings).check(&call.arguments)?;
         let prompt = arguments.required("prompt");
-        let (size, limit) =
-            (prompt.len() + call.instructions.as_ref().map_or(0, String::len), settings.limits.prompt_bytes);
-        if size > limit {
-            return Err(invalid(format!(
-                "The prompt has {size} bytes and the limit is {limit} (limits.prompt_bytes); put the text in a workspace file."
-            )));
-        }
+        settings.limits.check_prompt(prompt.len() + call.instructions.as_ref().map_or(0, String::len))?;
         let alias = manifest.session.parameter.as_deref().unwrap_or("session_id");
         let resume = match (arguments.text("session_id"), arguments.text(alias)) {
             (Some(one), Some(other)) if one != other => {

@@ -1,7 +1,8 @@
 //! A run made of other runs, as a review is. It has an id, a transcript and an audit line like any other,
 //! and a detached conductor in place of a runner. It starts no CLI itself, so it takes no slot in the queue.
 
-use super::engine::{Agent, Engine};
+use super::agent::Agent;
+use super::engine::Engine;
 use super::recorder::Recorder;
 use super::request::Call;
 use super::start::Started;

@@ -1,6 +1,7 @@
 //! Starting a run: the checks, the stored intent, and the detached runner.
 
-use super::engine::{Agent, Engine};
+use super::agent::Agent;
+use super::engine::Engine;
 use super::request::{Call, Request};
 use super::runner::{ROLE, Work};
 use super::{audit_line, conclude, handover};

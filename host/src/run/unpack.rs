@@ -1,6 +1,6 @@
 //! Lets a CLI unpack its own code while no agent is at work, so that runs need only read it.
 
-use super::engine::Agent;
+use super::agent::Agent;
 use crate::failure::{Kind, OrFail, Result};
 use crate::jail::{self, Captured};
 use crate::policy::{Access, NetworkMode, Program, Reach, Subject, Tier, folders};

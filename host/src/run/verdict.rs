@@ -90,8 +90,7 @@ pub fn advise(ending: &mut Ending, manifest: &Manifest, recorder: &mut Recorder<
         let refused = recorder.progress().refused.iter().filter(|it| it.kind != "keyring").take(3);
         advice.extend(refused.map(|it| format!("{} was refused; allow it with {}.", it.target, it.allow_with)));
         advice.extend(ending.warnings.iter().find(|it| it.contains("could not be reached")).map(|trouble| {
-            let dropped = recorder.settings().upstream.is_none()
-                && ["HTTPS_PROXY", "https_proxy"].iter().any(|it| std::env::var_os(it).is_some());
+            let dropped = recorder.settings().ignores_proxy();
             format!("{trouble}{}.", if dropped { "; set BRIDGE_BYPASS_PROXY=false to use your proxy" } else { "" })
         }));
     }

@@ -194,7 +194,7 @@ fn is_blank(value: &Value) -> bool {
     value.is_null() || value.as_array().is_some_and(Vec::is_empty)
 }
 
-/// The metadata of a result: the manifest's keys first, then the host's that they do not shadow.
+/// The metadata of a result: the manifest's keys first, then the host's, which win.
 pub fn metadata(run: &Run, result: &Map<String, Value>) -> Map<String, Value> {
     let shown = Run { ending: ending(run).cloned(), ..run.clone() };
     let mut metadata = listed_fields(run.intent.adapter.metadata.iter(), &shown);

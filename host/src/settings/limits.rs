@@ -1,5 +1,6 @@
 //! `[limits]` in the config file.
 
+use crate::failure::{Result, invalid};
 use serde::{Deserialize, Serialize};
 
 const MIB: usize = 1 << 20;
@@ -19,6 +20,18 @@ pub struct Limits {
     /// Finished runs are pruned past this age, and oldest first while they take more than `keep_bytes`.
     pub keep_days: u32,
     pub keep_bytes: u64,
+}
+
+impl Limits {
+    pub fn check_prompt(&self, size: usize) -> Result<()> {
+        let limit = self.prompt_bytes;
+        if size > limit {
+            return Err(invalid(format!(
+                "The prompt has {size} bytes and the limit is {limit} (limits.prompt_bytes); put the text in a workspace file."
+            )));
+        }
+        Ok(())
+    }
 }
 
 impl Default for Limits {

@@ -187,8 +187,8 @@ impl Settings {
             .collect::<Result<_>>()?;
         settings.check_grants(&settings.grants)?;
         for policy in &settings.admin {
-            policy.insist(settings.network != NetworkMode::Open || policy.hosts.is_none(), "--network open")?;
-            policy.insist(settings.network != NetworkMode::Open || policy.proxy.is_none(), "--network open")?;
+            let binds_the_network = policy.hosts.is_some() || policy.proxy.is_some();
+            policy.insist(settings.network != NetworkMode::Open || !binds_the_network, "--network open")?;
             policy.insist(!settings.allow_unconfined || policy.ceiling() == Tier::FullAccess, "--allow-unconfined")?;
         }
         Ok(settings)
@@ -223,6 +223,10 @@ impl Settings {
 
     pub fn ceiling(&self) -> Tier {
         self.admin.iter().map(AdminPolicy::ceiling).fold(self.max_tier, Tier::min)
+    }
+
+    pub fn ignores_proxy(&self) -> bool {
+        self.upstream.is_none() && ["HTTPS_PROXY", "https_proxy"].iter().any(|name| variable(name).is_some())
     }
 
     pub fn audit_prompts(&self) -> bool {

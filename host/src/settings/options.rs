@@ -1,4 +1,4 @@
-//! The operator's options. Each is both a flag and, with `_` for `-`, a key of the config file.
+//! The operator's options. Each flag is also, with `_` for `-`, a key of the config file.
 
 use super::{DesktopOptions, Limits};
 use crate::policy::{HostPattern, NetworkMode, Tier};

@@ -179,6 +179,6 @@ pub fn command_of(entry: &Value) -> &Value {
     entry["command"].get(0).unwrap_or(&entry["command"])
 }
 
-pub fn looks_secret(name: &str) -> bool {
+fn looks_secret(name: &str) -> bool {
     ["KEY", "TOKEN", "SECRET", "PASSW", "AUTH", "CREDENTIAL", "CERT", "PRIVATE"].iter().any(|word| name.contains(word))
 }

@@ -4,7 +4,7 @@ use super::clients::Client;
 use super::document::{self, Document};
 use super::record::Record;
 use crate::failure::{Kind, OrFail, Result};
-use crate::policy::{program, workspace};
+use crate::policy::program;
 use crate::settings::Settings;
 use crate::{files, text};
 use std::ffi::{OsStr, OsString};
@@ -24,10 +24,8 @@ pub struct ClientProgram {
 
 impl ClientProgram {
     pub fn find(client: Client, settings: &Settings) -> Option<Self> {
-        let project = workspace::unmoved(&settings.current_folder, settings).ok();
-        let file = program::find_tool(&client.program(), project.as_deref(), settings)?;
-        let mut folders = program::search_path(settings);
-        folders.retain(|folder| !project.as_ref().is_some_and(|project| folder.starts_with(project)));
+        let file = program::find_tool(&client.program(), None, settings)?;
+        let mut folders = program::helpers_path(settings);
         folders.extend(file.parent().map(PathBuf::from));
         Some(Self { client, file, path: std::env::join_paths(folders).ok()? })
     }

@@ -79,10 +79,9 @@ fn list(value: Option<&Value>) -> Vec<Value> {
 /// The user's own entries, then the folders in which this shell finds the programs, in the order that it looks.
 fn path(machine: &Machine<'_>, found: &Document) -> Vec<Value> {
     let Machine { settings, record, .. } = machine;
-    let project = workspace::unmoved(&settings.current_folder, settings).ok();
-    let programs = machine.agents.iter().filter_map(|agent| agent.program(project.as_deref(), settings).ok());
-    let search_path = program::search_path(settings);
-    let find = |name: &str| program::find_tool(name, project.as_deref(), settings);
+    let programs = machine.agents.iter().filter_map(|agent| agent.installed_program(settings).ok());
+    let (search_path, open) = (program::helpers_path(settings), workspace::open_to_agents(settings));
+    let find = |name: &str| program::find_tool(name, None, settings);
     let mut files = Vec::new();
     for program in programs {
         // A file that a wrapper names by its whole path needs no folder of ours.
@@ -95,7 +94,7 @@ fn path(machine: &Machine<'_>, found: &Document) -> Vec<Value> {
     let passing = |file: &PathBuf| paths::moved("VIRTUAL_ENV").is_some_and(|venv| file.starts_with(venv));
     files.extend(TOOLS.iter().filter_map(|tool| find(tool)).filter(|file| !passing(file)));
     let mut folders: Vec<_> = files.iter().filter_map(|file| file.parent()).collect();
-    folders.retain(|folder| !project.as_ref().is_some_and(|project| folder.starts_with(project)));
+    folders.retain(|folder| !paths::inside_any(&paths::resolve(folder), &open));
     folders.sort_by_key(|folder| search_path.iter().position(|it| it == folder).unwrap_or(usize::MAX));
 
     let key = key(&["path"]);

@@ -136,6 +136,13 @@ impl Record {
         Ok(())
     }
 
+    /// The policy flags that every client was set up with. A new client gets them too.
+    pub fn shared_flags(&self) -> Vec<String> {
+        let mut flags = self.choices.values().next().map(|first| first.flags.clone()).unwrap_or_default();
+        flags.retain(|flag| self.choices.values().all(|choices| choices.flags.contains(flag)));
+        flags
+    }
+
     pub fn written(&self, file: &Path, key: &[String]) -> Option<&Written> {
         self.files.get(file)?.keys.iter().find(|written| written.key == key)
     }

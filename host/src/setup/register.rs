@@ -31,7 +31,12 @@ pub struct Registration {
 impl Registration {
     pub fn new(client: Client, machine: &Machine<'_>) -> Result<Self> {
         let Machine { settings, wishes, .. } = machine;
-        let mut choices = machine.record.choices.get(&client).cloned().unwrap_or_default();
+        let mut choices = machine
+            .record
+            .choices
+            .get(&client)
+            .cloned()
+            .unwrap_or_else(|| Choices { flags: machine.record.shared_flags(), ..Choices::default() });
         let name = |flag: &String| flag.split('=').next().map(str::to_owned);
         choices.flags.retain(|old| wishes.flags.iter().all(|new| name(new) != name(old)));
         choices.flags.extend(wishes.flags.iter().cloned());

@@ -2,7 +2,7 @@
 
 use crate::files;
 use crate::policy::git::{self, Repository};
-use crate::policy::paths::Trail;
+use crate::policy::paths::{self, Trail};
 use std::path::Path;
 use wildmatch::WildMatch;
 
@@ -15,7 +15,11 @@ pub fn reaching(folder: &Path, repository: Option<&Repository>, home: &Path) -> 
     let Some(Repository { root, common_dir, .. }) = repository else { return format!("{users}\n{WITHOUT_GIT}") };
     // An agent could have made a link to a file that it cannot read itself.
     let read = |file: &Path| files::small_text(file).filter(|_| Trail::of(file).links.is_empty()).unwrap_or_default();
-    let mut sources = vec![(root.as_path(), users), (root, read(&common_dir.join("info/exclude")))];
+    let named =
+        git::values(&common_dir.join("config"), "excludesfile").pop().map(|file| paths::expand(&file, home, root));
+    let own = named.filter(|file| paths::inside_any(&paths::resolve(file), &[root.clone(), common_dir.clone()]));
+    let mut sources =
+        vec![(root.as_path(), own.map_or(users, |file| read(&file))), (root, read(&common_dir.join("info/exclude")))];
     let above: Vec<_> = folder.ancestors().skip(1).take_while(|it| it.starts_with(root)).collect();
     sources.extend(above.into_iter().rev().map(|it| (it, read(&it.join(".gitignore")))));
     let rules = sources.iter().flat_map(|(base, text)| {

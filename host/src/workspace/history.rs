@@ -3,6 +3,7 @@
 use super::git::{self, is_folder_entry};
 use super::mirror::Mirror;
 use super::preview::{self, visible};
+use super::report::DIFF;
 use crate::failure::Result;
 use crate::settings::Settings;
 use crate::{files, text};
@@ -55,9 +56,7 @@ impl History {
             git.run(&add, &git::nul_separated(new.iter().take(MOST_NEW_FILES)))?;
         }
         let base = commit.clone().map_or_else(|| git.text(&["hash-object", "-t", "tree", "--stdin"]), Ok)?;
-        let options = ["--relative", "--no-color", "--no-ext-diff", "--no-textconv", "--ignore-submodules=dirty"];
-        let diff =
-            git.run(&[&["-c", "core.bigFileThreshold=512k", "diff"][..], &options, &[&base, "--", "."]].concat(), b"")?;
+        let diff = git.run(&[&["-c", "core.bigFileThreshold=512k"][..], &DIFF, &[&base, "--", "."]].concat(), b"")?;
         let mut diffs = by_file(&visible(&diff));
         diffs.retain(|diff| !diff.names.iter().all(|name| is_left_out(name.as_ref())));
         Ok(Some(Self {

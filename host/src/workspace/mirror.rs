@@ -94,6 +94,11 @@ fn borrow(repository: &Repository, git_dir: &Path) -> io::Result<()> {
     files::private_dir(&git_dir.join("objects/info"))?;
     fs::write(git_dir.join("objects/info/alternates"), [objects.as_os_str().as_bytes(), b"\n"].concat())?;
 
+    // With no filter or driver in our config, attributes can name no program.
+    let attributes: String =
+        lines(&repository.common_dir, "info/attributes").into_iter().flatten().map(|it| it + "\n").collect();
+    fs::write(git_dir.join("info/attributes"), attributes)?;
+
     let names = repository.git_dir.read_dir()?.flatten().map(|entry| entry.file_name());
     let indexes = names.filter(|name| name == "index" || name.as_bytes().starts_with(b"sharedindex."));
     let sources = indexes.map(|name| repository.git_dir.join(name)).chain([repository.common_dir.join("shallow")]);

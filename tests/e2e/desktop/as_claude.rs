@@ -245,6 +245,8 @@ fn an_added_folder_is_readable_only_under_the_operators_roots_and_never_writable
     let open = run(world.set("BRIDGE_HOST_ADD_DIR_ROOTS", format!("{outside}:{shipped}:{home}")));
     assert_eq!(found(&open), [true, true, false, false]);
     assert_has!(open.answer(), format!("You can also read {dir}. Each folder in"));
+    std::os::unix::fs::symlink(&added, world.workspace.join("docs")).unwrap();
+    assert_eq!(found(&codex(&world, &["--add-dir", "docs"], &script)), [false; 4]);
     assert!(!added.join("new").exists());
 
     let policy = world.write(world.root.join("policy.toml"), "grant_roots = []");

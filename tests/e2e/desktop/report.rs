@@ -221,3 +221,16 @@ fn a_path_must_be_a_folder_in_the_operators_workspaces() {
     let wider = world.serve(&["--tools=workspace", "--workspace=.", "--workspace=../outside"]);
     assert_eq!(wider.call("check_workspace_changes", json!({"workspacePath": "out"})).ok()["in_git"], false);
 }
+
+#[test]
+fn the_repositorys_own_excludes_and_attributes_count() {
+    let world = World::new();
+    world.git_init();
+    world.write(".git/info/attributes", "* text eol=crlf\n");
+    world.write(".git/private", "secret.env\n");
+    world.write("secret.env", "KEY=1\n");
+    world.write("dos.txt", "line\r\n");
+    world.sh("git config core.excludesFile .git/private && git add -A && git commit -qm dos && touch -d 2001-01-01 dos.txt").ok();
+    let report = world.serve(&COMPAT).call("check_workspace_changes", json!({})).ok();
+    assert_eq!((&report["clean"], world.sh("git status --short").ok().as_str()), (&json!(true), ""), "{report:#}");
+}

@@ -92,3 +92,18 @@ fn without_an_x11_screen_or_its_helpers_it_says_what_is_missing() {
     world.config("[desktop]\nbackend = 'x11'");
     assert_has!(send(&world).error("cli_missing"), "xdotool");
 }
+
+#[test]
+fn no_helper_is_taken_from_a_folder_that_agents_write() {
+    let mut mac = mac::Mac::new(World::new(), "");
+    let (world, name) = (&mut mac.world, "pbcopy");
+    let (planted, marker) = (world.workspace.join("bin"), world.outside.join("ran"));
+    world.script(planted.join(name), &format!("#!/bin/sh\ntouch {}\n", marker.display()));
+    let path = format!("{}:{}", planted.display(), world.env["PATH"].display());
+    let other = world.outside.clone();
+    world.set("PATH", path).set("MCP_BRIDGE_WORKSPACE", other);
+    mac.send("Hello.", 0.0).ok();
+    assert_eq!((mac.get("sent").as_str(), marker.exists()), ("Hello.", false));
+    mac.world.sh(name).ok();
+    assert!(marker.exists());
+}

@@ -70,3 +70,21 @@ fn the_prompts_lead_to_the_tools() {
     assert_eq!(result["review"]["agents"], json!(["cedar"]));
     assert_has!(get(json!({})).unwrap_err(), "`task` is required");
 }
+
+#[test]
+fn the_plugin_names_only_tools_and_parameters_that_are_served() {
+    let world = world();
+    let tools = serve(&world).tools();
+    let run = to_the_end(&serve(&world), "second_opinion", json!({"task": "Review."})).ok();
+    let parameters = tools.iter().flat_map(|tool| tool["inputSchema"]["properties"].as_object().unwrap().keys());
+    let names: Vec<_> = tools.iter().map(|tool| tool["name"].as_str().unwrap()).collect();
+    let fields: Vec<_> = parameters.chain(run.as_object().unwrap().keys()).map(String::as_str).collect();
+    for command in ["forum", "second-opinion"].map(|name| text(repository().join(format!("plugin/commands/{name}.md"))))
+    {
+        let allowed = command.split("mcp__bridge-host__").skip(1).map(|rest| rest.split([',', '\n']).next().unwrap());
+        assert!(allowed.clone().count() > 1 && allowed.into_iter().all(|tool| names.contains(&tool)), "{command}");
+        for word in command.split('`').skip(1).step_by(2).filter(|word| word.contains('_')) {
+            assert!(names.contains(&word) || fields.contains(&word), "{word}");
+        }
+    }
+}

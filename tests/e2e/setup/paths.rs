@@ -1,8 +1,9 @@
 //! A server that starts in `/` with a bare PATH.
 
-use super::{DESKTOP, OURS, as_desktop, entry, machine, put, setup, text, toml_of};
+use super::{CODEX, CURSOR, DESKTOP, OURS, as_desktop, entry, machine, put, setup, text, toml_of};
 use crate::support::{World, on_path};
 use serde_json::json;
+use std::path::Path;
 
 /// codex, its interpreter, git and a build tool, each in a folder that only the shell's PATH leads to.
 fn with_programs_off_the_beaten_path() -> World {
@@ -93,4 +94,41 @@ fn from_the_home_folder_a_desktop_client_gets_a_workspace_of_its_own() {
     assert_eq!(entry(&world, DESKTOP)["args"][3], json!(world.outside));
     world.run(&["uninstall"]).ok();
     assert_eq!(text(&world, "bridge-workspace/work"), "kept\n");
+}
+
+#[test]
+fn nothing_in_the_project_is_run_or_recorded_even_from_a_folder_below_it() {
+    let mut world = machine();
+    world.write("src/a.txt", "");
+    world.git_init();
+    let (planted, marker) = (world.workspace.join(".venv/bin"), world.outside.join("ran"));
+    world.script(planted.join("gemini"), &format!("#!/bin/sh\ntouch {}\n", marker.display()));
+    std::os::unix::fs::symlink(world.binary(), planted.join("bridge-host")).unwrap();
+    world.set("PATH", format!("{}:/usr/bin:/bin", planted.display()));
+    let setup_in = |folder: &Path| {
+        let mut command = world.command(&["setup", "-y", "--clients=gemini,cursor"]);
+        world.finish(command.current_dir(folder), b"").ok();
+    };
+    setup_in(&world.workspace.join("src"));
+    assert!(!marker.exists() && !text(&world, OURS).contains(".venv"));
+    assert_eq!(entry(&world, CURSOR)["command"], json!(world.binary()));
+
+    world.run(&["uninstall"]).ok();
+    setup_in(&world.outside);
+    assert!(marker.exists(), "from another folder it is an installation like any other");
+}
+
+#[test]
+fn a_later_setup_keeps_the_config_file_and_gives_a_new_client_the_same_policy() {
+    let world = machine();
+    let config = put(&world, "mine/bridge.toml", "tools = ['ask']\n");
+    setup(&world, &["--clients=cursor", "--config", config.to_str().unwrap(), "--max-tier=read-only"]).ok();
+    let first = entry(&world, CURSOR);
+    setup(&world, &["--clients=cursor,codex"]).ok();
+    assert_eq!(entry(&world, CURSOR), first);
+    assert_eq!(
+        toml_of(&world, CODEX)["mcp_servers"]["bridge-host"]["args"],
+        json!(["--config", config, "--max-tier", "read-only"])
+    );
+    assert!(!world.home.join(OURS).exists());
 }

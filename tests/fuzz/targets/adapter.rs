@@ -70,7 +70,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let request = json!({"session": session, "resume": bit(0), "tier": tier, "config": {"args": []}});
     let mut recording = Recording::of_events(&request, &[]);
     // A line that starts with ! is stderr's.
-    let line = |text: &str| text.strip_prefix('!').map_or((Channel::Stdout, text.into()), |it| (Channel::Stderr, it.into()));
+    let line =
+        |text: &str| text.strip_prefix('!').map_or((Channel::Stdout, text.into()), |it| (Channel::Stderr, it.into()));
     recording.lines = String::from_utf8_lossy(output).split_inclusive('\n').map(line).collect();
     recording.exit_code = bit(2).then_some(bit(3).into());
     recording.stopped = bit(4).then_some("done");

@@ -15,7 +15,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let Some(target) = uri.parse().ok().and_then(|uri: hyper::Uri| Target::of_request(&uri, tunnel)) else { return };
     let manifest = ["api.example.com", "*.example.org:8443"].map(|host| host.parse().expect("a pattern")).to_vec();
     let named = target.to_string();
-    let listed = ["api.example.com:443", "api.example.com:80"].contains(&named.as_str()) || named.ends_with(".example.org:8443");
+    let listed =
+        ["api.example.com:443", "api.example.com:80"].contains(&named.as_str()) || named.ends_with(".example.org:8443");
     assert_eq!(Allowlist { manifest, ..Allowlist::default() }.judge(&target) != Verdict::Refused, listed, "{named}");
     let advice = target.as_setting().parse::<HostPattern>();
     assert!(advice.is_ok_and(|pattern| pattern.matches(&target)), "{named}");

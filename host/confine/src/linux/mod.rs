@@ -155,7 +155,7 @@ impl Jail {
     }
 }
 
-/// With `no_new_privs`, which Landlock has set, not even root gets a capability back through exec.
+/// With `no_new_privs`, not even root gets a capability back through exec.
 fn drop_capabilities() -> rustix::io::Result<()> {
     let none = CapabilitySet::empty();
     rustix::thread::set_no_new_privs(true)?;

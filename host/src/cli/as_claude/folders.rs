@@ -1,6 +1,7 @@
 //! `--add-dir`. The caller names a folder, and the operator's roots decide whether it can be read.
 
 use crate::cli::output::note;
+use crate::policy::paths::Trail;
 use crate::policy::{Refusals, Tier, paths};
 use crate::run::Agent;
 use crate::settings::{Grants, Settings};
@@ -23,7 +24,8 @@ pub fn admit<'a>(
     let roots = std::env::split_paths(&listed).filter(|root| root.is_absolute() || root.starts_with("~"));
     let roots: Vec<_> = roots.map(|root| real(&root)).collect();
     let grants = &mut agent.settings.grants;
-    let open: Vec<_> = grants.read.iter().chain(&grants.write).map(|it| real(it)).chain([workspace.into()]).collect();
+    let written: Vec<_> = grants.write.iter().map(|it| real(it)).chain([workspace.into()]).collect();
+    let open: Vec<_> = grants.read.iter().map(|it| real(it)).chain(written.clone()).collect();
 
     let mut admit = |path: &Path| {
         let objection = if !path.exists() {
@@ -44,12 +46,20 @@ pub fn admit<'a>(
         objection.is_none()
     };
     let mut admitted = Vec::new();
-    for folder in asked.map(|folder| real(folder.as_ref())) {
+    for named in asked {
+        let Trail { links, end: folder } =
+            Trail::of(&paths::expand(named.as_ref(), &settings.home, &settings.current_folder));
+        if links.iter().any(|link| paths::inside_any(link, &written)) {
+            note(format!(
+                "bridge-host: {named} of --add-dir stays closed: it goes through a link that agents can change"
+            ));
+            continue;
+        }
         if !admit(&folder) || folder == workspace {
             continue;
         }
         // Links in the workspace are an agent's, and open nothing.
-        if !folder.starts_with(workspace) {
+        if !paths::inside_any(&folder, &written) {
             let skills =
                 folder.join(SKILLS).read_dir().into_iter().flatten().flatten().map(|entry| real(&entry.path()));
             skills.filter(|skill| !skill.starts_with(&folder)).for_each(|skill| _ = admit(&skill));

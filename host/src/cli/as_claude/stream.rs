@@ -149,7 +149,7 @@ impl Stream {
 
         let ending = view::ending(run).cloned().unwrap_or_default();
         for refusal in &run.progress.refused {
-            note(format!("bridge-host: refused {} (allow with: {})", refusal.target, refusal.allow_with));
+            note(format!("bridge-host: {refusal}"));
         }
         ending.warnings.iter().for_each(|warning| note(format!("bridge-host: warning: {warning}")));
         let (subtype, error) = match (run.status, &ending.error) {

@@ -8,11 +8,11 @@ use super::runs::{by_run_id, named};
 use super::tool::{Context, Effect, Reply, Tool};
 use crate::failure::{Result, invalid};
 use crate::policy::workspace;
-use crate::run::arguments::{Arguments, Parameters, boolean, fields, integer, string};
+use crate::run::arguments::{Arguments, Parameters, boolean, fields, integer, string, with};
 use crate::run::{Call, Engine, Started, goal_status, transcript};
 use crate::store::Status;
 use serde_json::{Map, Value, json};
-use shapes::{answer, describe_goal, is_visible, record, step, summary, with};
+use shapes::{answer, describe_goal, is_visible, record, step, summary};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 

@@ -1,7 +1,7 @@
 //! Runs, steps and goals in the shapes that codex-agy-bridge gave them.
 
 use crate::failure::Result;
-use crate::run::arguments::fields;
+use crate::run::arguments::{fields, with};
 use crate::run::{Engine, terminal, view};
 use crate::store::{Goal, Run, Status, Step};
 use crate::text;
@@ -26,11 +26,6 @@ pub fn summary(engine: &Engine, run: &Run) -> Map<String, Value> {
         "conversation_id": run.progress.session.as_ref().or(run.intent.resume.as_ref().filter(|_| !run.status.is_final())),
         "error": view::ending(run).and_then(|ending| ending.error.as_ref()).map(|error| &error.message),
     }))
-}
-
-pub fn with(mut base: Map<String, Value>, more: Value) -> Value {
-    base.extend(fields(more));
-    base.into()
 }
 
 pub fn answer(engine: &Engine, run: &Run) -> Result<Option<String>> {

@@ -2,7 +2,7 @@
 
 use crate::failure::{Result, invalid};
 use crate::review::FORUM;
-use crate::run::arguments::fields;
+use crate::run::arguments::{fields, with};
 use crate::run::{Engine, RESULT_PATH, transcript, view};
 use crate::store::{Run, Status};
 use crate::text;
@@ -78,11 +78,6 @@ pub fn status(run: &Run) -> Map<String, Value> {
         "session_dir": folder.filter(|_| run.status == Status::Completed),
         "result_path": result_path(run),
     }))
-}
-
-fn with(mut known: Map<String, Value>, more: Value) -> Value {
-    known.extend(fields(more));
-    known.into()
 }
 
 pub fn started(run: &Run) -> Value {

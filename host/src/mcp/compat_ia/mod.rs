@@ -2,7 +2,7 @@
 
 mod jobs;
 
-use super::ask::Reporter;
+use super::ask;
 use super::review::{self, MOST_LISTED, REVIEWS};
 use super::tool::{self, Context, Effect, Reply, Tool};
 use crate::failure::{Failure, Kind, Result};
@@ -11,10 +11,9 @@ use crate::policy::workspace;
 use crate::review::library::{self, Review};
 use crate::review::{Roster, Shared};
 use crate::run::arguments::{Arguments, Parameters, boolean, integer, one_of, string};
-use crate::run::{Engine, Started, view};
+use crate::run::{Engine, Started};
 use serde_json::{Value, json};
 use std::path::PathBuf;
-use std::time::Duration;
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 240;
 const DEFAULT_LIMIT: u64 = 20;
@@ -112,19 +111,11 @@ fn run_opinion(context: &Context, arguments: &Arguments) -> Answer {
     let (engine, mut opinion) = (&context.engine, review::opinion(arguments));
     place(&mut opinion.shared, context, arguments)?;
     opinion.shared.labels.extend(arguments.value("mode").map(|mode| ("mode".into(), mode.clone())));
-    let Started { id, joined } = opinion.start(context.roster()?, engine)?;
+    let started = opinion.start(context.roster()?, engine)?;
     if arguments.text("mode") != Some("sync") {
-        return Ok(jobs::started(&engine.run(&id)?));
+        return Ok(jobs::started(&engine.run(&started.id)?));
     }
-    let mut reporter = Reporter::new(context);
-    let run = engine.wait_for(&id, None, |run| {
-        reporter.report(view::activity(run));
-        context.is_canceled()
-    })?;
-    if context.is_canceled() && !joined {
-        engine.cancel(&id, Duration::ZERO)?;
-    }
-    Ok(jobs::finished(engine, &run))
+    Ok(jobs::finished(engine, &ask::wait(context, &started, None)?))
 }
 
 fn list_sessions(context: &Context, arguments: &Arguments) -> Answer {
