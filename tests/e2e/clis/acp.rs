@@ -43,8 +43,10 @@ fn converse(rig: &Rig) -> Client {
     let first = ask(&client, json!({"prompt": "CODEWORD=heron [[think]]"})).ok();
     assert_eq!(first["answer"], "pong");
     assert_has!(first["confinement"]["layers"], "landlock");
-    let transcript = |result: &Value| {
-        client.call("run_transcript", json!({"run_id": result["run_id"], "include_content": true})).ok().to_string()
+    // A streamed message can be split between steps.
+    let transcript = |result: &Value| -> String {
+        let page = client.call("run_transcript", json!({"run_id": result["run_id"], "include_content": true})).ok();
+        page["steps"].as_array().unwrap().iter().filter_map(|step| step["content"].as_str()).collect()
     };
     assert!(transcript(&first).contains("pong") && !transcript(&first).contains(THOUGHT));
 
