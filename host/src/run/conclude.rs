@@ -6,7 +6,7 @@
 use super::audit_line;
 use super::engine::Engine;
 use crate::audit::Log;
-use crate::failure::{Failure, Kind, Result, invalid};
+use crate::failure::{Kind, Result, invalid};
 use crate::guard::Guard;
 use crate::store::{ChangedFile, Ending, Refusal, Run, RunId, Status};
 use crate::workspace::{Isolation, changes};
@@ -27,10 +27,6 @@ pub fn ended(engine: &Engine, known: Run, ending: Ending) -> Result<()> {
     let file = engine.folder(&run.id).ending();
     files::write_json(&file, &(&run.progress, &run.ending)).map_err(|_| failure.clone())?;
     audit(engine, &run, false).and(Err(failure))
-}
-
-pub fn unstarted(engine: &Engine, id: &RunId, failure: Failure) -> Result<()> {
-    ended(engine, stored(engine, id)?, Ending { error: Some(failure), ..Ending::default() })
 }
 
 pub fn after_crash(engine: &Engine, id: &RunId) -> Result<()> {

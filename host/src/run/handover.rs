@@ -5,14 +5,14 @@ use super::agent::Agent;
 use super::engine::Engine;
 use crate::adapter::{Manifest, VerifiedAdapter, trust::Voucher};
 use crate::failure::{Kind, OrFail, Result};
-use crate::jail;
 use crate::settings::{AdapterSettings, Settings};
-use crate::store::RunId;
+use crate::store::{RunFolder, RunId};
+use crate::{files, jail};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::process::Stdio;
+use std::process::{ChildStdin, Stdio};
 
 #[derive(Serialize, Deserialize)]
 struct Message<'a, T> {
@@ -32,34 +32,60 @@ struct Packed<'a> {
     length: usize,
 }
 
-/// Starts this binary in `role`. It holds the run's `lock` as its stderr.
-pub fn send(
-    role: &str,
-    (id, lock): (&RunId, &File),
-    settings: &Settings,
-    agents: &[&Agent],
-    work: &impl Serialize,
-) -> io::Result<()> {
-    let mut child =
-        jail::own_command(role).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(lock.try_clone()?).spawn()?;
-    let packed = agents.iter().map(|Agent { adapter, settings }| Packed {
-        settings: Cow::Borrowed(settings),
-        voucher: adapter.voucher.clone(),
-        manifest: Cow::Borrowed(&adapter.manifest),
-        digest: adapter.digest.clone(),
-        length: adapter.bytes.len(),
-    });
-    let message = Message { id: id.clone(), settings: Cow::Borrowed(settings), agents: packed.collect(), work };
-    let (pipe, line) = (child.stdin.take(), serde_json::to_vec(&message));
-    let _ = std::thread::Builder::new().stack_size(64 << 10).spawn(move || child.wait());
-    let line = line?;
-    let mut parts = [&line[..], b"\n"].into_iter().chain(agents.iter().map(|agent| &agent.adapter.bytes[..]));
-    // A process that dies before it has read this is found dead, like any other.
-    let _ = pipe.map(|mut pipe| parts.try_for_each(|part| pipe.write_all(part)));
-    Ok(())
+/// A process that waits to be told of its run. It starts first, and loads while the request is checked and stored.
+///
+/// Dropped untold, it ends, and its run's folder goes.
+pub struct Detached {
+    pub id: RunId,
+    folder: RunFolder,
+    pipe: Option<ChildStdin>,
+    /// The process holds it too, as its stderr.
+    _lock: File,
 }
 
-/// Detaches this process, and reads what [`send`] wrote.
+impl Detached {
+    pub fn start(role: &str, engine: &Engine) -> Result<Self> {
+        let id = RunId::fresh();
+        let folder = engine.folder(&id);
+        let lock = folder.claim()?.ok_or_else(|| Kind::Interrupted.because("Two runs drew the same id; try again."))?;
+        let spawn = |lock| jail::own_command(role).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(lock).spawn();
+        let mut child = lock.try_clone().and_then(spawn).map_err(|cause| {
+            let _ = files::remove_tree(&folder.path);
+            Kind::Interrupted.because(format!("Cannot start a runner ({cause}); try again."))
+        })?;
+        let pipe = child.stdin.take();
+        let _ = std::thread::Builder::new().stack_size(64 << 10).spawn(move || child.wait());
+        Ok(Self { id, folder, pipe, _lock: lock })
+    }
+
+    /// Call this once the run is stored. A process that dies before it has read it all is found dead, like any other.
+    pub fn tell(mut self, settings: &Settings, agents: &[&Agent], work: &impl Serialize) -> RunId {
+        let packed = agents.iter().map(|Agent { adapter, settings }| Packed {
+            settings: Cow::Borrowed(settings),
+            voucher: adapter.voucher.clone(),
+            manifest: Cow::Borrowed(&adapter.manifest),
+            digest: adapter.digest.clone(),
+            length: adapter.bytes.len(),
+        });
+        let message =
+            Message { id: self.id.clone(), settings: Cow::Borrowed(settings), agents: packed.collect(), work };
+        if let (Some(mut pipe), Ok(line)) = (self.pipe.take(), serde_json::to_vec(&message)) {
+            let mut parts = [&line[..], b"\n"].into_iter().chain(agents.iter().map(|agent| &agent.adapter.bytes[..]));
+            let _ = parts.try_for_each(|part| pipe.write_all(part));
+        }
+        message.id
+    }
+}
+
+impl Drop for Detached {
+    fn drop(&mut self) {
+        if self.pipe.is_some() {
+            let _ = files::remove_tree(&self.folder.path);
+        }
+    }
+}
+
+/// Detaches this process, and reads what [`Detached::tell`] wrote.
 pub fn receive<T: DeserializeOwned>() -> Result<(Engine, RunId, T)> {
     let _ = rustix::process::setsid();
     let _ = std::env::set_current_dir("/");

@@ -2,15 +2,16 @@
 //! and a detached conductor in place of a runner. It starts no CLI itself, so it takes no slot in the queue.
 
 use super::agent::Agent;
+use super::conclude;
 use super::engine::Engine;
+use super::handover::{self, Detached};
 use super::recorder::Recorder;
 use super::request::Call;
 use super::start::Started;
-use super::{conclude, handover};
 use crate::audit::Log;
 use crate::failure::{Kind, Result};
 use crate::policy::Tier;
-use crate::store::{self, AdapterRecord, Ending, Intent, Run, RunId, SeriesRecord, Status};
+use crate::store::{self, AdapterRecord, Ending, Enqueued, Intent, Run, RunId, SeriesRecord, Status};
 use crate::{jail, text};
 use serde::{Serialize, de::DeserializeOwned};
 use std::path::{Path, PathBuf};
@@ -62,13 +63,11 @@ impl Engine {
             series: Some(SeriesRecord { folder: series.folder.map(Path::to_owned), agents }),
             step_of: None,
         };
-        let id = RunId::fresh();
-        match self.store_intent(&id, &intent, series.task, series.key.as_deref())? {
-            Ok(lock) => {
-                self.handed_over(handover::send(series.role, (&id, &lock), &settings, &series.agents, work), id)
-            }
-            Err(id) => Ok(Started { id, joined: true }),
-        }
+        let conductor = Detached::start(series.role, self)?;
+        Ok(match self.store_intent(&conductor.id, &intent, series.task, series.key.as_deref())? {
+            Enqueued::New => Started { id: conductor.tell(&settings, &series.agents, work), joined: false },
+            Enqueued::Same(id) => Started { id, joined: true },
+        })
     }
 }
 

@@ -1,10 +1,11 @@
 //! Starting a run: the checks, the stored intent, and the detached runner.
 
 use super::agent::Agent;
+use super::audit_line;
 use super::engine::Engine;
+use super::handover::Detached;
 use super::request::{Call, Request};
 use super::runner::{ROLE, Work};
-use super::{audit_line, conclude, handover};
 use crate::audit::Log;
 use crate::failure::{Kind, OrFail, Result, denied, invalid};
 use crate::policy::{env, workspace};
@@ -12,8 +13,6 @@ use crate::store::{AdapterRecord, Enqueued, Intent, RunId};
 use crate::workspace::Isolation;
 use crate::{files, jail, text};
 use serde_json::json;
-use std::fs::File;
-use std::io;
 use std::path::Path;
 
 /// Agents at full access can start agents. This ends a loop of them.
@@ -42,20 +41,7 @@ impl Engine {
         }
         let prompt_bytes = call.arguments.get("prompt").and_then(|prompt| prompt.as_str()).map_or(0, str::len);
         self.log(agent).check(prompt_bytes.min(self.settings.limits.prompt_bytes))?;
-        self.enqueue(agent, call).map_err(|failure| self.refuse(agent, call, failure))?.map_or_else(
-            |id| Ok(Started { id, joined: true }),
-            |(id, lock, work)| {
-                self.handed_over(handover::send(ROLE, (&id, &lock), &self.settings, &[agent], &work), id)
-            },
-        )
-    }
-
-    pub(super) fn handed_over(&self, sent: io::Result<()>, id: RunId) -> Result<Started> {
-        if let Err(cause) = sent {
-            let failure = Kind::Interrupted.because(format!("Cannot start a runner ({cause}); try again."));
-            conclude::unstarted(self, &id, failure)?;
-        }
-        Ok(Started { id, joined: false })
+        self.enqueue(agent, call).map_err(|failure| self.refuse(agent, call, failure))
     }
 
     /// Audits a start that was refused, and hands the failure back.
@@ -68,10 +54,10 @@ impl Engine {
         Log { folder: &self.settings.log_dir, name: agent.name() }
     }
 
-    /// The inner error is the active run that this call repeats.
-    fn enqueue(&self, agent: &Agent, call: &Call) -> Result<Result<(RunId, File, Work), RunId>> {
+    fn enqueue(&self, agent: &Agent, call: &Call) -> Result<Started> {
         let settings = &self.settings;
         let request = Request::check(call, agent, settings)?;
+        let runner = Detached::start(ROLE, self)?;
         let workspace = match &call.workspace {
             Some(folder) => workspace::unmoved(folder, settings)?,
             None => workspace::of(&agent.settings, settings)?,
@@ -80,7 +66,6 @@ impl Engine {
         let program = agent.program(Some(&workspace), settings)?;
         self.recover()?;
 
-        let id = RunId::fresh();
         let manifest = &agent.adapter.manifest;
         let intent = Intent {
             adapter: AdapterRecord::of(&agent.adapter),
@@ -91,7 +76,7 @@ impl Engine {
             options: audit_line::given_options(manifest, call),
             timeout_ms: request.timeout_ms,
             resume: request.resume.clone(),
-            isolation: self.isolation(&id, agent, &request, &workspace)?,
+            isolation: self.isolation(&runner.id, agent, &request, &workspace)?,
             goal: call.goal.clone(),
             max_parallel: settings.max_parallel,
             prompt_preview: self.preview(&request.prompt),
@@ -126,36 +111,29 @@ impl Engine {
             ],
         ]);
         let key = call.join_same.then(|| text::sha256(same.to_string()));
-        let stored = self.store_intent(&id, &intent, &request.prompt, key.as_deref())?;
-        Ok(stored.map(|lock| (id, lock, Work { program, request })))
+        Ok(match self.store_intent(&runner.id, &intent, &request.prompt, key.as_deref())? {
+            Enqueued::New => Started { id: runner.tell(settings, &[agent], &Work { program, request }), joined: false },
+            Enqueued::Same(id) => Started { id, joined: true },
+        })
     }
 
     pub(super) fn preview(&self, prompt: &str) -> String {
         prompt.chars().take(if self.settings.audit_prompts() { 240 } else { 0 }).collect()
     }
 
-    /// Returns the new run's lock, or else the active run that has the same `key`.
     pub(super) fn store_intent(
         &self,
         id: &RunId,
         intent: &Intent,
         prompt: &str,
         key: Option<&str>,
-    ) -> Result<Result<File, RunId>> {
+    ) -> Result<Enqueued> {
         let folder = self.folder(id);
-        let lock = folder.claim()?.ok_or_else(|| Kind::Interrupted.because("Two runs drew the same id; try again."))?;
-        let store = || {
-            if intent.audit_prompt {
-                files::replace(&folder.prompt(), prompt.as_bytes()).storing(&folder.path)?;
-            }
-            let reusable = |other: &RunId| !self.folder(other).cancel_requested();
-            self.store(|store| store.enqueue(id, intent, key, self.settings.limits.queued_runs, reusable))
-        };
-        let enqueued = store();
-        if !matches!(enqueued, Ok(Enqueued::New)) {
-            let _ = files::remove_tree(&folder.path);
+        if intent.audit_prompt {
+            files::replace(&folder.prompt(), prompt.as_bytes()).storing(&folder.path)?;
         }
-        Ok(if let Enqueued::Same(other) = enqueued? { Err(other) } else { Ok(lock) })
+        let reusable = |other: &RunId| !self.folder(other).cancel_requested();
+        self.store(|store| store.enqueue(id, intent, key, self.settings.limits.queued_runs, reusable))
     }
 
     /// A session stays in the workspace, and in the private copy, that it began in.
