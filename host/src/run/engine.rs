@@ -135,7 +135,7 @@ impl Engine {
                 return Ok(runs);
             }
             // The delay that polling adds stays a small share of the time waited.
-            std::thread::sleep((start.elapsed() / 32).clamp(Duration::from_millis(1), LONGEST_PAUSE));
+            std::thread::sleep((start.elapsed() / 64).clamp(Duration::from_micros(500), LONGEST_PAUSE));
         }
     }
 

@@ -16,8 +16,9 @@ use crate::proxy::{self, Egress};
 use crate::store::{Ending, Intent, RunId, SessionId, Status};
 use crate::workspace::{Isolation, changes};
 use crate::{files, jail};
-use bridge_confine::Gap;
+use bridge_confine::{Child, Gap};
 use serde_json::{Map, Value};
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -37,6 +38,8 @@ pub struct Execution<'a> {
     pub agent: &'a Agent,
     pub program: &'a Program,
     pub request: &'a Request,
+    /// Takes the child once its tree is dead. Dropping it waits for the jail to come down, which the outcome need not.
+    pub spent: &'a OnceCell<Arc<Child>>,
 }
 
 impl Execution<'_> {
@@ -76,7 +79,7 @@ impl Execution<'_> {
         due: &dyn Fn() -> Option<Stop>,
         ending: &mut Ending,
     ) -> Result<Option<Stop>> {
-        let Self { engine, id, intent, agent, program, request } = *self;
+        let Self { engine, id, intent, agent, program, request, spent } = *self;
         let (settings, manifest, folder) = (&engine.settings, &agent.adapter.manifest, engine.folder(id));
         let go_on = || due().map_or(Ok(()), |_| Err(Kind::Interrupted.because("The run was stopped.")));
         // Both get ready while the reach is worked out.
@@ -146,6 +149,7 @@ impl Execution<'_> {
         note_refusals(recorder);
         ending.warnings.extend(egress.troubles());
         ending.exit_code = exit.code;
+        let _ = spent.set(child);
 
         let output_file = plan.uses("output-file").then(|| self.output_file()).transpose()?.flatten();
         let stop = verdict::ask_adapter(&guest, exit, stop, output_file, recorder, ending);

@@ -9,6 +9,7 @@ use crate::failure::Result;
 use crate::policy::Program;
 use crate::store::{self, Ending, Run, RunId, Status};
 use serde::{Deserialize, Serialize};
+use std::cell::OnceCell;
 use std::time::{Duration, Instant};
 
 pub const ROLE: &str = "__runner";
@@ -30,11 +31,18 @@ pub fn main() -> Result<()> {
     let mut recorder = Recorder::new(&engine, &id, &intent);
     let turn = recorder.flush().and_then(|()| wait_turn(&engine, &id));
     let started_at = matches!(turn, Ok(true)).then(store::now);
+    let spent = OnceCell::new();
     let ending = match turn.and_then(|go| if go { folder.reserve().map(|()| go) } else { Ok(go) }) {
-        Ok(true) => {
-            Execution { engine: &engine, id: &id, intent: &intent, agent, program: &program, request: &request }
-                .run(&mut recorder)
+        Ok(true) => Execution {
+            engine: &engine,
+            id: &id,
+            intent: &intent,
+            agent,
+            program: &program,
+            request: &request,
+            spent: &spent,
         }
+        .run(&mut recorder),
         Ok(false) => Ending { status: Status::Canceled, ..Ending::default() },
         Err(failure) => Ending { error: Some(failure), ..Ending::default() },
     };
