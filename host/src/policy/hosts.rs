@@ -26,6 +26,7 @@ fn parse_host(text: &str) -> Option<Host> {
     match Host::parse(text.strip_suffix('.').unwrap_or(text)).ok()? {
         Host::Ipv6(ip) => Some(ip.to_ipv4_mapped().map_or(Host::Ipv6(ip), Host::Ipv4)),
         Host::Domain(name) if !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) => None,
+        Host::Domain(name) if name.split('.').any(str::is_empty) => None,
         host => Some(host),
     }
 }
@@ -236,6 +237,12 @@ pub fn is_public(ip: IpAddr) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_name_with_an_empty_label_is_no_host() {
+        assert!(Target::new("a.example.com.", 443).is_some());
+        assert!(["a.example.com..", ".example.com", "a..example.com"].iter().all(|it| Target::new(it, 443).is_none()));
+    }
 
     fn matches(pattern: &str, host: &str, port: u16) -> bool {
         pattern.parse::<HostPattern>().unwrap().matches(&Target::new(host, port).unwrap())
