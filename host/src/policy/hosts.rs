@@ -43,7 +43,7 @@ impl Target {
         } else {
             (uri.scheme_str()? == "http").then(|| uri.port_u16().unwrap_or(80))?
         };
-        Self::new(uri.host()?, port)
+        Self::new(uri.host()?, port).filter(|_| port > 0)
     }
 
     /// The shortest `--allow-host` value that covers it.
