@@ -55,11 +55,8 @@ impl PathWatch {
             let lower = line.to_ascii_lowercase();
             let writing = lower.contains("read-only file system");
             if writing || lower.contains("permission denied") {
-                // The path is quoted, or else stands last before the complaint.
-                let before = line[..lower.find(": permission denied").or(lower.find(": read-only")).unwrap_or(0)]
-                    .rsplit(' ')
-                    .next();
-                let named = line.split(['\'', '"', '‘', '’']).nth(1).or(before).filter(|named| !named.is_empty());
+                let named =
+                    named_path(line, lower.find(": permission denied").or(lower.find(": read-only")).unwrap_or(0));
                 found.extend(named.and_then(|named| self.judge(named, writing || lower.contains("cannot create"))));
             }
         }
@@ -96,6 +93,33 @@ impl PathWatch {
                 shown,
                 if possible { format!("--allow-write {}", folder.display()) } else { "the tier full-access".into() },
             ))
+        }
+    }
+}
+
+/// The path is quoted, or else stands last before the complaint. There a bare word may just end a sentence.
+fn named_path(line: &str, complaint: usize) -> Option<&str> {
+    let mut words = line[..complaint].rsplit(' ');
+    let (last, before) = (words.next(), words.next().unwrap_or(":"));
+    let introduced = before.ends_with(':') || ["create", "open", "mkdir"].contains(&before);
+    let bare = last.filter(|word| introduced || word.contains(['/', '.']));
+    line.split(['\'', '"', '‘', '’']).nth(1).or(bare).filter(|named| !named.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_end_of_a_sentence_is_no_path() {
+        for (line, path) in [
+            ("sh: 1: cannot create made: Read-only file system", Some("made")),
+            ("bash: line 1: made: Read-only file system", Some("made")),
+            ("touch: cannot touch 'a b': Read-only file system", Some("a b")),
+            ("error: could not write to out/x: Read-only file system", Some("out/x")),
+            ("WARNING: we could not create PATH aliases: Read-only file system", None),
+        ] {
+            assert_eq!(named_path(line, line.find(": Read-only").unwrap()), path, "{line}");
         }
     }
 }
