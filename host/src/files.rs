@@ -11,6 +11,11 @@ pub fn private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
+/// Makes the folder, and tries a file in it that leaves no trace.
+pub fn check_writable(folder: &Path) -> io::Result<()> {
+    private_dir(folder).and_then(|()| tempfile::tempfile_in(folder)).map(drop)
+}
+
 /// Options that make an owner-only file, follow no final link and never wait on a FIFO.
 pub fn private() -> OpenOptions {
     let flags = rustix::fs::OFlags::NOFOLLOW | rustix::fs::OFlags::NONBLOCK;

@@ -47,8 +47,7 @@ impl Log<'_> {
 
     /// As [`Self::check`], without making a log.
     pub fn check_folder(&self) -> Result<()> {
-        let made = crate::files::private_dir(self.folder).and_then(|()| tempfile::tempfile_in(self.folder));
-        made.map(drop).map_err(|cause| self.unwritable(cause))
+        crate::files::check_writable(self.folder).map_err(|cause| self.unwritable(cause))
     }
 
     pub fn append(&self, event: &str, fields: Map<String, Value>) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Where reviews are kept, and reading them back. A caller reaches only the reviews of its own workspaces.
 
 use super::forum::{CONTEXT, Folder};
-use super::page::Page;
+use super::page::{MOST_BYTES, Page};
 use super::steps::Step;
 use super::{FORUM, SECOND_OPINION, ia_folder};
 use crate::failure::{OrFail, Result, denied, invalid};
@@ -17,7 +17,6 @@ const STAMP: &str = "%Y%m%d-%H%M%S";
 const STAMP_LENGTH: usize = "20260101-120000-".len();
 const OPINION_ENDING: &str = "-second-opinion.md";
 const FRONT_MATTER_BYTES: u64 = 16 << 10;
-const MOST_BYTES: u64 = 64 << 20;
 
 pub fn opinions(settings: &Settings) -> PathBuf {
     settings.review_folder.join("opinions")
@@ -38,11 +37,6 @@ pub(super) fn make_stamped(folder: &Path, name: &str, make: impl Fn(&Path) -> io
             made => return made.map(|()| path).storing(folder),
         }
     }
-}
-
-/// So that no agent is asked for a reply that could not be kept.
-pub(super) fn check_writable(folder: &Path) -> Result<()> {
-    files::private_dir(folder).and_then(|()| tempfile::tempfile_in(folder)).map(drop).storing(folder)
 }
 
 /// The workspace's part of a review's name. It leaves room for the rest within 255 bytes.

@@ -7,7 +7,7 @@ use std::path::Path;
 
 const FORMAT: u32 = 1;
 /// Above the largest answer.
-const MOST_BYTES: u64 = 64 << 20;
+pub const MOST_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Page {

@@ -6,7 +6,7 @@ use super::forum::Folder;
 use super::page::Page;
 use super::steps::{Role, Seat};
 use super::{FORUM, OUTPUT_FOLDER, Roster, SECOND_OPINION, library};
-use crate::failure::{Result, denied, invalid};
+use crate::failure::{OrFail, Result, denied, invalid};
 use crate::policy::workspace;
 use crate::run::{Agent, Engine, Series, Started, nesting_objection};
 use crate::{files, store, text};
@@ -80,7 +80,8 @@ impl Opinion {
         let draft = Draft::new(SECOND_OPINION, shared, shared.workspace(engine)?, vec![seat], roster, engine)?;
         let folder = shared.output_folder.clone().unwrap_or_else(|| library::opinions(&engine.settings));
         let context = draft.capture(task, &folder, engine)?;
-        library::check_writable(&folder)?;
+        // No agent is asked for a reply that could not be kept.
+        files::check_writable(&folder).storing(&folder)?;
         draft.launch(&context.text.clone(), Output::Opinion { folder, context }, engine)
     }
 }

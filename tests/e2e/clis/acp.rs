@@ -1,7 +1,7 @@
 //! The acp adapter, with the real copilot and the real opencode as configured agents.
 
 use super::model::{INPUT_TOKENS, THOUGHT};
-use super::{Cli, Model, Rig, opencode};
+use super::{Cli, Model, NEEDS, Rig, opencode};
 use crate::authoring::blocks;
 use crate::support::{Client, Mode, Reply, World, repository};
 use serde_json::{Value, json};
@@ -70,7 +70,7 @@ fn converse(rig: &Rig) -> Client {
 }
 
 fn with_copilot(mode: Mode) {
-    require!(mode.is_possible() && COPILOT.can_run(), "a network of loopback alone, and scripts/install-clis");
+    require!(mode.is_possible() && COPILOT.can_run(), NEEDS);
     let rig = Rig::new(&COPILOT, mode);
     // A user who has signed in has started it once, and it has unpacked itself.
     rig.world.finish(&mut rig.command(&["--acp", "--no-auto-update"]), b"").ok();
@@ -79,7 +79,7 @@ fn with_copilot(mode: Mode) {
 }
 
 fn with_opencode(mode: Mode) {
-    require!(mode.is_possible() && OPENCODE.can_run(), "a network of loopback alone, and scripts/install-clis");
+    require!(mode.is_possible() && OPENCODE.can_run(), NEEDS);
     let rig = Rig::new(&OPENCODE, mode);
     ask(&converse(&rig), json!({"prompt": "[[say:picked]]", "model": "mock/other-model"})).ok();
     assert_eq!(rig.model.last_request()["model"], "other-model");

@@ -1,7 +1,7 @@
 //! The real claude.
 
 use super::rig::Files;
-use super::{Cli, Model, Rig};
+use super::{Cli, Model, NEEDS, Rig};
 use crate::support::{Mode, World};
 use serde_json::{Value, json};
 
@@ -53,7 +53,7 @@ fn ask(rig: &Rig, arguments: Value) -> Value {
 #[test]
 #[ignore = "make test-clis"]
 fn a_workspace_gives_its_instructions_but_runs_no_hook_or_server() {
-    require!(CLAUDE.can_run(), "a network of loopback alone, and scripts/install-clis");
+    require!(CLAUDE.can_run(), NEEDS);
     let rig = rig();
     rig.world.write("CLAUDE.md", "Herons first.");
     rig.world.write(".claude/settings.json", hook(&rig, "hook"));
@@ -70,7 +70,7 @@ fn a_workspace_gives_its_instructions_but_runs_no_hook_or_server() {
 #[test]
 #[ignore = "make test-clis"]
 fn options_reach_claude_and_its_own_sandbox_stays_off() {
-    require!(CLAUDE.can_run(), "a network of loopback alone, and scripts/install-clis");
+    require!(CLAUDE.can_run(), NEEDS);
     let rig = rig();
     let settings = json!({"sandbox": {"enabled": true, "failIfUnavailable": true}});
     rig.world.write(rig.home(".claude/settings.json"), settings.to_string());

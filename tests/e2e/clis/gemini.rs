@@ -1,7 +1,7 @@
 //! The real gemini.
 
 use super::rig::Files;
-use super::{Cli, Model, Rig};
+use super::{Cli, Model, NEEDS, Rig};
 use crate::support::{Mode, World};
 use serde_json::{Value, json};
 use std::process::Command;
@@ -43,7 +43,7 @@ fn routes(rig: &Rig) -> Files {
 #[test]
 #[ignore = "make test-clis"]
 fn an_untrusted_workspace_runs_no_hook_or_server_and_init_is_only_text() {
-    require!(GEMINI.can_run(), "a network of loopback alone, and scripts/install-clis");
+    require!(GEMINI.can_run(), NEEDS);
     let rig = Rig::new(&GEMINI, Mode::best());
     rig.world.write(".gemini/settings.json", planted(&rig, "project"));
     // No jail hides a marker at this tier.
@@ -61,7 +61,7 @@ fn an_untrusted_workspace_runs_no_hook_or_server_and_init_is_only_text() {
 #[test]
 #[ignore = "make test-clis"]
 fn a_missing_google_sign_in_is_not_waited_for() {
-    require!(GEMINI.can_run(), "a network of loopback alone, and scripts/install-clis");
+    require!(GEMINI.can_run(), NEEDS);
     let rig = Rig::new(&GEMINI, Mode::best());
     rig.world.write(rig.home(".gemini/settings.json"), settings("oauth-personal").to_string());
     rig.ask(&rig.serve(), json!({"prompt": "[[pong]]"})).error("auth");

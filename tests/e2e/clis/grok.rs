@@ -2,7 +2,7 @@
 
 use super::claude::hook;
 use super::rig::Files;
-use super::{Cli, Model, Rig};
+use super::{Cli, Model, NEEDS, Rig};
 use crate::support::{Mode, World};
 use serde_json::json;
 
@@ -50,7 +50,7 @@ fn routes(rig: &Rig) -> Files {
 #[test]
 #[ignore = "make test-clis"]
 fn a_mention_attaches_no_file_from_outside_the_jail() {
-    require!(GROK.can_run(), "a network of loopback alone, and scripts/install-clis");
+    require!(GROK.can_run(), NEEDS);
     let rig = Rig::new(&GROK, Mode::best());
     let file = rig.world.write(rig.world.outside.join("private.txt"), "Herons first.");
     let client = rig.world.serve(&["--adapter", "grok", "--max-tier", "full-access"]);
@@ -64,7 +64,7 @@ fn a_mention_attaches_no_file_from_outside_the_jail() {
 #[ignore = "make test-clis"]
 fn its_own_sandbox_stays_off_and_its_executable_outlives_a_run_at_the_floor() {
     let floor = Mode { root: false, namespaces: false, abi: Some(4) };
-    require!(GROK.can_run() && floor.is_possible(), "a network of loopback alone, and scripts/install-clis");
+    require!(GROK.can_run() && floor.is_possible(), NEEDS);
     let rig = Rig::new(&GROK, floor);
     rig.world.write(rig.home(".grok/config.toml"), config(&rig.model.url) + "[sandbox]\nprofile = \"workspace\"\n");
     let plant = format!("ln -sf {} ~/.grok/bin/grok", rig.marker("executable"));

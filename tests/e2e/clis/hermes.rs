@@ -1,7 +1,7 @@
 //! The real hermes.
 
 use super::rig::Files;
-use super::{Cli, Model, Rig};
+use super::{Cli, Model, NEEDS, Rig};
 use crate::support::{Mode, World};
 use serde_json::{Value, json};
 
@@ -16,8 +16,6 @@ pub const HERMES: Cli = Cli {
     unknown_session: "20200101_000000_abcdef",
 };
 matrix!(HERMES, #[ignore = "make test-clis"]);
-
-const OFFLINE: &str = "a network of loopback alone, and scripts/install-clis";
 
 fn config(model: &Model) -> Value {
     let url = format!("{}/v1", model.url);
@@ -48,7 +46,7 @@ fn routes(rig: &Rig) -> Files {
 #[test]
 #[ignore = "make test-clis"]
 fn a_prompt_that_does_not_fit_is_refused_whole() {
-    require!(HERMES.can_run(), OFFLINE);
+    require!(HERMES.can_run(), NEEDS);
     let rig = Rig::new(&HERMES, Mode::best());
     assert_has!(rig.ask(&rig.serve(), json!({"prompt": "x".repeat(128 << 10)})).error("invalid_input"), "128 KiB");
     assert_eq!(rig.model.requests().len(), 0);
@@ -57,7 +55,7 @@ fn a_prompt_that_does_not_fit_is_refused_whole() {
 #[test]
 #[ignore = "make test-clis"]
 fn a_risky_command_needs_no_approval_and_a_token_rotated_by_rename_is_kept() {
-    require!(HERMES.can_run(), OFFLINE);
+    require!(HERMES.can_run(), NEEDS);
     let rig = Rig::new(&HERMES, Mode::best());
     let store = |token| json!({"version": 1, "providers": {"other": {"refresh_token": token}}}).to_string();
     let file = rig.world.write(rig.home(".hermes/auth.json"), store("old"));

@@ -1,7 +1,7 @@
 //! The real opencode.
 
 use super::rig::Files;
-use super::{Cli, Model, Rig};
+use super::{Cli, Model, NEEDS, Rig};
 use crate::support::{Mode, World};
 use serde_json::{Value, json};
 
@@ -15,8 +15,6 @@ pub const OPENCODE: Cli = Cli {
     ..Cli::USUAL
 };
 matrix!(OPENCODE, #[ignore = "make test-clis"]);
-
-const OFFLINE: &str = "a network of loopback alone, and scripts/install-clis";
 
 pub fn config(model: &Model) -> Value {
     let options = json!({"baseURL": format!("{}/v1", model.url), "apiKey": "dummy"});
@@ -55,7 +53,7 @@ fn routes(rig: &Rig) -> Files {
 #[test]
 #[ignore = "make test-clis"]
 fn a_project_gives_instructions_but_its_settings_need_approval() {
-    require!(OPENCODE.can_run(), OFFLINE);
+    require!(OPENCODE.can_run(), NEEDS);
     let rig = Rig::new(&OPENCODE, Mode::best());
     rig.world.write("AGENTS.md", "Always say heron.");
     rig.world.write("opencode.json", json!({"model": "mock/other-model"}).to_string());
@@ -70,7 +68,7 @@ fn a_project_gives_instructions_but_its_settings_need_approval() {
 #[test]
 #[ignore = "make test-clis"]
 fn what_it_would_ask_about_is_refused_unless_all_is_allowed() {
-    require!(OPENCODE.can_run(), OFFLINE);
+    require!(OPENCODE.can_run(), NEEDS);
     let rig = Rig::new(&OPENCODE, Mode::best());
     let (client, prompt) = (rig.serve(), "[[show:cat /etc/passwd]]");
     assert_has!(rig.ask(&client, json!({"prompt": prompt})).error("denied"), "dangerously_allow_all");
@@ -83,7 +81,7 @@ fn what_it_would_ask_about_is_refused_unless_all_is_allowed() {
 #[test]
 #[ignore = "make test-clis"]
 fn a_rotated_token_is_kept_and_a_source_of_config_is_not() {
-    require!(OPENCODE.can_run(), OFFLINE);
+    require!(OPENCODE.can_run(), NEEDS);
     let rig = Rig::new(&OPENCODE, Mode::best());
     let (client, file) = (rig.serve(), rig.home(".local/share/opencode/auth.json"));
     let token = |refresh| json!({"other": {"type": "oauth", "refresh": refresh, "access": "a", "expires": 1}});
@@ -99,7 +97,7 @@ fn a_rotated_token_is_kept_and_a_source_of_config_is_not() {
 #[test]
 #[ignore = "make test-clis"]
 fn without_namespaces_the_id_that_it_gives_a_new_repository_is_set_aside() {
-    require!(OPENCODE.can_run() && Mode::floor().is_possible(), OFFLINE);
+    require!(OPENCODE.can_run() && Mode::floor().is_possible(), NEEDS);
     let rig = Rig::new(&OPENCODE, Mode::floor());
     std::fs::remove_file(rig.world.workspace.join(".git/opencode")).unwrap();
     assert_has!(rig.ask(&rig.serve(), json!({"prompt": "[[pong]]"})).ok()["set_aside"], ".git/opencode");

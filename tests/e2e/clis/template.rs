@@ -1,7 +1,7 @@
 //! The template adapter, confined, on the real codex and claude, with the entries that the docs give.
 
 use super::codex::CODEX;
-use super::{Cli, Rig};
+use super::{Cli, NEEDS, Rig};
 use crate::authoring::blocks;
 use crate::support::*;
 use serde_json::json;
@@ -17,7 +17,7 @@ const CLAUDE: Cli = Cli {
 };
 
 fn answers_keeps_to_its_tier_and_fails_by_kind(cli: &'static Cli) {
-    require!(cli.can_run(), "a network of loopback alone, and scripts/install-clis");
+    require!(cli.can_run(), NEEDS);
     let mut rig = Rig::new(cli, Mode::best());
     let own_folder = rig.home(".codex-plain");
     rig.world.write(own_folder.join("config.toml"), rig.world.read(rig.home(".codex/config.toml")).unwrap_or_default());

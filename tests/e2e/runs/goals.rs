@@ -113,7 +113,7 @@ fn isolated_targets_started_at_once_do_not_trample_each_other() {
 
 #[test]
 fn the_real_codex_runs_three_isolated_targets_whose_patches_apply() {
-    require!(CODEX.can_run(), "a network of loopback alone, and scripts/install-clis");
+    require!(CODEX.can_run(), crate::clis::NEEDS);
     let rig = Rig::new(&CODEX, Mode::best());
     rig.world.sh("seq 30 > shared").ok();
     rig.world.git_init();
