@@ -130,17 +130,17 @@ async function record(name, cli, url, root) {
       // Split on "\n" alone: a carriage return can mean something to an adapter.
       let rest = "";
       /** @param {string} line */
-      const keep = (line) => {
+      const keep = (line, ending = "\n") => {
         output += `${line}\n`;
         if (channel === "stdout") hear?.(line);
-        if (!cli.noise?.test(line)) lines.push(/** @type {Line} */ ({ [channel]: `${trim(line, cli)}\n` }));
+        if (!cli.noise?.test(line)) lines.push(/** @type {Line} */ ({ [channel]: trim(line, cli) + ending }));
       };
       child[channel].setEncoding("utf8").on("data", (chunk) => {
         const whole = (rest + chunk).split("\n");
         rest = whole.pop() ?? "";
-        whole.forEach(keep);
+        for (const line of whole) keep(line);
       });
-      child[channel].on("end", () => rest && keep(rest));
+      child[channel].on("end", () => rest && keep(rest, ""));
     }
     // A CLI that takes its prompt elsewhere may be gone before this is written.
     child.stdin.on("error", () => {});

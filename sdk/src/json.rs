@@ -44,6 +44,11 @@ impl Json for Value {
     }
 }
 
+/// The sum of those values that are counts, if any is.
+pub fn total<'a>(counts: impl IntoIterator<Item = &'a Value>) -> Option<u64> {
+    counts.into_iter().filter_map(Value::as_u64).reduce(u64::saturating_add)
+}
+
 /// Parses a line of JSON in bounded memory. Half of a surrogate pair, which JavaScript writes
 /// when it cuts a string, is read as U+FFFD.
 pub fn parse_line(line: &str) -> Option<Value> {

@@ -33,6 +33,7 @@
 //! Build the crate as a `cdylib` for `wasm32-unknown-unknown`, and test it natively with
 //! [`testing`].
 
+pub mod acp_wire;
 mod failure;
 mod json;
 mod plan;
@@ -59,10 +60,10 @@ pub mod bindings {
 
 pub use bindings::{Ending, Failure, Invocation, Outcome, Request, Tier, Usage};
 pub use failure::FailureKind;
-pub use json::{Json, parse_line};
+pub use json::{Json, parse_line, total};
 pub use serde_json::{self, Value, json};
 pub use text::{cut, is_uuid};
-pub use turn::Turn;
+pub use turn::{MAX_ANSWER_BYTES, Turn};
 
 /// One run of one CLI. Lines reach the hooks without their line ending.
 ///
@@ -82,11 +83,8 @@ pub trait Adapter: Sized + 'static {
     /// Takes a line of stdout. By default a JSON object goes to [`json`](Self::json), a broken
     /// one is reported as [`Turn::garbled`], and other text is ignored.
     fn stdout(&mut self, line: &str, turn: &mut Turn) {
-        if line.trim_start().starts_with('{') {
-            match parse_line(line) {
-                Some(event) => self.json(&event, turn),
-                None => turn.garbled(),
-            }
+        if let Some(event) = turn.parse(line) {
+            self.json(&event, turn);
         }
     }
 

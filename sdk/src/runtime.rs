@@ -33,6 +33,9 @@ impl<A: Adapter> GuestRun for Running<A> {
             return Turn::default().take_reaction();
         };
         for (line, whole) in lines.lines().zip(lines.split_inclusive('\n')) {
+            if channel == Channel::Stdout {
+                turn.call_off_timer();
+            }
             match channel {
                 Channel::Stdout if A::SKIP.iter().any(|start| line.starts_with(start)) => {}
                 Channel::Stdout if A::KEEP_LINE_ENDINGS => adapter.stdout(whole, turn),

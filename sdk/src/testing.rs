@@ -11,6 +11,7 @@
 //! first line may also hold `arguments`, which the plan must match, and `"synthetic": true` if the
 //! output was not taken from the real CLI.
 
+mod checks;
 mod damage;
 mod hostile;
 
@@ -21,8 +22,9 @@ use serde_json::Value;
 
 use crate::bindings::{Action, Channel, GuestRun, Happening, Piece, Word};
 use crate::runtime::Running;
-use crate::{Adapter, Ending, Invocation, Json, Outcome, Request, Tier};
+use crate::{Adapter, Ending, Invocation, Json, Outcome, Request, Tier, parse_line};
 
+pub use checks::{check_hidden, check_tool_call, refusal};
 pub use hostile::{check_damaged_output, check_hostile_output};
 
 /// The nonce of a request that names none.
@@ -226,7 +228,17 @@ impl Replay {
 
     /// Whether plain text shows anywhere in the events or the outcome.
     pub fn shows(&self, text: &str) -> bool {
-        format!("{self:?}").contains(text)
+        let (shown, quoted) = (format!("{self:?}"), format!("{text:?}"));
+        shown.contains(text) || shown.contains(&quoted[1..quoted.len() - 1])
+    }
+
+    /// The lines of JSON that the adapter wrote to stdin after the plan's.
+    pub fn sent(&self) -> Vec<Value> {
+        let lines = self.actions.iter().filter_map(|action| match action {
+            Action::WriteStdin(line) => parse_line(line),
+            _ => None,
+        });
+        lines.collect()
     }
 }
 

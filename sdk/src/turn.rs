@@ -6,9 +6,10 @@ use std::mem::take;
 use serde_json::{Value, json};
 
 use crate::bindings::{Action, Event, Happening, Health, Reaction, Refusal, ToolCall, ToolState};
-use crate::{Ending, Failure, FailureKind, Outcome, Usage, cut};
+use crate::{Ending, Failure, FailureKind, Outcome, Usage, cut, parse_line};
 
-const MAX_ANSWER_BYTES: usize = 32 << 20;
+/// The most of an answer that an adapter should hold. The host's own limit is lower by default.
+pub const MAX_ANSWER_BYTES: usize = 32 << 20;
 const MAX_DETAIL_BYTES: usize = 512 << 10;
 const MAX_TOOL_CALLS: usize = 200;
 const NAME_CHARACTERS: usize = 256;
@@ -38,6 +39,15 @@ pub struct Turn {
 }
 
 impl Turn {
+    /// The JSON object on a line. A broken one is noted as [`garbled`](Self::garbled).
+    pub fn parse(&mut self, line: &str) -> Option<Value> {
+        let parsed = line.trim_start().starts_with('{').then(|| parse_line(line))?;
+        if parsed.is_none() {
+            self.garbled();
+        }
+        parsed
+    }
+
     /// Reports the session id that the CLI gave. An empty, absurd or repeated one is ignored.
     pub fn session(&mut self, id: &str) {
         if (1..=NAME_CHARACTERS).contains(&id.len()) && self.session.as_deref() != Some(id) {
@@ -58,14 +68,19 @@ impl Turn {
         }
     }
 
-    /// Reports a fragment of a message. A tool call or [`text`](Self::text) ends the message.
+    /// Reports a fragment of a message. A tool call, a refusal or [`text`](Self::text) ends the message.
     pub fn text_delta(&mut self, fragment: &str) {
         if fragment.is_empty() {
             return;
         }
         if !self.streaming {
+            let doubt = self.doubt.take();
             self.answer("");
-            self.streaming = true;
+            (self.doubt, self.streaming) = (doubt, true);
+        }
+        // A message is an answer from its first word on.
+        if self.doubt.is_some() && !fragment.trim().is_empty() && self.answer.trim_start().is_empty() {
+            self.doubt = None;
         }
         self.overflowed |= self.answer.len() + fragment.len() > MAX_ANSWER_BYTES;
         if !self.overflowed {
@@ -159,6 +174,7 @@ impl Turn {
         let target = cut(target, SUMMARY_CHARACTERS);
         let message = format!("The agent gave no answer after the CLI denied {target}.");
         self.doubt = Some(Failure::new(FailureKind::Denied, &message));
+        self.streaming = false;
         let allow_with = allow_with.to_owned();
         self.event(Happening::Refusal(Refusal { target, allow_with }));
     }
@@ -220,8 +236,8 @@ impl Turn {
         self.actions.push(Action::Done);
     }
 
-    /// Has the host stop the CLI once stdout has been silent this long. `finish` then sees
-    /// [`Ending::stopped_when_done`], and decides whether the run is complete.
+    /// Has the host stop the CLI once stdout has been silent this long. Any line there calls that
+    /// off. `finish` then sees [`Ending::stopped_when_done`], and decides whether the run is complete.
     pub fn done_after(&mut self, milliseconds: u32) {
         self.actions.push(Action::DoneAfter(milliseconds));
     }
@@ -266,6 +282,11 @@ impl Turn {
             events: self.events,
             extra: Vec::new(),
         }
+    }
+
+    /// The host does so between batches of lines, and cannot within one.
+    pub(crate) fn call_off_timer(&mut self) {
+        self.actions.retain(|action| !matches!(action, Action::DoneAfter(_)));
     }
 
     pub(crate) fn take_reaction(&mut self) -> Reaction {

@@ -1,6 +1,6 @@
 //! The SDK as an adapter's author sees it.
 
-use bridge_sdk::bindings::{Channel, Piece};
+use bridge_sdk::bindings::{Action, Channel, Piece};
 use bridge_sdk::testing::{self, Recording, Replay};
 use bridge_sdk::{Adapter, Failure, Invocation, Json, Request, Turn, Value, cut, is_uuid, json, parse_line};
 
@@ -23,6 +23,7 @@ impl Adapter for Example {
             "tool-failed" => turn.tool_ended(value, false, ""),
             "denied" => turn.refusal(value, "allow"),
             "setback" => turn.setback(&Failure::classify(value, None)),
+            "wait" => turn.done_after(5),
             "end" => turn.done(),
             _ => {}
         }
@@ -97,6 +98,34 @@ fn a_refusal_is_denied_only_if_no_answer_follows() {
     assert_eq!(replay(&[("text", "Trying."), ("denied", "rm"), ("end", "")]).failure(), Some("denied"));
     let answered = replay(&[("denied", "rm"), ("text", "I could not."), ("end", "")]);
     assert_eq!((answered.failure(), answered.refusals()), (None, vec!["rm"]));
+}
+
+#[test]
+fn a_streamed_message_is_an_answer_only_once_it_has_a_word() {
+    assert_eq!(replay(&[("denied", "rm"), ("delta", "\n"), ("end", "")]).failure(), Some("denied"));
+    assert_eq!(replay(&[("denied", "rm"), ("delta", "\n"), ("delta", "No."), ("end", "")]).failure(), None);
+    let around = replay(&[("delta", "Trying."), ("denied", "rm"), ("delta", "No."), ("end", "")]);
+    assert_eq!((around.failure(), around.outcome.answer.as_str()), (None, "No."));
+
+    let mut broken = recording(&[("delta", "One,"), ("delta", " three."), ("end", "")]);
+    broken.lines.insert(1, (Channel::Stdout, "{\"ty\n".to_owned()));
+    assert_eq!(broken.replay::<Example>().failure(), Some("bad_output"));
+}
+
+#[test]
+fn output_calls_off_a_timer_in_the_same_batch() {
+    let batched = |events| {
+        let mut recording = recording(events);
+        recording.lines = vec![(Channel::Stdout, recording.lines.iter().map(|(_, line)| line.as_str()).collect())];
+        recording.replay::<Example>().actions
+    };
+    assert_eq!(batched(&[("text", "Hi."), ("wait", "")]), [Action::DoneAfter(5)]);
+    assert_eq!(batched(&[("wait", ""), ("text", "Hi.")]), []);
+}
+
+#[test]
+fn text_with_quotes_and_line_ends_is_seen_to_show() {
+    assert!(replay(&[("text", "a \"b\"\nc")]).shows("\"b\"\nc"));
 }
 
 #[test]

@@ -4,13 +4,11 @@
 
 mod updates;
 
+use bridge_sdk::acp_wire::{self, AUTH_REQUIRED};
 use bridge_sdk::bindings::Piece;
 use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Turn, Value, cut, json};
 
 use updates::Updates;
-
-const METHOD_NOT_FOUND: i64 = -32601;
-const AUTH_REQUIRED: i64 = -32000;
 
 /// The request that is open. Its number is the request's id.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,7 +51,8 @@ impl Adapter for Acp {
             "clientCapabilities": {"fs": {"readTextFile": false, "writeTextFile": false}, "terminal": false},
             "clientInfo": {"name": "bridge-host", "version": env!("CARGO_PKG_VERSION")},
         });
-        Ok((acp, invocation.stdin(request_line(Stage::Initialize, "initialize", &params)).keep_stdin_open()))
+        let first = acp_wire::request(Stage::Initialize as u64, "initialize", &params);
+        Ok((acp, invocation.stdin(first).keep_stdin_open()))
     }
 
     fn json(&mut self, message: &Value, turn: &mut Turn) {
@@ -65,14 +64,8 @@ impl Adapter for Acp {
             // A session that is loaded replays its history first.
             Some("session/update") => self.updates.note_history(&params["update"]),
             Some(_) if id.is_null() => {}
-            Some("session/request_permission") => {
-                let outcome = self.updates.decide(params, turn);
-                turn.write_stdin(line(json!({"id": id, "result": {"outcome": outcome}})));
-            }
-            Some(_) => {
-                let error = json!({"code": METHOD_NOT_FOUND, "message": "Method not found"});
-                turn.write_stdin(line(json!({"id": id, "error": error})));
-            }
+            Some("session/request_permission") => self.updates.decide(message, turn),
+            Some(_) => turn.write_stdin(acp_wire::method_not_found(message)),
             // An agent that could not read a request answers without an id.
             None if *id == self.stage as u8 || id.is_null() && message["error"].is_object() => {
                 self.respond(message, turn).unwrap_or_else(|failure| {
@@ -117,7 +110,7 @@ impl Acp {
             params["sessionId"] = json!(session);
         }
         self.stage = stage;
-        turn.write_stdin(request_line(stage, method, &params));
+        turn.write_stdin(acp_wire::request(stage as u64, method, &params));
         Ok(())
     }
 
@@ -187,15 +180,6 @@ fn pick_model(model: &str, session: &Value) -> Result<(&'static str, Value), Fai
 
 fn invalid(message: &str) -> Failure {
     Failure::new(FailureKind::InvalidInput, message)
-}
-
-fn request_line(stage: Stage, method: &str, params: &Value) -> String {
-    line(json!({"id": stage as u8, "method": method, "params": params}))
-}
-
-fn line(mut message: Value) -> String {
-    message["jsonrpc"] = json!("2.0");
-    format!("{message}\n")
 }
 
 #[cfg(test)]

@@ -43,13 +43,8 @@ fn prompted(agent: &str, tier: &str, events: &[Value]) -> Replay {
     replay(json!({"tier": tier}), &[&[hello, result(2, json!({"sessionId": "s"}))], events].concat())
 }
 
-fn sent(replay: &Replay) -> Vec<Value> {
-    let line = |action: &Action| if let Action::WriteStdin(line) = action { parse_line(line) } else { None };
-    replay.actions.iter().filter_map(line).collect()
-}
-
 fn last_sent(replay: &Replay) -> Value {
-    sent(replay).pop().unwrap()
+    replay.sent().pop().unwrap()
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use bridge_sdk::{Failure, FailureKind, Json, Request, Tier, Turn, Usage, Value, cut, json};
+use bridge_sdk::{Failure, FailureKind, Json, Request, Tier, Turn, Usage, Value, acp_wire, cut};
 
 const MOST_OPEN_CALLS: usize = 256;
 const FIELD_CHARACTERS: usize = 2000;
@@ -54,22 +54,18 @@ impl Updates {
         }
     }
 
-    /// The outcome of a request for permission. Nothing is ever granted or denied for good.
-    pub fn decide(&mut self, request: &Value, turn: &mut Turn) -> Value {
-        let option = |kind: &str| request["options"].items().iter().find(|option| option["kind"] == kind);
+    /// Answers a request for permission.
+    pub fn decide(&mut self, request: &Value, turn: &mut Turn) {
         let read_only = self.read_only;
-        let call = self.merge(&request["toolCall"], turn);
+        let call = self.merge(&request["params"]["toolCall"], turn);
         let allowed = !read_only || matches!(call.kind.as_str(), "read" | "search");
-        let granted = option("allow_once").filter(|_| allowed);
-        if granted.is_none() {
+        let (reply, granted) = acp_wire::permission(request, allowed);
+        if !granted {
             let fix = if allowed { "the agent's own settings" } else { "a higher tier" };
             let target = if call.kind == "think" { call.name().into() } else { [call.name(), call.input()].join(" ") };
             turn.refusal(&target, fix);
         }
-        match granted.or(option("reject_once")) {
-            Some(option) => json!({"outcome": "selected", "optionId": option["optionId"]}),
-            None => json!({"outcome": "cancelled"}),
-        }
+        turn.write_stdin(reply);
     }
 
     /// Takes the response to the prompt.

@@ -8,12 +8,11 @@ use std::mem::take;
 
 use bridge_sdk::bindings::{ToolCall, ToolState};
 use bridge_sdk::{
-    Adapter, Ending, Failure, FailureKind, Invocation, Json, Outcome, Request, Tier, Turn, Usage, Value, cut, json,
-    parse_line,
+    Adapter, Ending, Failure, FailureKind, Invocation, Json, MAX_ANSWER_BYTES, Outcome, Request, Tier, Turn, Usage,
+    Value, cut, json, parse_line,
 };
 
 const MARKER_START: &str = "AGY_RUN_COMPLETE_";
-const MAX_REPLY_BYTES: usize = 32 << 20;
 const TIMED_OUT: &str = "agy reached its own time-out.";
 const ALLOW_WITH: &str = "dangerously_allow_all, or permissions.allow in agy's settings.json";
 
@@ -71,19 +70,15 @@ impl Adapter for Agy {
     }
 
     fn stdout(&mut self, line: &str, turn: &mut Turn) {
-        match line.trim_start().starts_with('{').then(|| parse_line(line)) {
-            Some(Some(event)) => return self.json(&event, turn),
-            Some(None) => turn.garbled(),
-            None => {}
+        if let Some(event) = turn.parse(line) {
+            self.json(&event, turn);
         }
-        // Any output calls off the host's timer, so a line that is no event must set it again.
-        if self.marked {
+        if self.marked && self.result.is_none() {
             turn.done_after(self.stability_ms);
         }
     }
 
     fn json(&mut self, event: &Value, turn: &mut Turn) {
-        let was_marked = self.marked;
         let kind = event["event"].text();
         let body = &event[kind];
         self.conversation(event["conversation_id"].text(), turn);
@@ -92,14 +87,9 @@ impl Adapter for Agy {
             "step_update" => self.step(body, turn),
             "result" => {
                 self.result = Some(body.clone());
-                return turn.done();
+                turn.done();
             }
             _ => {}
-        }
-        if self.marked {
-            turn.done_after(self.stability_ms);
-        } else if was_marked {
-            turn.done_after(u32::MAX);
         }
     }
 
@@ -156,7 +146,7 @@ impl Agy {
                 }
                 let fragment = step["text_delta"].text();
                 self.marked &= fragment.trim().is_empty();
-                if self.reply.len() + fragment.len() <= MAX_REPLY_BYTES {
+                if self.reply.len() + fragment.len() <= MAX_ANSWER_BYTES {
                     self.reply.push_str(fragment);
                 } else {
                     turn.fail(Failure::new(FailureKind::BadOutput, "A reply is longer than 32 MiB."));

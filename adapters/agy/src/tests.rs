@@ -1,7 +1,7 @@
 use bridge_sdk::bindings::ToolState::{Started, Succeeded};
 use bridge_sdk::bindings::{Action, Channel};
 use bridge_sdk::testing::{self, Recording, Replay, command_line};
-use bridge_sdk::{Adapter, Json, Value, json, parse_line};
+use bridge_sdk::{Json, Value, json, parse_line};
 
 use super::Agy;
 
@@ -21,9 +21,7 @@ fn damaged_output_never_panics_and_cut_output_never_succeeds() {
 
 #[test]
 fn reasoning_stays_private() {
-    let recording = Recording::load("recordings/think.jsonl");
-    assert!(recording.lines.iter().any(|(_, line)| line.contains("Thinking about")));
-    assert!(!recording.replay::<Agy>().shows("Thinking about"));
+    testing::check_hidden::<Agy>("recordings/think.jsonl", "Thinking about");
 }
 
 const MARKER: &str = "AGY_RUN_COMPLETE_0123456789abcdef0123456789abcdef";
@@ -70,7 +68,7 @@ fn approvals_stay_at_every_tier_unless_switched_off() {
 #[test]
 fn approvals_cannot_be_switched_off_when_nothing_else_keeps_it_read_only() {
     let request = json!({"tier": "read-only", "confined": false, "options": {"dangerously_allow_all": true}});
-    assert_eq!(Agy::plan(&testing::request(&request)).err().unwrap().kind, "invalid_input");
+    assert_eq!(testing::refusal::<Agy>(&request).kind, "invalid_input");
 }
 
 #[test]
@@ -101,7 +99,7 @@ fn the_result_of_being_stopped_does_not_spoil_a_marked_reply() {
 fn new_work_after_the_marker_calls_off_the_stop() {
     for work in [step(2, "tool", "ACTIVE", ""), step(2, "agent_response", "DONE", "One more thing.")] {
         let replay = stopped(&[marked_reply(), work]);
-        assert_eq!(replay.actions.last(), Some(&Action::DoneAfter(u32::MAX)));
+        assert_eq!(replay.actions, stopped(&[marked_reply()]).actions, "the timer is not set again");
         assert_eq!(replay.failure(), Some("bad_output"));
     }
     let task = step(0, "tool", "ACTIVE", "");

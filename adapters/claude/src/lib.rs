@@ -1,6 +1,6 @@
 //! Anthropic's Claude Code, through `claude -p` with JSON lines both ways.
 
-use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Tier, Turn, Usage, Value, json};
+use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Tier, Turn, Usage, Value, json, total};
 
 struct Claude {
     /// What would let a denied tool run.
@@ -116,7 +116,7 @@ fn report_usage(result: &Value, turn: &mut Turn) {
     for model in result["model_usage_since_last_result"].as_object().into_iter().flat_map(|models| models.values()) {
         let input = ["inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"];
         turn.add_usage(Usage {
-            input_tokens: input.iter().filter_map(|key| model[key].as_u64()).reduce(u64::saturating_add),
+            input_tokens: total(input.map(|key| &model[key])),
             cached_tokens: model["cacheReadInputTokens"].as_u64(),
             output_tokens: model["outputTokens"].as_u64(),
             reasoning_tokens: model["thinkingTokens"].as_u64(),

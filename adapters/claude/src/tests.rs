@@ -1,6 +1,6 @@
-use bridge_sdk::bindings::ToolState::{Failed, Started, Succeeded};
+use bridge_sdk::bindings::ToolState::{Failed, Succeeded};
 use bridge_sdk::testing::{self, Recording, Replay, command_line};
-use bridge_sdk::{Adapter, Value, json, parse_line};
+use bridge_sdk::{Value, json, parse_line};
 
 use super::Claude;
 
@@ -24,18 +24,13 @@ fn damaged_output_never_panics_and_cut_output_never_succeeds() {
 
 #[test]
 fn reasoning_stays_private() {
-    let recording = load("think");
-    assert!(recording.lines.iter().any(|(_, line)| line.contains("Thinking about")));
-    assert!(!recording.replay::<Claude>().shows("Thinking about"));
+    testing::check_hidden::<Claude>("recordings/think.jsonl", "Thinking about");
 }
 
 #[test]
 fn a_tool_call_starts_and_ends_under_one_id() {
-    for (case, end) in [("shell", Succeeded), ("shell-fails", Failed)] {
-        let replay = load(case).replay::<Claude>();
-        let calls = replay.tool_calls();
-        assert_eq!(calls, [(calls[0].0, Started), (calls[0].0, end)]);
-    }
+    testing::check_tool_call::<Claude>("recordings/shell.jsonl", Succeeded);
+    testing::check_tool_call::<Claude>("recordings/shell-fails.jsonl", Failed);
 }
 
 #[test]
@@ -48,8 +43,7 @@ fn usage_on_resume_is_this_run_alone() {
 
 #[test]
 fn a_title_or_index_is_no_session_id() {
-    let planned = Claude::plan(&testing::request(&json!({"session": "latest", "resume": true})));
-    assert_eq!(planned.err().unwrap().kind, "session_not_found");
+    assert_eq!(testing::refusal::<Claude>(&json!({"session": "latest", "resume": true})).kind, "session_not_found");
 }
 
 #[test]

@@ -1,6 +1,6 @@
-use bridge_sdk::bindings::ToolState::{Failed, Started, Succeeded};
+use bridge_sdk::bindings::ToolState::{Failed, Succeeded};
+use bridge_sdk::json;
 use bridge_sdk::testing::{self, Recording, Replay, command_line};
-use bridge_sdk::{Adapter, json};
 
 use super::Codex;
 
@@ -20,18 +20,13 @@ fn damaged_output_never_panics_and_cut_output_never_succeeds() {
 
 #[test]
 fn reasoning_stays_private() {
-    let recording = Recording::load("recordings/think.jsonl");
-    assert!(recording.lines.iter().any(|(_, line)| line.contains("Thinking about")));
-    assert!(!recording.replay::<Codex>().shows("Thinking about"));
+    testing::check_hidden::<Codex>("recordings/think.jsonl", "Thinking about");
 }
 
 #[test]
 fn a_tool_call_starts_and_ends_under_one_id() {
-    for (case, end) in [("shell", Succeeded), ("shell-fails", Failed)] {
-        let replay = replay(case);
-        let calls = replay.tool_calls();
-        assert_eq!(calls, [(calls[0].0, Started), (calls[0].0, end)]);
-    }
+    testing::check_tool_call::<Codex>("recordings/shell.jsonl", Succeeded);
+    testing::check_tool_call::<Codex>("recordings/shell-fails.jsonl", Failed);
 }
 
 #[test]
@@ -65,8 +60,7 @@ fn resume_keeps_the_read_only_tier() {
 
 #[test]
 fn a_session_that_is_no_uuid_is_refused() {
-    let request = testing::request(&json!({"session": "my-thread", "resume": true}));
-    assert_eq!(Codex::plan(&request).err().unwrap().kind, "session_not_found");
+    assert_eq!(testing::refusal::<Codex>(&json!({"session": "my-thread", "resume": true})).kind, "session_not_found");
 }
 
 #[test]

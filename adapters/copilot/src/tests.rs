@@ -1,4 +1,4 @@
-use bridge_sdk::bindings::ToolState::{Failed, Started, Succeeded};
+use bridge_sdk::bindings::ToolState::{Failed, Succeeded};
 use bridge_sdk::json;
 use bridge_sdk::testing::{self, Recording, Replay, command_line};
 
@@ -20,18 +20,13 @@ fn damaged_output_never_panics_and_cut_output_never_succeeds() {
 
 #[test]
 fn reasoning_stays_private() {
-    let recording = Recording::load("recordings/think.jsonl");
-    assert!(recording.lines.iter().any(|(_, line)| line.contains("Thinking about")));
-    assert!(!recording.replay::<Copilot>().shows("Thinking about"));
+    testing::check_hidden::<Copilot>("recordings/think.jsonl", "Thinking about");
 }
 
 #[test]
 fn a_tool_call_starts_and_ends_under_one_id() {
-    for (case, end) in [("shell", Succeeded), ("shell-fails", Failed)] {
-        let replay = replay(case);
-        let calls = replay.tool_calls();
-        assert_eq!(calls, [(calls[0].0, Started), (calls[0].0, end)]);
-    }
+    testing::check_tool_call::<Copilot>("recordings/shell.jsonl", Succeeded);
+    testing::check_tool_call::<Copilot>("recordings/shell-fails.jsonl", Failed);
 }
 
 #[test]

@@ -3,17 +3,13 @@
 //! Its headless mode attaches any file whose name is like an `@word` in the prompt, needs the
 //! workspace trusted, and can lose the end of its output. The Agent Client Protocol has none of that.
 
-use bridge_sdk::{
-    Adapter, Failure, FailureKind, Invocation, Json, Request, Tier, Turn, Usage, Value, json, parse_line,
-};
+use bridge_sdk::acp_wire::{self, AUTH_REQUIRED};
+use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Tier, Turn, Usage, Value, json, total};
 
 /// The ids of our three requests, in the order they are sent.
 const INITIALIZE: u64 = 1;
 const OPEN: u64 = 2;
 const PROMPT: u64 = 3;
-
-const AUTH_REQUIRED: i64 = -32000;
-const METHOD_NOT_FOUND: i64 = -32601;
 
 /// gemini itself would go on for minutes.
 const MOST_RATE_LIMITS_IN_A_ROW: u32 = 3;
@@ -39,7 +35,11 @@ impl Adapter for Gemini {
             .env("NO_BROWSER", "1")
             // Commands get pipes. A jail without namespaces has no terminal to give them.
             .env("GEMINI_PTY_INFO", "child_process")
-            .stdin(call(INITIALIZE, "initialize", json!({"protocolVersion": 1, "clientCapabilities": {}})))
+            .stdin(acp_wire::request(
+                INITIALIZE,
+                "initialize",
+                &json!({"protocolVersion": 1, "clientCapabilities": {}}),
+            ))
             .keep_stdin_open();
         if request.confined {
             invocation = invocation.env("GEMINI_SANDBOX", "false");
@@ -55,12 +55,9 @@ impl Adapter for Gemini {
     }
 
     fn stdout(&mut self, line: &str, turn: &mut Turn) {
-        if line.trim_start().starts_with('{') {
-            match parse_line(line) {
-                Some(event) => self.json(&event, turn),
-                None => turn.garbled(),
-            }
-        } else if line.contains("URL to authorize") {
+        if let Some(event) = turn.parse(line) {
+            self.json(&event, turn);
+        } else if line.contains("URL to authorize") && !line.starts_with('{') {
             // It would wait five minutes for a code.
             give_up(Failure::new(FailureKind::Auth, "gemini is not signed in to Google."), turn);
         }
@@ -73,15 +70,9 @@ impl Adapter for Gemini {
             "" if event["error"].is_object() => give_up(failure(&event["error"]), turn),
             "" => self.advance(id, &event["result"], turn),
             "session/update" if self.prompt.is_none() => self.update(&event["params"]["update"], turn),
-            "session/request_permission" => {
-                let outcome = self.decide(&event["params"], turn);
-                turn.write_stdin(format!("{}\n", json!({"jsonrpc": "2.0", "id": id, "result": {"outcome": outcome}})));
-            }
+            "session/request_permission" => self.decide(event, turn),
             _ if id.is_null() => {}
-            _ => {
-                let error = json!({"code": METHOD_NOT_FOUND, "message": "Method not found"});
-                turn.write_stdin(format!("{}\n", json!({"jsonrpc": "2.0", "id": id, "error": error})));
-            }
+            _ => turn.write_stdin(acp_wire::method_not_found(event)),
         }
     }
 }
@@ -94,18 +85,15 @@ impl Gemini {
                 if let Some(session) = &self.resumed {
                     params["sessionId"] = session.as_str().into();
                 }
-                turn.write_stdin(call(
-                    OPEN,
-                    if self.resumed.is_some() { "session/load" } else { "session/new" },
-                    params,
-                ));
+                let method = if self.resumed.is_some() { "session/load" } else { "session/new" };
+                turn.write_stdin(acp_wire::request(OPEN, method, &params));
             }
             Some(OPEN) => {
                 let Some(text) = self.prompt.take() else { return };
                 let session = self.resumed.as_deref().unwrap_or(result["sessionId"].text());
                 turn.session(session);
                 let params = json!({"sessionId": session, "prompt": [{"type": "text", "text": text}]});
-                turn.write_stdin(call(PROMPT, "session/prompt", params));
+                turn.write_stdin(acp_wire::request(PROMPT, "session/prompt", &params));
             }
             Some(PROMPT) => end(result, turn),
             _ => {}
@@ -133,24 +121,21 @@ impl Gemini {
                 turn.tool_started(update["toolCallId"].text(), update["kind"].text(), update["title"].text())
             }
             "tool_call_update" if matches!(update["status"].text(), "completed" | "failed") => {
-                let output: String = update["content"].items().iter().map(|it| it["content"]["text"].text()).collect();
+                let output = acp_wire::tool_output(update);
                 turn.tool_ended(update["toolCallId"].text(), update["status"] == "completed", &output);
             }
             _ => {}
         }
     }
 
-    /// Only for this once: gemini would save a lasting approval.
-    fn decide(&self, params: &Value, turn: &mut Turn) -> Value {
-        if !self.approves {
-            let call = &params["toolCall"];
-            turn.refusal(&format!("{} {}", call["kind"].text(), call["title"].text()), "a higher tier");
+    fn decide(&self, request: &Value, turn: &mut Turn) {
+        let (reply, granted) = acp_wire::permission(request, self.approves);
+        if !granted {
+            let call = &request["params"]["toolCall"];
+            let fix = if self.approves { "gemini's own settings" } else { "a higher tier" };
+            turn.refusal(&format!("{} {}", call["kind"].text(), call["title"].text()), fix);
         }
-        let kind = if self.approves { "allow_once" } else { "reject_once" };
-        match params["options"].items().iter().find(|option| option["kind"] == kind) {
-            Some(option) => json!({"outcome": "selected", "optionId": option["optionId"]}),
-            None => json!({"outcome": "cancelled"}),
-        }
+        turn.write_stdin(reply);
     }
 }
 
@@ -159,18 +144,13 @@ fn is_about_a_limit(retry: &str) -> bool {
     read.is(FailureKind::Quota) || read.is(FailureKind::RateLimit)
 }
 
-fn call(id: u64, method: &str, params: Value) -> String {
-    format!("{}\n", json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}))
-}
-
 fn end(result: &Value, turn: &mut Turn) {
     let usage = &result["usage"];
-    let output = ["outputTokens", "thoughtTokens"];
     turn.detail("cli_usage", usage);
     turn.usage(Usage {
         input_tokens: usage["inputTokens"].as_u64(),
         cached_tokens: usage["cachedReadTokens"].as_u64(),
-        output_tokens: output.iter().filter_map(|key| usage[key].as_u64()).reduce(u64::saturating_add),
+        output_tokens: total([&usage["outputTokens"], &usage["thoughtTokens"]]),
         reasoning_tokens: usage["thoughtTokens"].as_u64(),
         ..Usage::default()
     });

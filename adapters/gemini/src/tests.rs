@@ -1,7 +1,6 @@
-use bridge_sdk::bindings::Action;
-use bridge_sdk::bindings::ToolState::{Failed, Started, Succeeded};
+use bridge_sdk::bindings::ToolState::{Failed, Succeeded};
 use bridge_sdk::testing::{self, Recording, Replay};
-use bridge_sdk::{Adapter, Value, json, parse_line};
+use bridge_sdk::{Value, json, parse_line};
 
 use super::Gemini;
 
@@ -25,18 +24,13 @@ fn damaged_output_never_panics_and_cut_output_never_succeeds() {
 
 #[test]
 fn reasoning_stays_private() {
-    let recording = load("think");
-    assert!(recording.lines.iter().any(|(_, line)| line.contains("Thinking about")));
-    assert!(!recording.replay::<Gemini>().shows("Thinking about"));
+    testing::check_hidden::<Gemini>("recordings/think.jsonl", "Thinking about");
 }
 
 #[test]
 fn a_tool_call_starts_and_ends_under_one_id() {
-    for (case, end) in [("shell", Succeeded), ("denied", Failed)] {
-        let replay = load(case).replay::<Gemini>();
-        let calls = replay.tool_calls();
-        assert_eq!(calls, [(calls[0].0, Started), (calls[0].0, end)]);
-    }
+    testing::check_tool_call::<Gemini>("recordings/shell.jsonl", Succeeded);
+    testing::check_tool_call::<Gemini>("recordings/denied.jsonl", Failed);
 }
 
 #[test]
@@ -49,17 +43,7 @@ fn usage_on_resume_is_this_run_alone() {
 
 #[test]
 fn a_title_or_index_is_no_session_id() {
-    let planned = Gemini::plan(&testing::request(&json!({"session": "latest", "resume": true})));
-    assert_eq!(planned.err().unwrap().kind, "session_not_found");
-}
-
-/// What the adapter wrote to gemini after its first line.
-fn sent(replay: &Replay) -> Vec<Value> {
-    let lines = replay.actions.iter().filter_map(|action| match action {
-        Action::WriteStdin(line) => parse_line(line),
-        _ => None,
-    });
-    lines.collect()
+    assert_eq!(testing::refusal::<Gemini>(&json!({"session": "latest", "resume": true})).kind, "session_not_found");
 }
 
 fn opened() -> Value {
@@ -78,7 +62,7 @@ fn ended(reason: &str) -> Value {
 fn the_prompt_is_a_text_block_that_never_opens_like_a_command() {
     for (prompt, text) in [("@file \"é\"\n", "@file \"é\"\n"), ("$init", "The request:\n$init")] {
         let replay = Recording::of_events(&json!({"prompt": prompt}), &[opened()]).replay::<Gemini>();
-        assert_eq!(sent(&replay)[0]["params"]["prompt"], json!([{"type": "text", "text": text}]));
+        assert_eq!(replay.sent()[0]["params"]["prompt"], json!([{"type": "text", "text": text}]));
     }
 }
 
@@ -88,14 +72,23 @@ fn the_tier_answers_a_request_for_permission() {
         [("shell-fails", "proceed_once", vec![]), ("denied", "cancel", vec!["execute touch file"])]
     {
         let replay = load(case).replay::<Gemini>();
-        assert_eq!(sent(&replay)[2]["result"]["outcome"]["optionId"], option);
+        assert_eq!(replay.sent()[2]["result"]["outcome"]["optionId"], option);
         assert_eq!(replay.refusals(), refusals);
     }
 }
 
 #[test]
+fn a_request_that_offers_only_a_lasting_approval_is_denied_and_reported() {
+    let params =
+        json!({"toolCall": {"kind": "edit", "title": "a"}, "options": [{"kind": "allow_always", "optionId": "x"}]});
+    let replay = replay(&[json!({"id": 7, "method": "session/request_permission", "params": params})]);
+    assert_eq!(replay.sent()[0]["result"]["outcome"], json!({"outcome": "cancelled"}));
+    assert_eq!(replay.refusals(), ["edit a"]);
+}
+
+#[test]
 fn any_other_request_is_refused() {
-    let answer = &sent(&replay(&[json!({"id": 7, "method": "fs/read_text_file"})]))[0];
+    let answer = &replay(&[json!({"id": 7, "method": "fs/read_text_file"})]).sent()[0];
     assert_eq!((&answer["id"], &answer["error"]["code"]), (&json!(7), &json!(-32601)));
 }
 

@@ -1,6 +1,6 @@
 //! xAI's Grok Build, through `grok --output-format streaming-json`.
 
-use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Tier, Turn, Usage, Value};
+use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Tier, Turn, Usage, Value, acp_wire, total};
 
 struct Grok;
 bridge_sdk::export!(Grok);
@@ -64,7 +64,7 @@ impl Adapter for Grok {
 fn end_tool(event: &Value, turn: &mut Turn) {
     let (id, status) = (event["toolCallId"].text(), event["status"].text());
     if matches!(status, "completed" | "failed") {
-        let output: String = event["content"].items().iter().map(|item| item["content"]["text"].text()).collect();
+        let output = acp_wire::tool_output(event);
         let exit_code = event["rawOutput"]["exit_code"].as_i64().unwrap_or(0);
         turn.tool_ended(id, status == "completed" && exit_code == 0, &output);
         if status == "failed" && output.starts_with("User cancelled") {
@@ -91,7 +91,7 @@ fn report_usage(event: &Value, turn: &mut Turn) {
         let input = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
         turn.detail("cli_usage", usage);
         turn.usage(Usage {
-            input_tokens: input.iter().filter_map(|key| usage[key].as_u64()).reduce(u64::saturating_add),
+            input_tokens: total(input.map(|key| &usage[key])),
             cached_tokens: usage["cache_read_input_tokens"].as_u64(),
             output_tokens: usage["output_tokens"].as_u64(),
             reasoning_tokens: usage["reasoning_tokens"].as_u64(),

@@ -3,9 +3,7 @@
 //! Its stdout is plain text. What it draws for a terminal (notices, diffs, reasoning) ends in CRLF.
 //! The answer or the provider's error comes last, in one piece, with the model's own line endings.
 
-use bridge_sdk::{Adapter, Ending, Failure, FailureKind, Invocation, Outcome, Request, Tier, Turn};
-
-const MAX_ANSWER_BYTES: usize = 32 << 20;
+use bridge_sdk::{Adapter, Ending, Failure, FailureKind, Invocation, MAX_ANSWER_BYTES, Outcome, Request, Tier, Turn};
 
 /// Those that work with nobody to ask, and that write neither memories nor scheduled jobs.
 const TOOLSETS: &str = "--toolsets=terminal,file,web,vision,todo,skills,session_search";

@@ -1,6 +1,6 @@
 use bridge_sdk::bindings::Channel::{Stderr, Stdout};
+use bridge_sdk::json;
 use bridge_sdk::testing::{self, Recording, Replay, command_line};
-use bridge_sdk::{Adapter, json};
 
 use super::Hermes;
 
@@ -88,8 +88,10 @@ fn the_prompt_is_whole_and_never_opens_with_a_path() {
 fn the_read_only_tier_has_no_shell_even_on_resume() {
     let line = command_line::<Hermes>(&json!({"tier": "read-only", "session": "s", "resume": true}));
     assert!(line.contains("--toolsets=file ") && !line.contains("--yolo"), "{line}");
-    let request = testing::request(&json!({"tier": "read-only", "options": {"toolsets": "terminal"}}));
-    assert_eq!(Hermes::plan(&request).err().unwrap().kind, "invalid_input");
+    assert_eq!(
+        testing::refusal::<Hermes>(&json!({"tier": "read-only", "options": {"toolsets": "terminal"}})).kind,
+        "invalid_input"
+    );
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! opencode, through `opencode run --format json`.
 
-use bridge_sdk::{Adapter, Ending, Failure, FailureKind, Invocation, Json, Outcome, Request, Tier, Turn, Usage, Value};
+use bridge_sdk::{
+    Adapter, Ending, Failure, FailureKind, Invocation, Json, Outcome, Request, Tier, Turn, Usage, Value, total,
+};
 
 /// opencode obeys a `Retry-After` of any length, in silence. This much of it is waited out.
 const LONGEST_RETRY_MS: u32 = 90_000;
@@ -48,6 +50,15 @@ impl Adapter for Opencode {
             config.push(r#""snapshot":false"#.to_owned());
         }
         Ok((Self::default(), invocation.env("OPENCODE_CONFIG_CONTENT", &["{{", &config.join(","), "}}"].concat())))
+    }
+
+    fn stdout(&mut self, line: &str, turn: &mut Turn) {
+        if let Some(event) = turn.parse(line) {
+            self.json(&event, turn);
+        }
+        if self.ended {
+            turn.done_after(LONGEST_LINGER_MS);
+        }
     }
 
     fn json(&mut self, event: &Value, turn: &mut Turn) {
@@ -109,12 +120,11 @@ impl Opencode {
 
     fn finish_step(&mut self, part: &Value, turn: &mut Turn) {
         let (tokens, reason) = (&part["tokens"], part["reason"].text());
-        let sum = |counts: &[&Value]| counts.iter().filter_map(|count| count.as_u64()).reduce(u64::saturating_add);
         turn.detail("cli_usage", tokens);
         turn.add_usage(Usage {
-            input_tokens: sum(&[&tokens["input"], &tokens["cache"]["read"], &tokens["cache"]["write"]]),
+            input_tokens: total([&tokens["input"], &tokens["cache"]["read"], &tokens["cache"]["write"]]),
             cached_tokens: tokens["cache"]["read"].as_u64(),
-            output_tokens: sum(&[&tokens["output"], &tokens["reasoning"]]),
+            output_tokens: total([&tokens["output"], &tokens["reasoning"]]),
             reasoning_tokens: tokens["reasoning"].as_u64(),
             cost_usd: part["cost"].as_f64(),
             whole_session: false,
@@ -127,9 +137,6 @@ impl Opencode {
             _ => {}
         }
         self.ended = self.denied || reason != "tool-calls";
-        if self.ended {
-            turn.done_after(LONGEST_LINGER_MS);
-        }
     }
 }
 

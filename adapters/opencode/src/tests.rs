@@ -1,9 +1,9 @@
-use bridge_sdk::bindings::ToolState::{Failed, Started, Succeeded};
+use bridge_sdk::bindings::ToolState::{Failed, Succeeded};
 use bridge_sdk::bindings::{Action, Piece};
 use bridge_sdk::testing::{self, Recording, Replay, command_line};
 use bridge_sdk::{Adapter, Value, json, serde_json};
 
-use super::{LONGEST_RETRY_MS, Opencode};
+use super::{LONGEST_LINGER_MS, LONGEST_RETRY_MS, Opencode};
 
 fn load(case: &str) -> Recording {
     Recording::load(format!("recordings/{case}.jsonl"))
@@ -45,11 +45,8 @@ fn reasoning_stays_private() {
 
 #[test]
 fn a_tool_call_starts_and_ends_under_one_id() {
-    for (case, end) in [("shell", Succeeded), ("shell-fails", Failed)] {
-        let replay = load(case).replay::<Opencode>();
-        let calls = replay.tool_calls();
-        assert_eq!(calls, [(calls[0].0, Started), (calls[0].0, end)]);
-    }
+    testing::check_tool_call::<Opencode>("recordings/shell.jsonl", Succeeded);
+    testing::check_tool_call::<Opencode>("recordings/shell-fails.jsonl", Failed);
 }
 
 #[test]
@@ -112,6 +109,13 @@ fn only_a_step_that_ends_well_completes_the_run() {
         assert_eq!(replay(&[text("some"), finish(reason)]).failure(), failure, "{reason}");
     }
     assert_eq!(replay(&[text("some"), finish("stop"), json!({"type": "step_start"})]).failure(), Some("bad_output"));
+}
+
+#[test]
+fn each_line_after_the_last_step_sets_the_timer_again() {
+    let actions = |last| replay(&[text("some"), finish("stop"), json!({"type": last})]).actions;
+    assert_eq!(actions("other"), [Action::DoneAfter(LONGEST_LINGER_MS), Action::DoneAfter(LONGEST_LINGER_MS)]);
+    assert_eq!(actions("step_start"), [Action::DoneAfter(LONGEST_LINGER_MS)]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The pi coding agent, through `pi --mode json`.
 
-use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Tier, Turn, Usage, Value};
+use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Tier, Turn, Usage, Value, total};
 
 struct Pi;
 bridge_sdk::export!(Pi);
@@ -81,9 +81,8 @@ fn end_message(message: &Value, turn: &mut Turn) {
 }
 
 fn usage(usage: &Value) -> Usage {
-    let input = ["input", "cacheRead", "cacheWrite"].map(|part| usage[part].as_u64());
     Usage {
-        input_tokens: input.into_iter().flatten().reduce(u64::saturating_add),
+        input_tokens: total(["input", "cacheRead", "cacheWrite"].map(|part| &usage[part])),
         cached_tokens: usage["cacheRead"].as_u64(),
         output_tokens: usage["output"].as_u64(),
         reasoning_tokens: usage["reasoning"].as_u64(),

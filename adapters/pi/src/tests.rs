@@ -1,7 +1,7 @@
 use bridge_sdk::bindings::Channel;
-use bridge_sdk::bindings::ToolState::{Failed, Started, Succeeded};
+use bridge_sdk::bindings::ToolState::{Failed, Succeeded};
+use bridge_sdk::json;
 use bridge_sdk::testing::{self, Recording, Replay, command_line};
-use bridge_sdk::{Adapter, json};
 
 use super::Pi;
 
@@ -21,18 +21,13 @@ fn damaged_output_never_panics_and_cut_output_never_succeeds() {
 
 #[test]
 fn reasoning_stays_private() {
-    let recording = Recording::load("recordings/think.jsonl");
-    assert!(recording.lines.iter().any(|(_, line)| line.contains("Thinking about")));
-    assert!(!recording.replay::<Pi>().shows("Thinking about"));
+    testing::check_hidden::<Pi>("recordings/think.jsonl", "Thinking about");
 }
 
 #[test]
 fn a_tool_call_starts_and_ends_under_one_id() {
-    for (case, end) in [("shell", Succeeded), ("shell-fails", Failed)] {
-        let replay = replay(case);
-        let calls = replay.tool_calls();
-        assert_eq!(calls, [(calls[0].0, Started), (calls[0].0, end)]);
-    }
+    testing::check_tool_call::<Pi>("recordings/shell.jsonl", Succeeded);
+    testing::check_tool_call::<Pi>("recordings/shell-fails.jsonl", Failed);
 }
 
 #[test]
@@ -59,8 +54,7 @@ fn project_files_and_extensions_load_only_when_asked_for() {
 
 #[test]
 fn a_session_that_names_a_file_is_refused() {
-    let request = testing::request(&json!({"session": "notes.jsonl", "resume": true}));
-    assert_eq!(Pi::plan(&request).err().unwrap().kind, "session_not_found");
+    assert_eq!(testing::refusal::<Pi>(&json!({"session": "notes.jsonl", "resume": true})).kind, "session_not_found");
 }
 
 #[test]

@@ -1,10 +1,10 @@
 use bridge_sdk::testing::{self, Recording};
-use bridge_sdk::{Adapter, Value, json};
+use bridge_sdk::{Value, json};
 
 use super::Template;
 
 fn refusal(request: &Value) -> String {
-    let failure = Template::plan(&testing::request(request)).err().unwrap();
+    let failure = testing::refusal::<Template>(request);
     assert_eq!(failure.kind, "invalid_input");
     failure.message
 }

@@ -23,6 +23,8 @@ pub struct Model {
 
 impl Model {
     pub fn start() -> Self {
+        let script = std::fs::read_to_string(repository().join("tests/model/script.mjs")).unwrap();
+        assert!(script.contains(THOUGHT), "tests that look for the model's reasoning would pass on nothing");
         let log = NamedTempFile::new().unwrap();
         let mut command = Command::new(tools().join("node/bin/node"));
         command.arg(repository().join("tests/model/server.mjs")).arg("0").arg(log.path()).arg("--until-stdin-closes");

@@ -1,6 +1,7 @@
 //! The macOS back end, against stand-ins for `osascript`, `pbcopy` and `pbpaste`.
 
 use super::*;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 /// It knows the three scripts apart by their words, and acts out an application with a chat box.
@@ -75,7 +76,7 @@ fn the_keys_come_once_in_order_and_the_clipboard_comes_back() {
     assert_eq!(mac.send(prompt, 100.0).ok()["status"], "settled");
     assert_eq!(mac.steps(), SEQUENCE);
     assert_eq!([mac.get("sent"), mac.get("clipboard")], [prompt, "the user's own"]);
-    assert!(mac.get("apps").lines().all(|app| app == "Antigravity"));
+    assert_eq!(BTreeSet::from_iter(mac.get("apps").lines()), ["Antigravity"].into());
 }
 
 #[test]
@@ -85,7 +86,7 @@ fn names_and_keys_are_arguments_and_never_script() {
     mac.world.set("MCP_BRIDGE_APP", app).set("MCP_BRIDGE_SHORTCUT", "Shift+\\");
     mac.send("a canary", 0.0).ok();
     assert_eq!(mac.steps()[2], "command \\ +shift");
-    assert!(mac.get("apps").lines().all(|name| name == app));
+    assert_eq!(BTreeSet::from_iter(mac.get("apps").lines()), [app].into());
     let scripts = mac.get("scripts");
     assert!(scripts.contains("on run argv") && !["Cursor", "\\", "canary"].iter().any(|it| scripts.contains(it)));
 }

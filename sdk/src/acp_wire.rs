@@ -1,0 +1,40 @@
+//! The lines that a client of the Agent Client Protocol writes. What to ask, and when, is the adapter's.
+
+use serde_json::{Value, json};
+
+use crate::Json;
+
+/// The code of the error with which an agent asks for a sign-in.
+pub const AUTH_REQUIRED: i64 = -32000;
+
+/// A request to the agent.
+pub fn request(id: u64, method: &str, params: &Value) -> String {
+    line(json!({"id": id, "method": method, "params": params}))
+}
+
+/// The answer to a request for a service that the client does not offer.
+pub fn method_not_found(request: &Value) -> String {
+    line(json!({"id": request["id"], "error": {"code": -32601, "message": "Method not found"}}))
+}
+
+/// Answers a request for permission, and says whether it was granted. Nothing is granted or denied
+/// for good, so a request that offers no single use is denied even if it is `allowed`.
+pub fn permission(request: &Value, allowed: bool) -> (String, bool) {
+    let option = |kind: &str| request["params"]["options"].items().iter().find(|option| option["kind"] == kind);
+    let granted = option("allow_once").filter(|_| allowed);
+    let outcome = match granted.or(option("reject_once")) {
+        Some(option) => json!({"outcome": "selected", "optionId": option["optionId"]}),
+        None => json!({"outcome": "cancelled"}),
+    };
+    (line(json!({"id": request["id"], "result": {"outcome": outcome}})), granted.is_some())
+}
+
+/// The text in a tool call's update.
+pub fn tool_output(update: &Value) -> String {
+    update["content"].items().iter().map(|item| item["content"]["text"].text()).collect()
+}
+
+fn line(mut message: Value) -> String {
+    message["jsonrpc"] = json!("2.0");
+    format!("{message}\n")
+}
