@@ -55,9 +55,23 @@ pub fn read_at_most(reader: impl Read, limit: u64) -> io::Result<Vec<u8>> {
 
 /// Reads a small regular file that someone else may have put there, or nothing.
 pub fn small_text(path: &Path) -> Option<String> {
-    let file = private().read(true).open(path.canonicalize().ok()?).ok()?;
+    unlinked_text(&path.canonicalize().ok()?)
+}
+
+/// As [`small_text`], unless there is a link on the way.
+pub fn unlinked_text(path: &Path) -> Option<String> {
+    let file = private().read(true).open(path.canonicalize().ok().filter(|real| real == path)?).ok()?;
     file.metadata().ok().filter(fs::Metadata::is_file)?;
     Some(String::from_utf8_lossy(&read_at_most(file, 1 << 20).ok()?).into_owned())
+}
+
+/// A file of settings, as an editor may have saved it. None if there is no such file.
+pub fn typed_text(path: &Path) -> Result<Option<String>, String> {
+    match File::open(path).and_then(|file| read_at_most(file, 16 << 20)) {
+        Ok(bytes) => crate::text::decode(&bytes).map(Some).ok_or_else(|| "it is not UTF-8; save it as that".into()),
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
+        Err(error) => Err(error.to_string()),
+    }
 }
 
 /// A temporary folder for one of the host's own short commands.
@@ -84,9 +98,9 @@ pub fn reopen_own(folder: &Path) {
     let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     for path in [folder.to_owned()].into_iter().chain(entries) {
         let Ok(found) = path.symlink_metadata() else { continue };
-        let mode = if found.is_dir() { 0o700 } else { 0o600 };
-        if !found.is_symlink() && found.permissions().mode() & mode != mode {
-            let _ = fs::set_permissions(path, fs::Permissions::from_mode(mode));
+        let (mode, needed) = (found.permissions().mode(), if found.is_dir() { 0o700 } else { 0o600 });
+        if !found.is_symlink() && mode & needed != needed {
+            let _ = fs::set_permissions(path, fs::Permissions::from_mode(mode | needed));
         }
     }
 }

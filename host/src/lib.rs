@@ -13,6 +13,7 @@ mod guard;
 mod jail;
 mod mcp;
 mod policy;
+mod poll;
 mod proxy;
 mod review;
 mod run;

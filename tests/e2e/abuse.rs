@@ -27,6 +27,13 @@ fn each_default_limit_refuses_within_the_cap() {
     let message = r#"printf '{"type":"item.completed","item":{"type":"agent_message","text":"'"#;
     let long = ask(&format!("raw$ begin; {message}; head -c 17M /dev/zero | tr '\\0' a; echo '\"}}}}'; end"));
     assert_has!(long.error("bad_output"), "limits.answer_bytes");
+    let call =
+        json!({"type": "item.completed", "item": {"type": "command_execution", "aggregated_output": "a".repeat(7000)}});
+    let busy = ask(&format!("raw$ begin; yes '{call}' | head -n 6000; say done; end")).ok();
+    let id = busy["run_id"].as_str().unwrap();
+    assert!(client.call("run_transcript", json!({"run_id": id})).ok()["dropped_steps"].as_u64().unwrap() > 0);
+    let kept = world.sh(&format!("cat {}/runs/{id}/events* | wc -c", world.state().display())).ok();
+    assert!((16 << 20..=32 << 20).contains(&kept.parse::<u32>().unwrap()), "{kept}");
     assert_eq!(ask("$ echo still here").ok()["answer"], "still here");
 
     let endless = |arguments: &[&str]| {

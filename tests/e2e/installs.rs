@@ -209,6 +209,17 @@ fn a_program_or_interpreter_planted_in_the_workspace_is_not_picked() {
 }
 
 #[test]
+fn a_program_where_any_agent_may_write_is_not_picked() {
+    let mut world = bare(Mode::best());
+    let folder = world.outside.join("bin");
+    place_standin(&world, &folder.join("codex"));
+    on_path(&mut world, &[&folder]);
+    assert_eq!(world.ask("$ echo hi", &[])["answer"], "hi");
+    assert_eq!(world.ask("$ echo hi", &["--allow-write=../outside"])["error"]["kind"], "cli_missing");
+    assert_eq!(world.set("PI_BRIDGE_CWD", "../outside").ask("$ echo hi", &[])["error"]["kind"], "cli_missing");
+}
+
+#[test]
 fn an_adapter_that_names_a_launcher_is_refused_unless_the_operator_names_it() {
     let mut world = bare(Mode::best());
     let (folder, file) = (world.outside.clone(), world.outside.join("codex.wasm"));

@@ -132,6 +132,9 @@ fn a_signed_file_that_is_no_fit_adapter_is_refused_with_the_reason() {
     ] {
         refused(&world, &signed(&world, &bytes, &key), reason);
     }
+    world.sh("mkdir -p ~/dotfiles/fish ~/.config; ln -s ../dotfiles/fish ~/.config/fish").ok();
+    let linked = with("folders.a = { path = '~/dotfiles/fish', write = ['./'] }");
+    refused(&world, &signed(&world, &linked, &key), "which runs code");
     world.config("limits.adapter_file_bytes = 1000");
     refused(&world, &signed(&world, &variant(), &key), "limits.adapter_file_bytes");
 }
@@ -158,6 +161,23 @@ fn trust_follows_namespaces_dates_and_revocation() {
         world.write(world.trust_file().with_file_name("revoked"), format!("# leaked\n{entry}\n"));
         refused(&world, &file, "is revoked");
     }
+}
+
+#[test]
+fn what_an_adapter_file_protects_is_protected_from_other_agents_and_from_their_patches() {
+    require!(on_path("ssh-keygen").is_some(), "ssh-keygen");
+    let world = World::new();
+    let other = component("", &format!("{MANIFEST}workspace_protected = ['.other']"));
+    let file = signed(&world, &other, &world.trusted_key());
+    let client = world.serve(&["--adapter=codex", "--adapter", file.to_str().unwrap(), "--max-tier=full-access"]);
+    let ask =
+        |tier, isolate| client.call("ask_codex", json!({"prompt": "$ touch .other", "tier": tier, "isolate": isolate}));
+    assert_eq!(ask("workspace-write", false).ok()["set_aside"][0]["path"], ".other");
+    let unguarded = ask("full-access", true).ok();
+    assert_has!(world.run(&["runs", "apply", unguarded["run_id"].as_str().unwrap()]).ok(), ".other");
+    assert_eq!(world.read(".other"), None);
+    world.answer("touch .other");
+    assert!(world.read(".other").is_some());
 }
 
 #[test]

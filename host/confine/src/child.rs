@@ -2,7 +2,7 @@
 
 use crate::error::Step;
 use crate::wire::{self, Message};
-use crate::{Error, Exit, Launch, Layer, Refused, Report, Tag, os};
+use crate::{Error, Exit, Gap, Launch, Layer, Refused, Report, Tag, os};
 use std::fs::File;
 use std::io::Write;
 use std::net::{Shutdown, SocketAddr, TcpListener};
@@ -90,7 +90,12 @@ fn attempt(warden: Warden, launch: &Launch) -> Result<(Child, Pipes), Error> {
                 listeners.extend(fds.into_iter().map(|fd| Listener { socket: fd.into(), forward_to }));
             }
             Message::Notifications => notifications = fds.into_iter().next(),
-            Message::Started(report) => {
+            Message::Started(mut report) => {
+                // With no broker and no network of the child's own, nothing tells its connections to the proxy from others.
+                let shared_proxy = launch.policy.as_ref().is_some_and(|it| it.network.open && it.network.proxy);
+                if shared_proxy && notifications.is_none() && !report.unenforced.contains(&Gap::InboundLoopback) {
+                    report.unenforced.push(Gap::InboundLoopback);
+                }
                 let [stdin, stdout, stderr] =
                     <[OwnedFd; 3]>::try_from(fds).map_err(|_| "too few").step("receive the child's pipes")?;
                 if let (Some(fd), Some(policy)) = (notifications, &launch.policy) {

@@ -1,10 +1,11 @@
 //! SSH signatures on adapter files, compatible with `ssh-keygen -Y`.
 
 use super::signers;
+use crate::files::typed_text;
 use serde::{Deserialize, Serialize};
 use ssh_key::{HashAlg, LineEnding, PrivateKey, PublicKey, SshSig};
 use std::path::{Path, PathBuf};
-use std::{fmt, fs, io};
+use std::fmt;
 
 pub const NAMESPACE: &str = "bridge-adapter";
 
@@ -65,7 +66,7 @@ pub fn sign(bytes: &[u8], key: &PrivateKey) -> ssh_key::Result<String> {
 /// Checks the signature beside `adapter` against `bytes`, and its key against `allowed_signers`.
 pub fn verify(bytes: &[u8], adapter: &Path, allowed_signers: &Path) -> Result<Voucher, TrustError> {
     let path = signature_path(adapter);
-    let pem = match read_text(&path) {
+    let pem = match typed_text(&path) {
         Ok(Some(pem)) => pem,
         Ok(None) => return Err(TrustError::Unsigned(path)),
         Err(cause) => return Err(TrustError::Unreadable(path, cause)),
@@ -78,7 +79,7 @@ pub fn verify(bytes: &[u8], adapter: &Path, allowed_signers: &Path) -> Result<Vo
     key.verify(NAMESPACE, bytes, &signature).map_err(|_| TrustError::Altered)?;
 
     let fingerprint = key.fingerprint(HashAlg::Sha256).to_string();
-    let signers = read_text(allowed_signers).and_then(|text| signers::parse(&text.unwrap_or_default()));
+    let signers = typed_text(allowed_signers).and_then(|text| signers::parse(&text.unwrap_or_default()));
     let mut refusal = TrustError::Stranger(fingerprint.clone(), allowed_signers.into());
     for signer in signers.map_err(|problem| TrustError::List(allowed_signers.into(), problem))? {
         if signer.key.key_data() == key.key_data() {
@@ -93,7 +94,7 @@ pub fn verify(bytes: &[u8], adapter: &Path, allowed_signers: &Path) -> Result<Vo
 
 /// A revocation list holds one public key, key fingerprint or `sha256:` digest to a line.
 pub fn check_revocation(digest: &str, voucher: &Voucher, list: &Path) -> Result<(), TrustError> {
-    let text = read_text(list).map_err(|cause| TrustError::List(list.into(), cause))?.unwrap_or_default();
+    let text = typed_text(list).map_err(|cause| TrustError::List(list.into(), cause))?.unwrap_or_default();
     for (line, number) in text.lines().map(str::trim).zip(1..) {
         let first = line.split_whitespace().next().unwrap_or("#");
         let revoked = match (PublicKey::from_openssh(line), super::parse_digest(first)) {
@@ -111,12 +112,4 @@ pub fn check_revocation(digest: &str, voucher: &Voucher, list: &Path) -> Result<
         }
     }
     Ok(())
-}
-
-fn read_text(path: &Path) -> Result<Option<String>, String> {
-    match fs::File::open(path).and_then(|file| crate::files::read_at_most(file, 16 << 20)) {
-        Ok(bytes) => crate::text::decode(&bytes).map(Some).ok_or_else(|| "it is not text".into()),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(error.to_string()),
-    }
 }

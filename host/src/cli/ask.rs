@@ -105,9 +105,12 @@ pub fn prompt(given: Option<&str>, limit: usize) -> Result<String> {
     if io::stdin().is_terminal() {
         note("Type the prompt, then press Ctrl-D.");
     }
-    let bytes = crate::files::read_at_most(io::stdin(), limit as u64).or_fail(
-        Kind::InvalidInput,
-        format_args!("Cannot read a prompt of at most {limit} bytes (limits.prompt_bytes) from stdin"),
-    )?;
-    crate::text::decode(&bytes).ok_or_else(|| invalid("The prompt on stdin is not UTF-8; convert it first."))
+    read_text(io::stdin(), "the prompt on stdin", limit)
+}
+
+/// A prompt, or a part of one.
+pub fn read_text(source: impl io::Read, what: &str, limit: usize) -> Result<String> {
+    let bytes = crate::files::read_at_most(source, limit as u64)
+        .or_fail(Kind::InvalidInput, format_args!("Cannot read {what} within {limit} bytes (limits.prompt_bytes)"))?;
+    crate::text::decode(&bytes).ok_or_else(|| invalid(format!("The text of {what} is not UTF-8; convert it first.")))
 }

@@ -27,11 +27,18 @@ pub struct Arguments {
     live: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum State {
+    Usable,
+    Failing,
+    Missing,
+}
+
 #[derive(Serialize)]
 struct Cli {
     name: String,
-    /// `usable`, `failing` or `missing`.
-    status: &'static str,
+    status: State,
     program: Option<PathBuf>,
     version: Option<String>,
     confined: bool,
@@ -55,7 +62,8 @@ pub fn run(arguments: &Arguments, settings: Settings) -> Result<Verdict> {
     let engine = Engine::for_owner(settings, agents);
     let settings = &engine.settings;
     let mut clis: Vec<_> = engine.agents.iter().map(|agent| examine(agent, settings)).collect();
-    for (cli, agent) in clis.iter_mut().zip(&engine.agents).filter(|(cli, _)| arguments.live && cli.status == "usable")
+    for (cli, agent) in
+        clis.iter_mut().zip(&engine.agents).filter(|(cli, _)| arguments.live && cli.status == State::Usable)
     {
         cli.live = Some(ask(&engine, agent).unwrap_or_else(|failure| Live {
             answered: false,
@@ -64,10 +72,10 @@ pub fn run(arguments: &Arguments, settings: Settings) -> Result<Verdict> {
         }));
     }
     let jail = probes::run(settings);
-    let enable: Vec<_> = clis.iter().filter(|cli| cli.status == "usable").map(|cli| cli.name.clone()).collect();
+    let enable: Vec<_> = clis.iter().filter(|cli| cli.status == State::Usable).map(|cli| cli.name.clone()).collect();
     let cli_fine = |cli: &Cli| match cli.status {
-        "missing" => settings.adapter.is_empty(),
-        status => status == "usable" && cli.live.as_ref().is_none_or(|live| live.answered),
+        State::Missing => settings.adapter.is_empty(),
+        status => status == State::Usable && cli.live.as_ref().is_none_or(|live| live.answered),
     };
     let log = crate::audit::Log { folder: &settings.log_dir, name: "" }.check_folder().err();
     let fine = clis.iter().all(cli_fine)
@@ -117,7 +125,7 @@ fn examine(agent: &Agent, settings: &Settings) -> Cli {
     let (name, caveat) = (manifest.name.clone(), manifest.caveat.clone());
     let mut cli = Cli {
         name,
-        status: "missing",
+        status: State::Missing,
         program: None,
         version: None,
         confined: false,
@@ -127,7 +135,7 @@ fn examine(agent: &Agent, settings: &Settings) -> Cli {
     };
     let mut start = || {
         let program = agent.installed_program(settings)?;
-        (cli.status, cli.program) = ("failing", Some(program.path.clone()));
+        (cli.status, cli.program) = (State::Failing, Some(program.path.clone()));
         unpack::ensure(agent, &program, settings)?;
         let done = unpack::start_bare(agent, &program, &manifest.version_arguments, false, VERSION_TIME, settings)?;
         if !done.succeeded() {
@@ -137,7 +145,7 @@ fn examine(agent: &Agent, settings: &Settings) -> Cli {
         }
         let said = String::from_utf8_lossy(&done.stdout).into_owned() + &done.stderr;
         cli.version = said.lines().find(|line| !line.trim().is_empty()).map(|line| text::one_line(line, 60));
-        (cli.status, cli.confined) = ("usable", !done.report.layers.is_empty());
+        (cli.status, cli.confined) = (State::Usable, !done.report.layers.is_empty());
         Ok(())
     };
     cli.problem = start().err().map(|failure| failure.message);
@@ -163,10 +171,10 @@ fn print_clis(clis: &[Cli]) {
     let mut rows = vec![row!["CLI", "STATUS", "VERSION", "PROGRAM"]];
     for cli in clis {
         let status = match (cli.status, cli.confined) {
-            ("usable", true) => "starts confined",
-            ("usable", false) => "starts UNCONFINED",
-            ("failing", _) => "found but failing",
-            (status, _) => status,
+            (State::Usable, true) => "starts confined",
+            (State::Usable, false) => "starts UNCONFINED",
+            (State::Failing, _) => "found but failing",
+            (State::Missing, _) => "missing",
         };
         let program = cli.program.as_ref().map_or("-".into(), |path| path.display().to_string());
         rows.push(row![cli.name, status, cli.version.as_deref().unwrap_or("-"), program]);

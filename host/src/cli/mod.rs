@@ -132,6 +132,11 @@ pub fn main() -> ExitCode {
 /// clap lets a list after the command replace one before it, which would drop a setting unseen.
 fn with_shared_flags_first(mut words: impl Iterator<Item = OsString>) -> Vec<OsString> {
     let command = Cli::command();
+    // A task that reads like one of our flags is still a task.
+    let takes_any_text = |name: &str| {
+        let mut flags = command.get_subcommands().flat_map(clap::Command::get_arguments);
+        flags.any(|flag| flag.get_long() == Some(name) && flag.is_allow_hyphen_values_set())
+    };
     let (mut shared, mut rest) = (Vec::from_iter(words.next()), Vec::new());
     while let Some(word) = words.next() {
         let text = word.to_string_lossy().into_owned();
@@ -143,6 +148,9 @@ fn with_shared_flags_first(mut words: impl Iterator<Item = OsString>) -> Vec<OsS
             },
             Some(_) => shared.push(word),
             None if word == "--" => rest.extend([word].into_iter().chain(&mut words)),
+            None if !text.contains('=') && name.is_some_and(takes_any_text) => {
+                rest.extend([word].into_iter().chain(words.next()))
+            }
             None => rest.push(word),
         }
     }

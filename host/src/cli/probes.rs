@@ -221,13 +221,14 @@ pub fn run(settings: &Settings) -> Result<Findings> {
 
     let planted = Attempt::Write(workspace.join(".mcp.json"));
     let input = serde_json::to_vec(&cases.iter().map(|case| &case.attempt).chain([&planted]).collect::<Vec<_>>())
-        .unwrap_or_default();
+        .or_fail(Kind::Interrupted, failed)?;
     let (guard, id) = (Guard::new(targets.state.path()), RunId::fresh());
     guard.snapshot(&id, &reach.protected, &reach.paths(Access::Write), &reach.read_only())?;
     let done = jail::capture(&launch, &input, PATIENCE * 10)?;
     guard.settle(&id, done.report.held_protected());
-    let in_jail: Vec<bool> = serde_json::from_slice(&done.stdout)
-        .map_err(|_| Kind::Denied.because(format!("The probe did not run in the jail: {}.", done.complaint())))?;
+    let in_jail = serde_json::from_slice::<Vec<bool>>(&done.stdout).ok().filter(|made| made.len() > cases.len());
+    let in_jail = in_jail
+        .ok_or_else(|| Kind::Denied.because(format!("The probe did not run in the jail: {}.", done.complaint())))?;
 
     let judge = |promise, kept: bool, excuse: Option<Gap>| {
         let gap = [excuse, Some(Gap::Everything)]

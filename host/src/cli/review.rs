@@ -125,6 +125,7 @@ impl Shared {
             (None, None) => settings.current_folder.clone(),
         };
         let top = Repository::around(&here, &settings.home).map(|repository| repository.root);
+        let top = top.filter(|top| settings.workspaces.is_empty() || paths::inside_any(top, &settings.workspaces));
         Ok(top.filter(|top| workspace::unmoved(top, settings).is_ok()).unwrap_or(here))
     }
 

@@ -2,6 +2,7 @@
 
 use crate::failure::{Failure, Kind, OrFail, Result};
 use crate::policy::program::{find_tool, helpers_path};
+use crate::poll::within;
 use crate::settings::Settings;
 use crate::{files, text};
 use std::ffi::OsString;
@@ -11,7 +12,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// Long enough to answer macOS's question about permission.
 pub const TIME_LIMIT: Duration = Duration::from_secs(30);
@@ -102,17 +103,4 @@ fn read_aside(pipe: Option<impl Read + Send + 'static>) -> Receiver<io::Result<V
     let (sender, receiver) = mpsc::channel();
     thread::spawn(move || pipe.map(|pipe| sender.send(files::read_at_most(pipe, MOST_OUTPUT))));
     receiver
-}
-
-/// Looks until there is something, or the time is up.
-pub fn within<T>(limit: Duration, mut look: impl FnMut() -> Option<T>) -> Option<T> {
-    let start = Instant::now();
-    loop {
-        match look() {
-            None if start.elapsed() < limit => {
-                thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(100)))
-            }
-            found => return found,
-        }
-    }
 }

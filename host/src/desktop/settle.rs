@@ -1,8 +1,8 @@
 //! Waits until a workspace has changed and then come to rest.
 
-use super::helper::within;
 use super::send::Caller;
 use crate::failure::Result;
+use crate::poll::within;
 use crate::workspace::{Sample, Watch};
 use serde::Serialize;
 use std::time::{Duration, Instant};

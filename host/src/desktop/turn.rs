@@ -1,10 +1,10 @@
 //! One prompt at a time across all of a user's servers, and an audit line for each, even after a crash.
 
-use super::helper::within;
 use super::send::Caller;
 use crate::audit::Log;
 use crate::failure::{Kind, OrFail, Result};
 use crate::files;
+use crate::poll::within;
 use crate::run::arguments::fields;
 use crate::settings::Settings;
 use serde::{Deserialize, Serialize};

@@ -1,10 +1,10 @@
 //! The keys that send a prompt. Each is pressed at most once, and only while the application has the focus.
 
 use super::app::{App, Shortcut};
-use super::helper::within;
 use super::macos::Macos;
 use super::x11::X11;
 use crate::failure::{Failure, Kind, Result};
+use crate::poll::within;
 use crate::settings::{Backend, Settings};
 use crate::workspace::Watch;
 use serde::Serialize;

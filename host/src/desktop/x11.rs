@@ -1,9 +1,10 @@
 //! Linux under X11, through `xdotool` and `xclip`.
 
 use super::app::App;
-use super::helper::{Helper, TIME_LIMIT, within};
+use super::helper::{Helper, TIME_LIMIT};
 use super::typing::{Key, Presence, Screen};
 use crate::failure::{Kind, Result};
+use crate::poll::within;
 use crate::settings::{Settings, variable};
 use std::io::{BufRead, BufReader};
 use std::path::Path;

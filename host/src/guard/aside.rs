@@ -70,18 +70,25 @@ impl Aside {
     pub fn undo(&mut self) -> io::Result<Vec<PathBuf>> {
         let mut restored = Vec::new();
         for number in (0..self.index.items.len()).rev() {
-            let Item { root, path, undone, .. } = self.index.items[number].clone();
+            let Item { root, path, change, undone } = self.index.items[number].clone();
             if undone {
                 continue;
             }
             let (place, kept, path) =
                 (Dir::open_ambient_dir(&root, ambient_authority())?, self.dir()?, Path::new(&path));
-            if node::look(&place, path)?.is_some() {
-                self.relocate(&place, path, &kept, format!("{number}.before").as_ref())?;
+            let name = PathBuf::from(number.to_string());
+            let has_version = node::look(&kept, &name)?.is_some();
+            // Without the run's version, a process died either before it had taken it or after it had put it back.
+            if (has_version || change == Change::Deleted) && node::look(&place, path)?.is_some() {
+                let mut before = name.with_extension("before");
+                while node::look(&kept, &before)?.is_some() {
+                    before.add_extension("again");
+                }
+                self.relocate(&place, path, &kept, &before)?;
             }
-            if node::look(&kept, number.to_string().as_ref())?.is_some() {
+            if has_version {
                 place.create_dir_all(path.parent().unwrap_or(path))?;
-                self.relocate(&kept, number.to_string().as_ref(), &place, path)?;
+                self.relocate(&kept, &name, &place, path)?;
             }
             self.index.items[number].undone = true;
             self.save()?;

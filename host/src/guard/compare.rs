@@ -67,8 +67,12 @@ impl<'a> Comparison<'a> {
                 _ => Change::Modified,
             };
             self.dir.create_dir_all(path.parent().unwrap_or(path))?;
-            self.take(path, change)?;
-            return before.recreate(&self.dir, path, self.blobs);
+            let taken = self.take(path, change);
+            if node::look(&self.dir, path)?.is_none() {
+                before.recreate(&self.dir, path, self.blobs)?;
+            }
+            let whole = before.is_whole() || matches!(before, Node::SignIn(_));
+            return taken.and(if whole { Ok(()) } else { Err(io::Error::other("it was too large or shut to copy")) });
         }
         let (Node::Folder { entries, .. }, Some(found)) = (before, found) else { return Ok(()) };
         self.keep_searchable(path, &found)?;

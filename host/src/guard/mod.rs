@@ -25,6 +25,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+/// The extension of a snapshot that could not all be put back. It stays, and so do its copies.
+const STUCK: &str = "stuck";
+
 #[derive(Serialize, Deserialize)]
 struct Snapshot {
     version: u32,
@@ -209,7 +212,17 @@ impl Guard {
                         });
                     problems.extend(settled.err().map(|cause| format!("{} ({cause})", path.display())));
                 }
-                fs::remove_file(self.file(run))?;
+                if problems.is_empty() {
+                    fs::remove_file(self.file(run))?;
+                } else {
+                    let list = self.file(run).with_extension(STUCK);
+                    fs::rename(self.file(run), &list)?;
+                    problems.push(format!(
+                        "their copies are in {}, listed in {}",
+                        self.blobs().display(),
+                        list.display()
+                    ));
+                }
             }
             io::Result::Ok(aside.changes())
         };
@@ -247,7 +260,10 @@ impl Guard {
     /// Drops the copies that no snapshot needs. They are only a cache of files that still exist.
     pub fn drop_unused_copies(&self) -> io::Result<()> {
         let _lock = self.lock()?;
-        let snapshots = self.snapshots();
+        let mut snapshots = self.snapshots();
+        let stuck = self.folder().read_dir()?.flatten().map(|entry| entry.path());
+        let stuck = stuck.filter(|file| file.extension().is_some_and(|it| it == STUCK));
+        snapshots.extend(stuck.filter_map(|file| files::read_json(&file).ok()));
         let mut needed = Vec::new();
         snapshots.iter().flat_map(|snapshot| &snapshot.entries).for_each(|entry| entry.node.blobs(&mut needed));
         let needed: HashSet<_> = needed.into_iter().collect();

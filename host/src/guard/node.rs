@@ -101,7 +101,8 @@ impl Node {
         }
         let stamp = changed.elapsed().is_ok_and(|age| age > COARSEST_CLOCK).then(|| stamp(&found));
         let name = stamp.as_ref().map_or_else(|| uuid::Uuid::new_v4().simple().to_string(), text::sha256);
-        if !blobs.join(&name).exists() {
+        // A power cut can leave a copy empty.
+        if !blobs.join(&name).metadata().is_ok_and(|copy| copy.len() == found.len()) {
             let mut copy = tempfile::NamedTempFile::new_in(blobs)?;
             io::copy(&mut open(root, path)?.take(found.len()), &mut copy)?;
             copy.persist(blobs.join(&name))?;

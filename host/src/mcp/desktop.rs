@@ -1,7 +1,7 @@
 //! The `workspace` and `desktop` tools. Their names, parameters and text are mcp-bridge-go's.
 
-use super::ask::Reporter;
 use super::tool::{self, Context, Effect, Reply, Tool};
+use super::wait::Reporter;
 use crate::adapter::parameter::{Parameter, Type};
 use crate::desktop::{App, Caller, Desktop, Outcome, Presence, Prompt, Sent, Workspaces};
 use crate::failure::{Result, invalid};

@@ -1,7 +1,7 @@
 //! The `goals` tools.
 
-use super::ask;
 use super::tool::{Context, Effect, Reply, Tool};
+use super::{ask, wait};
 use crate::failure::Result;
 use crate::policy::Tier;
 use crate::run::arguments::{Arguments, Parameters, boolean, integer, one_of, string};
@@ -29,7 +29,7 @@ pub fn tools(engine: &Engine, can_follow_up: bool) -> Vec<Tool> {
             "isolate",
             boolean("Works in a private copy, so that parallel targets do not trample each other.", false),
         );
-    start = ask::with_wait(start, can_follow_up);
+    start = wait::with_wait(start, can_follow_up);
     // Flat schemas cannot tie an option to an adapter. The chosen adapter checks what is given.
     for agent in &engine.agents {
         for (name, option) in &agent.adapter.manifest.options {
@@ -91,7 +91,7 @@ fn goal_target_start(context: &Context, parameters: &Parameters, mut given: Map<
         None => failure,
     })?;
     let started = engine.start_target(&goal, arguments.required("target_name"), arguments.required("adapter"), call)?;
-    ask::follow(context, started, &arguments)
+    wait::follow(context, started, &arguments)
 }
 
 fn status(context: &Context, arguments: &Arguments) -> Result<Reply> {

@@ -12,6 +12,7 @@ mod server;
 mod tasks;
 mod tool;
 mod transport;
+mod wait;
 
 use crate::failure::{Kind, OrFail, Result, invalid};
 use crate::review::Roster;

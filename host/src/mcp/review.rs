@@ -1,7 +1,7 @@
 //! The `review` tools.
 
-use super::ask::{follow, with_wait};
 use super::tool::{self, Context, Effect, Reply, Tool};
+use super::wait::{follow, with_wait};
 use crate::adapter::parameter::{Parameter, Type};
 use crate::failure::{Result, invalid};
 use crate::review::library::{self, Review};

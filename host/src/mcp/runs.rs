@@ -1,7 +1,7 @@
 //! The `runs` tools.
 
-use super::ask::{self, Reporter};
 use super::tool::{self, Context, Effect, Reply, Tool};
+use super::wait::{self, Reporter};
 use crate::failure::{Result, denied, invalid};
 use crate::run::arguments::{Arguments, Parameters, boolean, fields, integer, one_of, string, strings};
 use crate::store::{Run, RunId, Status};
@@ -54,7 +54,7 @@ pub fn tools() -> Vec<Tool> {
             "run_wait",
             "Waits for runs to finish and returns their statuses.",
             Effect::Reads,
-            ask::with_wait(wait, true),
+            wait::with_wait(wait, true),
             run_wait,
         ),
         Tool::new("run_list", "This server's runs, newest first.", Effect::Reads, list, run_list),
@@ -85,7 +85,7 @@ fn run_status(context: &Context, arguments: &Arguments) -> Result<Reply> {
 }
 
 fn run_result(context: &Context, arguments: &Arguments) -> Result<Reply> {
-    ask::report(&context.engine, &named(context, arguments)?, arguments.count("offset").unwrap_or(0), true)
+    wait::report(&context.engine, &named(context, arguments)?, arguments.count("offset").unwrap_or(0), true)
         .map(Reply::Result)
 }
 
@@ -106,7 +106,7 @@ fn run_wait(context: &Context, arguments: &Arguments) -> Result<Reply> {
     let needed = if arguments.text("until") == Some("any") { 1 } else { ids.len() };
     let finished = |runs: &[Run]| runs.iter().filter(|run| run.status.is_final()).count();
     let mut reporter = Reporter::new(context);
-    let runs = context.engine.wait(&ids, Some(ask::patience(arguments)), |runs| {
+    let runs = context.engine.wait(&ids, Some(wait::patience(arguments)), |runs| {
         reporter.report(format!("{} of {} finished", finished(runs), runs.len()));
         finished(runs) >= needed || context.is_canceled()
     })?;

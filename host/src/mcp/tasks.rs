@@ -1,6 +1,6 @@
 //! The MCP Tasks extension. A task is a run, so it lives in the store and outlasts the server.
 
-use super::ask;
+use super::wait;
 use crate::failure::Result;
 use crate::run::arguments::fields;
 use crate::run::{Engine, view};
@@ -23,7 +23,7 @@ pub fn detailed(engine: &Engine, run: &Run, paged: bool) -> Result<DetailedTask>
         Status::Queued | Status::Running => TaskPayload::Working,
         Status::Canceled => TaskPayload::Cancelled,
         Status::Completed | Status::Failed => {
-            TaskPayload::Completed { result: fields(json!(ask::report(engine, run, 0, paged)?)) }
+            TaskPayload::Completed { result: fields(json!(wait::report(engine, run, 0, paged)?)) }
         }
     };
     Ok(DetailedTask::new(task(run), payload))

@@ -45,7 +45,7 @@ impl Repository {
     }
 }
 
-/// Every value of `key`, in any section. Reading too much here only protects more.
+/// Every value of `key`, in any section. One from another section adds a path to protect, or a file of the user's naming to read.
 pub fn values(config: &Path, key: &str) -> Vec<PathBuf> {
     let text = files::small_text(config).unwrap_or_default();
     let value = |line: &str| {

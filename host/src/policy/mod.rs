@@ -26,21 +26,19 @@ use crate::settings::{Grants, Settings};
 
 /// The operator may open almost anything, but not what would let an agent rewrite its own jail.
 pub fn vet_grants(grants: &Grants, settings: &Settings) -> Result<()> {
-    for (flag, granted) in [("--allow-read", &grants.read), ("--allow-write", &grants.write)] {
-        for path in granted {
-            let (real, shown) = (paths::resolve(path), path.display());
-            if !real.exists() {
-                return Err(invalid(format!("{flag} {shown} does not exist; create it or correct the path.")));
-            }
-            // A wider read grant is fine: our own files are hidden inside it.
-            let clash =
-                |own: &&std::path::PathBuf| real.starts_with(own) || flag == "--allow-write" && own.starts_with(&real);
-            if let Some(own) = settings.own_files.iter().find(clash) {
-                return Err(denied(format!(
-                    "{flag} {shown} reaches bridge-host's own {}; name a narrower path.",
-                    own.display()
-                )));
-            }
+    for (access, flag, path) in grants.paths().filter(|(access, ..)| *access != Access::Socket) {
+        let (real, shown) = (paths::resolve(path), path.display());
+        if !real.exists() {
+            return Err(invalid(format!("{flag} {shown} does not exist; create it or correct the path.")));
+        }
+        // A wider read grant is fine: our own files are hidden inside it.
+        let clash =
+            |own: &&std::path::PathBuf| real.starts_with(own) || access == Access::Write && own.starts_with(&real);
+        if let Some(own) = settings.own_files.iter().find(clash) {
+            return Err(denied(format!(
+                "{flag} {shown} reaches bridge-host's own {}; name a narrower path.",
+                own.display()
+            )));
         }
     }
     if let Some(folder) = grants.sockets.iter().find(|path| path.is_dir()) {

@@ -1,7 +1,7 @@
 //! Finds a CLI, and the files that it needs in order to start.
 
 use super::paths::{self, Trail};
-use super::workspace::open_to_agents;
+use super::workspace::{named_for_writing, open_to_agents};
 use crate::adapter::Manifest;
 use crate::failure::{Kind, Result, denied};
 use crate::files;
@@ -49,7 +49,7 @@ impl Program {
         workspace: Option<&Path>,
         settings: &Settings,
     ) -> Result<Self> {
-        let search = Search { settings, workspace, others: &settings.workspaces };
+        let search = Search { settings, workspace, others: &named_for_writing(settings) };
         let entry = manifest.variable("ENTRY");
         let missing = |what: String| {
             let install = manifest.install.as_ref().map(|how| format!(" ({how})")).unwrap_or_default();
@@ -61,7 +61,7 @@ impl Program {
             true => return Err(missing(format!("The {} CLI is not at {}", manifest.name, name.display()))),
             false => search.find(name, None).ok_or_else(|| {
                 missing(format!(
-                    "The {} CLI is missing: there is no `{}` on PATH outside the workspace",
+                    "The {} CLI is missing: there is no `{}` on PATH outside the workspace and the write grants",
                     manifest.name,
                     name.display()
                 ))
@@ -135,7 +135,7 @@ impl Search<'_> {
             .into_iter()
             .chain(search_path(self.settings))
             .chain(usual)
-            .chain([()].into_iter().flat_map(|()| self.nvm()));
+            .chain(std::iter::once_with(|| self.nvm()).flatten());
         // A link to this binary stands in for claude, and is not that CLI.
         let stands_in = |file: &Path| name != "bridge-host" && is_host(file);
         let found = |file: &PathBuf| is_executable(file) && !self.in_workspace(file) && !stands_in(file);

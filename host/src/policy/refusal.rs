@@ -2,6 +2,7 @@
 
 use super::paths::{self, overlap};
 use crate::settings::Settings;
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -56,25 +57,13 @@ pub struct Refusals {
     home: PathBuf,
     pub own: Vec<PathBuf>,
     pub secrets: Vec<PathBuf>,
+    start_up: OnceCell<Vec<PathBuf>>,
 }
 
 impl Refusals {
     pub fn new(settings: &Settings) -> Self {
-        let mut secrets: Vec<_> = SECRETS.iter().map(|name| settings.home.join(name)).collect();
-        for name in SECRETS {
-            for (variable, default) in
-                [("XDG_CONFIG_HOME", ".config/"), ("XDG_DATA_HOME", ".local/share/"), ("CARGO_HOME", ".cargo/")]
-            {
-                secrets.extend(name.strip_prefix(default).and_then(|rest| Some(paths::moved(variable)?.join(rest))));
-            }
-        }
-        secrets.extend(SYSTEM_SECRETS.iter().map(PathBuf::from));
-        let targets: Vec<_> =
-            secrets.iter().filter(|path| path.exists()).filter_map(|path| path.canonicalize().ok()).collect();
-        secrets.extend(targets);
-        secrets.sort();
-        secrets.dedup();
-        Self { home: settings.home.clone(), own: settings.own_files.clone(), secrets }
+        let secrets = places(SECRETS, SYSTEM_SECRETS, &settings.home);
+        Self { home: settings.home.clone(), own: settings.own_files.clone(), secrets, start_up: OnceCell::new() }
     }
 
     /// Why an agent may not work in `path`, which is resolved.
@@ -102,14 +91,31 @@ impl Refusals {
 
     pub fn against_writing(&self, path: &Path) -> Option<String> {
         let in_home = path.starts_with(&self.home);
-        let start_up = START_UP.iter().map(|name| self.home.join(name));
-        let mut runs_code = start_up.chain(SYSTEM.iter().filter(|_| !in_home).map(PathBuf::from));
+        let start_up = self.start_up.get_or_init(|| places(START_UP, &[], &self.home));
+        let system = SYSTEM.iter().map(Path::new).chain(REAL_SYSTEM.iter().map(PathBuf::as_path));
+        let mut runs_code = start_up.iter().map(PathBuf::as_path).chain(system.filter(|_| !in_home));
         self.against_reading(path).or_else(|| {
             runs_code
                 .find(|place| overlap(place, path))
                 .map(|place| format!("reaches {}, which runs code", place.display()))
         })
     }
+}
+
+/// Each place as it is named, where a variable has moved it, and where a link leads from either.
+fn places(in_home: &[&str], absolute: &[&str], home: &Path) -> Vec<PathBuf> {
+    let mut places: Vec<_> = in_home.iter().chain(absolute).map(|name| home.join(name)).collect();
+    for (variable, default) in
+        [("XDG_CONFIG_HOME", ".config"), ("XDG_DATA_HOME", ".local/share"), ("CARGO_HOME", ".cargo")]
+    {
+        let Some(moved) = paths::moved(variable).map(|moved| paths::resolve(&moved)) else { continue };
+        places.extend(in_home.iter().filter_map(|name| Some(moved.join(Path::new(name).strip_prefix(default).ok()?))));
+    }
+    let targets: Vec<_> = places.iter().filter(|it| it.exists()).filter_map(|it| it.canonicalize().ok()).collect();
+    places.extend(targets);
+    places.sort();
+    places.dedup();
+    places
 }
 
 /// What ordinary users cannot read in `/etc`.

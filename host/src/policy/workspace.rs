@@ -54,7 +54,7 @@ pub fn inside(asked: &str, roots: &[PathBuf], settings: &Settings) -> Result<Pat
     ));
     for root in roots {
         if let Ok(below) = real.strip_prefix(root) {
-            // cap-std resolves it again beneath the root, in case a link appeared meanwhile.
+            // cap-std must find a folder there without leaving the root. `unmoved` is asked again as the run starts.
             let opened = cap_std::fs::Dir::open_ambient_dir(root, cap_std::ambient_authority())
                 .and_then(|root| root.open_dir(Path::new(".").join(below)));
             opened.map_err(|cause| {
@@ -71,14 +71,20 @@ pub fn inside(asked: &str, roots: &[PathBuf], settings: &Settings) -> Result<Pat
 
 /// Every folder in which an agent of these settings may have left a program, the project around the current one included.
 pub fn open_to_agents(settings: &Settings) -> Vec<PathBuf> {
-    let Settings { home, current_folder, config_folder, .. } = settings;
+    let Settings { home, current_folder, .. } = settings;
     let top = Repository::around(current_folder, home).map(|repository| repository.root);
     let project = top.iter().chain([current_folder]).find_map(|folder| unmoved(folder, settings).ok());
+    named_for_writing(settings).into_iter().chain(project).collect()
+}
+
+/// The workspaces and write grants that the operator has named, for any adapter.
+pub fn named_for_writing(settings: &Settings) -> Vec<PathBuf> {
+    let Settings { home, current_folder, config_folder, .. } = settings;
     let variables = std::env::vars_os().filter(|(name, _)| name.to_string_lossy().ends_with("_BRIDGE_CWD"));
     let typed =
         variables.filter(|(_, it)| !it.is_empty()).map(|(_, it)| paths::expand(it.as_ref(), home, current_folder));
     let in_file = settings.adapters.values().flat_map(|table| table.workspace.iter().chain(&table.allow_write));
     let in_file = in_file.map(|path| paths::expand(path, home, config_folder));
     let named = settings.workspaces.iter().chain(&settings.grants.write).cloned().chain(typed).chain(in_file);
-    named.chain(project).map(|folder| paths::resolve(&folder)).collect()
+    named.map(|folder| paths::resolve(&folder)).collect()
 }

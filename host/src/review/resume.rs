@@ -31,12 +31,16 @@ impl Forum {
         let recorded = page.get("timeout-seconds").and_then(|seconds| seconds.parse().ok());
         draft.timeout_seconds = self.shared.timeout_seconds.or(recorded).or(draft.timeout_seconds);
 
-        if !page.is_ours() {
-            folder.copy_earlier(CONTEXT)?;
+        let is_ours = page.is_ours();
+        if !is_ours {
             page = Page::new(ia_folder::without_agents(&page.body));
         }
         if !page.body.contains(&added) {
             page.body = format!("{}\n\n{added}", page.body.trim_end());
+        }
+        engine.settings.limits.check_prompt(page.body.len())?;
+        if !is_ours {
+            folder.copy_earlier(CONTEXT)?;
         }
         draft.save(folder, page)?;
         drop(lock);

@@ -1,6 +1,6 @@
 //! An adapter with the operator's settings for it, and which of them are served.
 
-use crate::adapter::{BUILT_IN, VerifiedAdapter};
+use crate::adapter::{BUILT_IN, VerifiedAdapter, trust::Voucher};
 use crate::failure::{Result, invalid};
 use crate::policy::{Program, workspace};
 use crate::settings::{AdapterSettings, Settings};
@@ -72,6 +72,12 @@ impl Agent {
 
     pub fn name(&self) -> &str {
         &self.adapter.manifest.name
+    }
+
+    /// What its manifest protects, unless that is a built-in's, which every run knows.
+    pub fn also_protected(&self) -> Vec<String> {
+        let built_in = matches!(self.adapter.voucher, Voucher::BuiltIn);
+        if built_in { Vec::new() } else { self.adapter.manifest.workspace_protected.clone() }
     }
 
     pub fn program(&self, workspace: Option<&Path>, settings: &Settings) -> Result<Program> {

@@ -35,7 +35,9 @@ impl Engine {
     }
 
     fn try_apply(&self, run: &Run, subject: &Subject, record: impl FnOnce(&Applied) -> Result<()>) -> Result<Applied> {
-        let (id, settings) = (&run.id, &self.settings);
+        let mut settings = self.settings.clone();
+        settings.also_protected.extend(run.intent.also_protected.iter().cloned());
+        let (id, settings) = (&run.id, &settings);
         Tier::WorkspaceWrite
             .check(settings)
             .map_err(|failure| failure.kind.because(format!("Applying a patch is writing. {failure}")))?;

@@ -32,10 +32,11 @@ impl Engine {
             roots.extend(workspace::unmoved(&settings.current_folder, &settings).ok());
         }
         roots.dedup();
-        Self { settings, agents, roots: Some(roots), store: Mutex::default() }
+        Self { roots: Some(roots), ..Self::for_owner(settings, agents) }
     }
 
-    pub fn for_owner(settings: Settings, agents: Vec<Agent>) -> Self {
+    pub fn for_owner(mut settings: Settings, agents: Vec<Agent>) -> Self {
+        settings.also_protected.extend(agents.iter().flat_map(Agent::also_protected));
         Self { settings, agents, roots: None, store: Mutex::default() }
     }
 

@@ -62,6 +62,7 @@ impl Engine {
             labels: series.labels.clone(),
             series: Some(SeriesRecord { folder: series.folder.map(Path::to_owned), agents }),
             step_of: None,
+            also_protected: Vec::new(),
         };
         let conductor = Detached::start(series.role, self)?;
         Ok(match self.store_intent(&conductor.id, &intent, series.task, series.key.as_deref())? {

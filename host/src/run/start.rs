@@ -86,6 +86,7 @@ impl Engine {
             tag: jail::new_tag(),
             labels: call.labels.clone(),
             series: None,
+            also_protected: settings.also_protected.iter().cloned().chain(agent.also_protected()).collect(),
             step_of: call.step_of.clone(),
             workspace,
         };

@@ -1,8 +1,8 @@
 //! The administrator's policy: a ceiling that no flag, variable or config key can widen.
 
-use super::{Grants, read_toml};
+use super::{Grants, named, read_toml};
 use crate::failure::{Result, denied, invalid};
-use crate::policy::{HostPattern, Tier, paths};
+use crate::policy::{Access, HostPattern, Tier, paths};
 use bridge_confine::Layer;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -45,6 +45,9 @@ impl AdminPolicy {
         let roots = policy.workspace_roots.iter_mut().chain(&mut policy.grant_roots).flatten();
         for path in roots.chain(&mut policy.signers).chain(&mut policy.revoked).chain(&mut policy.log_dir) {
             *path = trusted_path(path, file)?;
+        }
+        if let Some(list) = &policy.revoked {
+            named(list.exists().then_some(()), &format!("`revoked` in {}", file.display()), list)?;
         }
         for digest in policy.digests.iter_mut().flatten() {
             *digest = crate::adapter::parse_digest(digest)
@@ -89,12 +92,10 @@ impl AdminPolicy {
 
     pub fn check_grants(&self, grants: &Grants) -> Result<()> {
         let roots = self.grant_roots.as_ref().or(self.workspace_roots.as_ref());
-        for (flag, granted) in [("read", &grants.read), ("write", &grants.write), ("socket", &grants.sockets)] {
-            for path in granted {
-                let allowed =
-                    within(&paths::resolve(path), roots) && (flag == "read" || self.ceiling() > Tier::ReadOnly);
-                self.insist(allowed, format_args!("--allow-{flag} {}", path.display()))?;
-            }
+        for (access, flag, path) in grants.paths() {
+            let allowed =
+                within(&paths::resolve(path), roots) && (access == Access::Read || self.ceiling() > Tier::ReadOnly);
+            self.insist(allowed, format_args!("{flag} {}", path.display()))?;
         }
         for host in &grants.hosts {
             let allowed = self.hosts.as_ref().is_none_or(|hosts| hosts.iter().any(|listed| listed.covers(host)));

@@ -19,10 +19,10 @@ use crate::proxy::Upstream;
 use crate::text;
 use bridge_confine::Mode;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::env;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
 
 const FORMAT: i64 = 1;
 
@@ -53,6 +53,8 @@ pub struct Settings {
     pub review_folder: PathBuf,
     /// Hidden from read-only runs even inside their workspace.
     pub unreadable: Vec<PathBuf>,
+    /// The `workspace_protected` of the adapter files in use.
+    pub also_protected: BTreeSet<String>,
 
     pub adapter: Vec<String>,
     pub adapters: BTreeMap<String, AdapterOptions>,
@@ -178,6 +180,7 @@ impl Settings {
             own_files,
             review_folder: paths::resolve(&review_folder),
             unreadable: Vec::new(),
+            also_protected: BTreeSet::new(),
             grants,
             admin,
         };
@@ -278,13 +281,7 @@ pub fn number<T: std::str::FromStr>(name: &str, unit: &str) -> Result<Option<T>>
 
 fn read_toml<T: DeserializeOwned>(file: &Path) -> Result<Option<T>> {
     let wrong = |problem: String| invalid(format!("Cannot use {}: {problem}.", file.display()));
-    let bytes = match fs::File::open(file).and_then(|file| crate::files::read_at_most(file, 16 << 20)) {
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-            return Ok(None);
-        }
-        read => read.map_err(|error| wrong(error.to_string()))?,
-    };
-    let text = text::decode(&bytes).ok_or_else(|| wrong("it is not UTF-8; save it as that".into()))?;
+    let Some(text) = crate::files::typed_text(file).map_err(wrong)? else { return Ok(None) };
     // A newer file may have keys that we would otherwise complain of first.
     let version = toml::from_str::<toml::Table>(&text).ok().and_then(|table| table.get("version")?.as_integer());
     if let Some(other) = version.filter(|version| *version != FORMAT) {

@@ -1,7 +1,7 @@
 //! The operator's options. Each flag is also, with `_` for `-`, a key of the config file.
 
 use super::{DesktopOptions, Limits};
-use crate::policy::{HostPattern, NetworkMode, Tier};
+use crate::policy::{Access, HostPattern, NetworkMode, Tier};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
@@ -224,6 +224,16 @@ grants_in_file!(Options);
 grants_in_file!(AdapterOptions);
 
 impl Grants {
+    /// Each granted path, with the flag that stands for its kind.
+    pub fn paths(&self) -> impl Iterator<Item = (Access, &'static str, &PathBuf)> {
+        let kinds = [
+            (Access::Read, "--allow-read", &self.read),
+            (Access::Write, "--allow-write", &self.write),
+            (Access::Socket, "--allow-socket", &self.sockets),
+        ];
+        kinds.into_iter().flat_map(|(access, flag, paths)| paths.iter().map(move |path| (access, flag, path)))
+    }
+
     /// Adds `more`, whose paths `resolve` makes absolute.
     pub fn add(&mut self, more: Self, resolve: impl Fn(&PathBuf) -> PathBuf) {
         self.hosts.extend(more.hosts);

@@ -170,7 +170,8 @@ impl Client {
             Self::Gemini => &["--scope", "user", NAME, command, "--"],
             Self::Hermes => &[NAME, "--command", command, "--args"],
         };
-        Some([key(&["mcp", "add"]), key(words), server.args.to_vec()].concat())
+        let words = ["mcp", "add"].iter().chain(words).map(|word| (*word).to_owned());
+        Some(words.chain(server.args.iter().cloned()).collect())
     }
 }
 

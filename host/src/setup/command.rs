@@ -6,12 +6,12 @@ use super::record::Record;
 use crate::failure::{Kind, OrFail, Result};
 use crate::policy::program;
 use crate::settings::Settings;
-use crate::{files, text};
+use crate::{files, poll, text};
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Seek, Write};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -56,11 +56,7 @@ impl ClientProgram {
         if let Some(mut stdin) = child.stdin.take().filter(|_| self.client == Client::Hermes) {
             let _ = stdin.write_all(b"y\n");
         }
-        let (start, mut status) = (Instant::now(), None);
-        while status.is_none() && start.elapsed() < PATIENCE {
-            std::thread::sleep(Duration::from_millis(20));
-            status = child.try_wait()?;
-        }
+        let status = poll::within(PATIENCE, || child.try_wait().transpose()).transpose()?;
         if status.is_none() {
             child.kill().and_then(|()| child.wait())?;
         }

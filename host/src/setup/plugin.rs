@@ -95,6 +95,7 @@ fn withdraw(claude: &ClientProgram, claude_folder: &Path) -> Result<()> {
 /// With claude gone, its settings are all that is left to clean.
 pub fn remove(plugin: &Plugin, claude: Option<&ClientProgram>, record: &mut Record) -> Result<()> {
     let found = settings(&plugin.claude_folder)?;
+    found.check_writable()?;
     if let Some(claude) = claude {
         command::trying(&found, record, || withdraw(claude, &plugin.claude_folder))?;
     }

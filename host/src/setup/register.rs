@@ -85,6 +85,14 @@ impl Registration {
             ));
             return Ok(());
         }
+        let now = found.get(&self.client.key()).and_then(|entry| entry.get("args")?.as_array().cloned());
+        let now: Vec<_> = now.iter().flatten().filter_map(Value::as_str).flat_map(words).collect();
+        let is_missing = |flag: &&String| !now.windows(words(flag).len()).any(|it| it == words(flag));
+        if let Some(flag) = machine.wishes.flags.iter().find(is_missing).filter(|_| kept.contains(&"args".into())) {
+            return Err(invalid(format!(
+                "You have edited the args of {NAME} in {file}, so {flag} cannot be set for {title}; add it there, or remove the entry."
+            )));
+        }
         if !kept.is_empty() {
             plan.notes.push(format!("{title}: your own {} in {file} stays.", text::listed(kept)));
         }

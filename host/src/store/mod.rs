@@ -99,9 +99,10 @@ fn explain(file: &Path, error: rusqlite::Error) -> Failure {
         Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
             "check its permissions and the free space"
         }
-        _ => {
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
             "it is damaged, so move it and its -wal file aside to start afresh; logs, answers and patches stay where they are"
         }
+        _ => "try again, or upgrade bridge-host in case a newer one wrote it",
     };
     Kind::Interrupted.because(format!("Cannot use the database {} ({error}): {advice}.", file.display()))
 }

@@ -70,6 +70,9 @@ pub struct Intent {
     pub series: Option<SeriesRecord>,
     /// The series that started this run.
     pub step_of: Option<RunId>,
+    /// What adapter files protect in the workspace, so that a patch can be applied without them.
+    #[serde(default)]
+    pub also_protected: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -71,16 +71,21 @@ impl<'a> Applier<'a> {
         let journal = Guard::new(&folder);
         for id in journal.unsettled() {
             let (_, stuck) = journal.settle(&id, false);
-            let (kept, stuck) = (journal.aside_folder(&id), text::listed(stuck));
+            let outcome = if stuck.is_empty() {
+                "has been rolled back".into()
+            } else {
+                format!("could not all be rolled back: {}", text::listed(stuck))
+            };
+            let kept = journal.aside_folder(&id);
+            let error =
+                format!("An apply was interrupted, and {outcome}. What it had written is in {}.", kept.display());
+            tracing::warn!("{error}");
             // Its own line may say that it was applied.
             if let Ok(Subject { log_dir, adapter, mut line }) = files::read_json(&folder.join(SUBJECT)) {
                 line.insert("applied".into(), false.into());
-                line.insert("error".into(), "The apply was interrupted, and has been rolled back.".into());
+                line.insert("error".into(), error.into());
                 Log { folder: &log_dir, name: &adapter }.append("apply", line)?;
             }
-            tracing::warn!(
-                "rolled back an interrupted apply; what it had written is in {kept:?}; not put back: {stuck}"
-            );
         }
         Ok(Self { settings, journal, _lock: lock })
     }
@@ -188,6 +193,9 @@ fn conflicts(git: &Git, dir: &Dir, changes: &Changes, patch: &[u8]) -> Result<Ve
 fn write(git: &Git, dir: &Dir, changes: &Changes, patch: &[u8]) -> Result<()> {
     let mode = |path: &Path| Some(dir.symlink_metadata(path).ok().filter(|it| it.is_file())?.permissions().mode());
     let before: Vec<_> = changes.keys().filter_map(|path| Some((path, mode(path)?))).collect();
+    let folder_mode = |path: &Path| Some(dir.symlink_metadata(path).ok().filter(|it| it.is_dir())?.permissions());
+    let folders = changes.keys().flat_map(|path| folders_above(path));
+    let folders: BTreeMap<_, _> = folders.filter_map(|folder| Some((folder, folder_mode(folder)?))).collect();
     git.run(&["apply", "--whitespace=nowarn"], patch)?;
     for (path, change) in changes {
         // git only warns of a file that it could not remove.
@@ -196,7 +204,12 @@ fn write(git: &Git, dir: &Dir, changes: &Changes, patch: &[u8]) -> Result<()> {
             return Err(Kind::Interrupted.because(format!("Cannot remove {path}; check its folder's permissions.")));
         }
     }
-    // git makes each file anew, which would open a private one to everybody.
+    // git makes each file anew, and each folder that it has emptied, which would open a private one to everybody.
+    for (folder, old) in folders {
+        if folder_mode(folder).is_some_and(|new| new != old) {
+            dir.set_permissions(folder, old).storing(folder)?;
+        }
+    }
     for (path, old) in before {
         let Some(new) = mode(path) else { continue };
         let kept = if (old ^ new) & 0o100 == 0 { old & 0o777 } else { (old & 0o666) | (new & ((old & 0o444) >> 2)) };

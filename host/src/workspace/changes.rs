@@ -15,10 +15,13 @@ use std::path::{Path, PathBuf};
 /// Written last, so it also marks the baseline as whole.
 const NESTED: &str = "nested-repositories.json";
 
-/// Records the hash of every file in an index at `baseline`. Outside git it does nothing.
+/// Records the hash of every file in an index at `baseline`. Outside git, and in a folder that git ignores, it records nothing.
 pub fn record(baseline: &Path, workspace: &Path, settings: &Settings) -> Result<()> {
     let Some(repository) = Repository::around(workspace, &settings.home) else { return Ok(()) };
     let git = git::view(baseline, workspace, Some(&repository), settings)?;
+    if git.ignores(workspace, Some(&repository))? {
+        return Ok(());
+    }
     let (mut dirty, mut unwatched, mut nested) = (Vec::new(), Vec::new(), Vec::new());
     for line in git.list(&["ls-files", "-z", "-v", "--cached", "--modified", "--others", "--exclude-standard"])? {
         let [tag, b' ', path @ ..] = line.as_os_str().as_bytes() else { continue };

@@ -4,6 +4,7 @@
 use super::excludes;
 use crate::failure::{Kind, OrFail, Result};
 use crate::files;
+use crate::guard::Change;
 use crate::jail::{self, Captured};
 use crate::policy::git::Repository;
 use crate::policy::{Access, Program, Reach, Subject, Tier, program};
@@ -93,6 +94,32 @@ impl Git {
 
     pub fn text(&self, arguments: &[&str]) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.run(arguments, b"")?).trim_end().to_owned())
+    }
+
+    /// Whether the repository around the workspace ignores all of it. git must start in the workspace.
+    pub fn ignores(&self, workspace: &Path, repository: Option<&Repository>) -> Result<bool> {
+        let around = repository.is_some_and(|it| it.root != workspace);
+        Ok(around && self.attempt(&["check-ignore", "-q", "."], b"")?.succeeded())
+    }
+
+    /// Stages all that is in git's folder. Returns its complaint if it passed over a file that cannot be read.
+    pub fn add_all(&self) -> Result<Option<String>> {
+        let added = self.attempt(&["add", "--all", "--ignore-errors", "."], b"")?;
+        match added.exit.code {
+            Some(0) => Ok(None),
+            Some(1) => Ok(Some(added.complaint())),
+            _ => Err(Kind::Interrupted.because(format!("git add failed: {}.", added.complaint()))),
+        }
+    }
+
+    /// For a diff with `-z --name-status --no-renames`.
+    pub fn changes(&self, arguments: &[&str]) -> Result<Vec<(PathBuf, Change)>> {
+        let change = |status: &Path| match status.to_str() {
+            Some("A") => Change::Added,
+            Some("D") => Change::Deleted,
+            _ => Change::Modified,
+        };
+        Ok(self.list(arguments)?.as_chunks().0.iter().map(|[status, path]| (path.clone(), change(status))).collect())
     }
 
     /// For a command that takes `-z`.

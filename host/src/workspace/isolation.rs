@@ -64,9 +64,7 @@ impl Isolation {
         let mut repository = Repository::around(workspace, &settings.home);
         let mut view = git::view(&view_dir, workspace, repository.as_ref(), settings)?;
         // A repository that ignores the whole workspace would leave nothing to copy.
-        if repository.as_ref().is_some_and(|it| it.root != workspace)
-            && view.attempt(&["check-ignore", "-q", "."], b"")?.succeeded()
-        {
+        if view.ignores(workspace, repository.as_ref())? {
             files::remove_tree(&view_dir).storing(&view_dir)?;
             repository = None;
             view = git::view(&view_dir, workspace, None, settings)?;
@@ -140,16 +138,9 @@ impl Isolation {
         git::copy_index(&self.git_dir().join("index"), &index).storing(&index)?;
         let git = self.git(&self.work(), Tier::ReadOnly, settings)?.with_index(&index);
         nested::open(&git)?;
-        let added = git.attempt(&["add", "--all", "--ignore-errors"], b"")?;
-        let skipped = match added.exit.code {
-            Some(0) => None,
-            Some(1) => Some(format!(
-                "Some files are missing from the patch and remain in {}: {}",
-                self.work().display(),
-                added.complaint()
-            )),
-            _ => return Err(Kind::Interrupted.because(format!("git add failed: {}.", added.complaint()))),
-        };
+        let missing =
+            |why| format!("Some files are missing from the patch and remain in {}: {why}", self.work().display());
+        let skipped = git.add_all()?.map(missing);
         let (base, tree) = (self.base()?, git.text(&["write-tree"])?);
         let diff = |format: &[&'static str]| [&["diff-tree", "-r", "--no-renames"], format, &[&base, &tree]].concat();
 
@@ -173,13 +164,7 @@ impl Isolation {
 }
 
 pub(super) fn changes(git: &Git, base: &str, tree: &str) -> Result<Vec<(PathBuf, Change)>> {
-    let fields = git.list(&["diff-tree", "-r", "--no-renames", "-z", "--name-status", base, tree])?;
-    let change = |status: &Path| match status.to_str() {
-        Some("A") => Change::Added,
-        Some("D") => Change::Deleted,
-        _ => Change::Modified,
-    };
-    Ok(fields.as_chunks().0.iter().map(|[status, path]| (path.clone(), change(status))).collect())
+    git.changes(&["diff-tree", "-r", "--no-renames", "-z", "--name-status", base, tree])
 }
 
 fn copy_entry(source: &Dir, copy: &Dir, path: &Path, link: bool) -> io::Result<()> {

@@ -33,8 +33,7 @@ pub struct Mirror {
 impl Mirror {
     pub fn of(workspace: &Path, settings: &Settings) -> Result<Self> {
         let mirror = Self::new(workspace, Repository::around(workspace, &settings.home), settings)?;
-        let ignored = mirror.repository.as_ref().is_some_and(|it| it.root != workspace)
-            && mirror.git.attempt(&["check-ignore", "-q", "."], b"")?.succeeded();
+        let ignored = mirror.git.ignores(workspace, mirror.repository.as_ref())?;
         if ignored { Self::new(workspace, None, settings) } else { Ok(mirror) }
     }
 

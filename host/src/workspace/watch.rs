@@ -3,7 +3,7 @@
 use super::mirror::Mirror;
 use super::report::{self, DIFF, Report};
 use super::{nested, preview};
-use crate::failure::{Kind, Result};
+use crate::failure::Result;
 use crate::guard::Change;
 use crate::settings::Settings;
 use crate::store::ChangedFile;
@@ -48,11 +48,7 @@ impl Watch {
     pub fn sample(&self) -> Result<Sample> {
         let git = &self.mirror.git;
         nested::open(git)?;
-        // With 1, git has passed over a file that cannot be read.
-        let added = git.attempt(&["add", "--all", "--ignore-errors", "."], b"")?;
-        if !matches!(added.exit.code, Some(0 | 1)) {
-            return Err(Kind::Interrupted.because(format!("git add failed: {}.", added.complaint())));
-        }
+        git.add_all()?;
         Ok(Sample { tree: git.text(&["write-tree", "--missing-ok"])?, head: self.mirror.follow_head()? })
     }
 
@@ -74,15 +70,15 @@ impl Watch {
             [&DIFF[..], &["--no-renames"], format, &[&before.tree, &after.tree, "--"]].concat()
         };
         let (mut report, mut changed, mut added) = (Report::default(), Vec::new(), Vec::<PathBuf>::new());
-        for [status, path] in git.list(&diff(&["-z", "--name-status"]))?.as_chunks().0 {
-            let (letter, change) = match status.to_str() {
-                Some("A") => ('A', Change::Added),
-                Some("D") => ('D', Change::Deleted),
-                _ => ('M', Change::Modified),
+        for (path, change) in git.changes(&diff(&["-z", "--name-status"]))? {
+            let letter = match change {
+                Change::Added => 'A',
+                Change::Deleted => 'D',
+                Change::Modified => 'M',
             };
-            report.status.push(format!(" {letter} {}", preview::name(path)));
+            report.status.push(format!(" {letter} {}", preview::name(&path)));
             changed.push(ChangedFile { path: path.to_string_lossy().into(), change });
-            added.extend((change == Change::Added).then(|| path.clone()));
+            added.extend((change == Change::Added).then_some(path));
         }
         report.in_git = self.mirror.repository.is_some();
         report.diff = git.run(&diff(&["--diff-filter=a"]), b"")?;

@@ -121,3 +121,11 @@ fn prompts_can_be_kept_out_of_the_log_and_the_log_in_one_place() {
         "{lines:#?}"
     );
 }
+
+#[test]
+fn a_revocation_list_that_is_missing_stops_everything() {
+    let world = governed("revoked = 'list'");
+    assert_has!(world.run(&["ask", "codex", "x"]).complaint(2), "does not exist; create it or correct `revoked`");
+    world.write(world.root.join("admin/list"), "");
+    assert_eq!(world.ask("x", &[])["status"], "completed");
+}

@@ -154,6 +154,23 @@ fn a_link_planted_by_one_run_opens_nothing_for_the_next() {
 }
 
 #[test]
+fn a_link_planted_through_a_write_grant_moves_no_clis_folder() {
+    let mut world = World::new();
+    world.sh("mkdir ~/data").ok();
+    world.set("CODEX_HOME", world.home.join("data/codex")).flag("--allow-write=~/data");
+    world.sh("ln -s ../../outside ~/data/codex").ok();
+    Attempts(&[("the CLI's folder", "touch ../outside/x".into())]).are_denied(&world);
+}
+
+#[test]
+fn a_secret_store_inside_a_write_grant_is_not_listed_as_hidden() {
+    let mut world = World::new();
+    world.write(world.home.join(".cargo/credentials.toml"), "x");
+    assert_has!(world.flag("--allow-read=~").run(&["policy", "codex"]).ok(), "credentials.toml");
+    assert!(!world.run(&["policy", "codex", "--allow-write=~/.cargo"]).ok().contains("credentials.toml"));
+}
+
+#[test]
 fn a_secret_store_that_one_run_has_shut_stays_hidden_from_the_next() {
     let mut world = World::in_mode(Mode { root: false, ..Mode::floor() });
     world.write(world.home.join(".ssh/key"), "x");

@@ -106,6 +106,12 @@ fn where_the_seccomp_listener_is_taken_namespaces_hold_alone_and_the_floor_refus
     }
     assert_has!(ask("--no-namespaces")["error"]["message"], "seccomp listener");
     assert_eq!(world.sh(&script).ok(), "ok\nok");
+
+    // Without a broker, nothing keeps other local users from a proxy on the machine's own loopback.
+    let proxy = format!("--proxy=http://{}", tcp.local_addr().unwrap());
+    let open = ["ask", "codex", "--json", "--network=open", &proxy, "$ true"];
+    assert_eq!(world.run(&open).json()["confinement"]["unenforced"], serde_json::json!(["network"]));
+    assert_has!(under(&world, &["listener-taken"], &open).json()["confinement"]["unenforced"], "inbound-loopback");
 }
 
 #[test]

@@ -188,6 +188,55 @@ fn files_are_set_aside_across_file_systems() {
 }
 
 #[test]
+fn a_restore_that_died_before_its_last_note_loses_nothing_when_it_is_repeated() {
+    let world = World::in_mode(Mode::floor());
+    world.write(".envrc", "mine");
+    let result = world.jailed("echo theirs > .envrc");
+    let id = result["run_id"].as_str().unwrap();
+    let aside = world.state().join("aside").join(id);
+    let index = world.read(aside.join("index.json")).unwrap();
+    for _ in 0..2 {
+        world.write(aside.join("index.json"), &index);
+        world.run(&["runs", "restore", id]).ok();
+        assert_eq!([".envrc".into(), aside.join("0.before")].map(|it| world.read(it).unwrap()), ["theirs\n", "mine"]);
+    }
+}
+
+#[test]
+fn an_original_is_put_back_even_if_the_runs_version_cannot_be_set_aside() {
+    let world = World::in_mode(Mode::floor());
+    world.write(".envrc", "mine");
+    world.answer("true");
+    let id = begin(&world, "echo theirs > .envrc");
+    // Nothing can be made below a link that leads nowhere, as on a full disk.
+    std::os::unix::fs::symlink("nowhere", world.state().join("aside")).unwrap();
+    assert_has!(finish(&world, &id)["error"]["message"], "it was renamed to .envrc.set-aside-");
+    assert_eq!(world.read(".envrc").unwrap(), "mine");
+    world.run(&["runs", "prune"]).ok();
+    world.sh(&format!("grep -rx mine {}/guard/blobs", world.state().display())).ok();
+}
+
+#[test]
+fn a_file_of_which_no_copy_could_be_kept_is_not_reported_as_put_back() {
+    let world = World::in_mode(Mode::floor());
+    world.sh("truncate -s 600M .envrc").ok();
+    let result = world.ask("$ echo theirs > .envrc", &["--tier=workspace-write"]);
+    assert_has!(result["error"]["message"], "too large or shut to copy");
+}
+
+#[test]
+fn a_copy_that_a_power_cut_has_emptied_is_made_again() {
+    let world = World::in_mode(Mode::floor());
+    world.write(".envrc", "mine");
+    // Only the copy of a file that has been still for a while is used twice.
+    std::thread::sleep(std::time::Duration::from_millis(3200));
+    world.answer("true");
+    world.sh(&format!("truncate -s 0 {}/guard/blobs/*", world.state().display())).ok();
+    world.answer("echo theirs > .envrc");
+    assert_eq!(world.read(".envrc").unwrap(), "mine");
+}
+
+#[test]
 fn shutting_the_hosts_folders_does_not_stop_the_comparison_or_the_audit_line() {
     let mut world = World::in_mode(Mode { root: false, ..Mode::floor() });
     world.workspace = world.write(world.outside.join("project/.envrc"), "kept").parent().unwrap().into();

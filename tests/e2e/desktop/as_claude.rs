@@ -174,13 +174,16 @@ fn instructions_model_and_session_reach_the_cli() {
 
 #[test]
 fn an_instructions_file_cannot_be_aimed_outside_by_an_agent() {
-    let world = World::new();
+    let mut world = World::new();
     let secret = world.write(world.outside.join("secret"), "hunter2");
+    world.sh(&format!("mkdir ~/other; ln -s {} ~/other/out.md", secret.display())).ok();
+    world.set("PI_BRIDGE_CWD", world.home.join("other"));
     world.write("docs/real.md", "Be brief.");
     world.sh(&format!("ln -s docs/real.md in.md; ln -s {} out.md; mkfifo pipe.md", secret.display())).ok();
     let with = |file| codex(&world, &["--append-system-prompt-file", file], "$ cat $TMPDIR/prompt");
     assert_has!(with("in.md").answer(), "Be brief.");
     assert_has!(with("out.md").error(1), "a link that agents can change");
+    assert_has!(with("../home/other/out.md").error(1), "a link that agents can change");
     assert_has!(with("pipe.md").error(2), "not a file");
     assert_has!(with("missing.md").error(2), "Cannot open --append-system-prompt-file missing.md");
 }
@@ -293,6 +296,7 @@ fn bad_usage_gets_a_result_line_too() {
         (&["--network", "sideways"], "sideways"),
         (&["--adapter", "pi"], "one adapter"),
         (&["--model"], "needs a value"),
+        (&["--dangerously-skip-permissions=false"], "takes no value"),
     ] {
         assert_has!(codex(&world, flags, "hi").error(2), part);
     }

@@ -88,3 +88,23 @@ fn the_plugin_names_only_tools_and_parameters_that_are_served() {
         }
     }
 }
+
+#[test]
+fn a_task_that_reads_like_a_policy_flag_is_a_task() {
+    let world = world();
+    world.run(&["second-opinion", "--task", "--network=open", "--json"]).ok();
+    let step = &steps(&world)[0];
+    assert_has!(step["prompt"], "--network=open");
+    assert_eq!(step["confinement"]["network"], "allowlist");
+}
+
+#[test]
+fn cwd_does_not_climb_out_of_a_named_workspace() {
+    let world = world();
+    world.write("sub/a", "");
+    world.git_init();
+    world.run(&["second-opinion", "x", "--workspace=sub", "--cwd=sub"]).ok();
+    world.run(&["second-opinion", "y", "--cwd=sub"]).ok();
+    let workspaces: Vec<_> = steps(&world).iter().map(|step| step["workspace"].clone()).collect();
+    assert_eq!(workspaces, [json!(world.workspace.join("sub")), json!(world.workspace)]);
+}

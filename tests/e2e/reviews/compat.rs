@@ -84,3 +84,13 @@ fn a_sync_opinion_returns_paths_and_a_failure_is_no_success() {
         assert_eq!((&refused["ok"], &refused["exit_code"]), (&json!(false), &json!(code)), "{refused}");
     }
 }
+
+#[test]
+fn a_link_in_a_reviews_place_is_not_followed() {
+    let world = world();
+    let client = world.serve(&["--compat=ia-bridge-mcp"]);
+    let done = call(&client, "single_opinion_run", json!({"task": "Review.", "mode": "sync"}));
+    let (page, secret) = (done["output_path"].as_str().unwrap(), world.write(world.outside.join("secret"), "hunter2"));
+    world.sh(&format!("ln -sf {} {page}", secret.display())).ok();
+    assert_has!(call(&client, "ia_bridge_job_result", json!({"job_id": done["job_id"]}))["output_content"], "round 0");
+}

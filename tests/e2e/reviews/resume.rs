@@ -187,3 +187,17 @@ fn a_folder_that_an_agent_could_edit_opens_no_other_workspace_or_file() {
         (vec![], "planted".into())
     );
 }
+
+#[test]
+fn more_of_a_task_than_a_prompt_can_hold_is_refused_and_not_saved() {
+    let world = world();
+    let config = world.home.join(".config/bridge-host/config.toml");
+    world.config(&(text(config) + "[limits]\nprompt_bytes = 20000\n"));
+    cue(&world, "cedar", 3, "exit 1");
+    let client = serve(&world);
+    let folder = folder_of(&to_the_end(&client, "forum", json!({"task": "Decide."})).data);
+    let resume = |task: &str| to_the_end(&client, "forum", json!({"resume": folder, "task": task}));
+    assert_has!(resume(&"x".repeat(19_990)).error("invalid_input"), "limits.prompt_bytes");
+    cue(&world, "cedar", 3, "");
+    resume("Briefly.").ok();
+}

@@ -110,7 +110,7 @@ fn an_apply_that_is_killed_is_rolled_back_by_the_next_process() {
     applying.kill().unwrap();
     applying.wait().unwrap();
 
-    assert_has!(world.run(&["runs", "list"]).stderr, "rolled back an interrupted apply");
+    assert_has!(world.run(&["runs", "list"]).stderr, "An apply was interrupted, and has been rolled back");
     assert_has!(world.audit().pop().unwrap()["error"], "has been rolled back");
     assert_eq!(fingerprint(&world, "."), before);
     world.run(&["runs", "apply", &id_of(&result)]).ok();
@@ -127,4 +127,13 @@ fn work_that_missed_the_patch_is_kept_and_applies_once_mended() {
     world.sh(&format!("chmod 644 {}/isolated/*/work/shut", world.state().display())).ok();
     world.run(&["runs", "apply", &id_of(&result)]).ok();
     assert_eq!(world.read("shut").unwrap(), "x\n");
+}
+
+#[test]
+fn a_private_folder_that_the_patch_empties_and_fills_stays_private() {
+    let world = World::new();
+    world.sh("mkdir -m 700 private; echo x > private/z").ok();
+    let result = isolated(&world, "mv private/z private/a", &[]);
+    world.run(&["runs", "apply", &id_of(&result)]).ok();
+    assert_eq!(world.sh("stat -c %a private; ls private").ok(), "700\na");
 }

@@ -56,3 +56,11 @@ fn there_is_no_list_outside_git_or_for_a_run_that_only_reads() {
     let read_only = repository().ask("$ true", &[]);
     assert_eq!((&read_only["status"], &read_only["changed_files"]), (&json!("completed"), &Value::Null));
 }
+
+#[test]
+fn there_is_no_list_in_a_folder_that_git_ignores() {
+    let world = repository();
+    world.sh("mkdir work.log").ok();
+    let result = world.ask("$ touch n", &["--tier=workspace-write", "--workspace=work.log"]);
+    assert_eq!((&result["status"], &result["changed_files"]), (&json!("completed"), &Value::Null));
+}

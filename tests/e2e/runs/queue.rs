@@ -44,9 +44,10 @@ fn runs_on_one_session_take_turns_and_hold_back_no_other() {
 
 #[test]
 fn a_full_queue_refuses_by_name_until_there_is_room() {
+    require!(on_path("prlimit").is_some(), "prlimit");
     let world = World::new();
     world.config("max_parallel = 1\n[limits]\nqueued_runs = 2");
-    let client = world.serve(&[]);
+    let client = Client::connect(crate::abuse::capped(&world, &[]), false);
     let ids = ["a", "b", "c"].map(|name| start(&client, &gated(&world, name), json!({})));
     let more = json!({"prompt": "$ true", "wait_seconds": 0});
     assert_has!(client.call("ask_codex", more.clone()).error("denied"), "limits.queued_runs");

@@ -190,6 +190,19 @@ fn policy_flags_reach_the_server_and_outlast_a_later_setup() {
 }
 
 #[test]
+fn a_flag_that_the_users_own_args_keep_out_is_not_reported_as_set() {
+    let world = machine();
+    setup(&world, &["--clients=cursor"]).ok();
+    let edit = |more: &str| {
+        put(&world, CURSOR, text(&world, CURSOR).replacen(r#""--tools""#, &format!(r#"{more}, "--tools""#), 1))
+    };
+    edit(r#""--allow-commits""#);
+    assert_has!(setup(&world, &["--max-tier=read-only"]).stderr, "--max-tier=read-only cannot be set");
+    edit(r#""--max-tier", "read-only""#);
+    setup(&world, &["--max-tier=read-only"]).ok();
+}
+
+#[test]
 fn the_configs_own_tools_and_workspace_hold() {
     let world = machine();
     world.config(&format!("tools = ['ask']\nworkspace = {:?}\n", world.outside));

@@ -106,6 +106,9 @@ impl Flags {
                 None => {}
             }
             match heeded {
+                Some(Takes::Nothing) if !values.is_empty() => {
+                    flags.problem.get_or_insert(format!("{flag} takes no value; give it alone, or leave it out."));
+                }
                 Some(Takes::Nothing) => flags.heeded.push((name.into(), String::new())),
                 Some(_) if values.is_empty() => drop(flags.problem.get_or_insert(format!("{flag} needs a value."))),
                 Some(_) => flags.heeded.extend(values.into_iter().map(|value| (name.to_owned(), value))),

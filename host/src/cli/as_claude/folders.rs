@@ -2,7 +2,7 @@
 
 use crate::cli::output::note;
 use crate::policy::paths::Trail;
-use crate::policy::{Refusals, Tier, paths};
+use crate::policy::{Refusals, Tier, paths, workspace};
 use crate::run::Agent;
 use crate::settings::{Grants, Settings};
 use std::path::{Path, PathBuf};
@@ -26,6 +26,7 @@ pub fn admit<'a>(
     let grants = &mut agent.settings.grants;
     let written: Vec<_> = grants.write.iter().map(|it| real(it)).chain([workspace.into()]).collect();
     let open: Vec<_> = grants.read.iter().map(|it| real(it)).chain(written.clone()).collect();
+    let written = [written, workspace::named_for_writing(settings)].concat();
 
     let mut admit = |path: &Path| {
         let objection = if !path.exists() {

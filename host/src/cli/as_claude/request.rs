@@ -1,6 +1,7 @@
 //! Turns claude's flags and stdin into a call on the engine.
 
 use super::flags::Flags;
+use crate::cli::ask::read_text;
 use crate::cli::output::note;
 use crate::failure::{Kind, OrFail, Result, denied, invalid};
 use crate::policy::paths::{self, Trail};
@@ -9,10 +10,9 @@ use crate::run::arguments::fields;
 use crate::run::{Agent, Call};
 use crate::settings::{Settings, variable};
 use crate::store::SessionId;
-use crate::{files, text};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Map, Value, json};
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 const MODEL: &str = "BRIDGE_HOST_MODEL";
@@ -43,8 +43,7 @@ pub fn call(
         [("system-prompt", "system-prompt-file"), ("append-system-prompt", "append-system-prompt-file")]
     {
         instructions.extend(flags.last(inline).map(str::to_owned));
-        instructions
-            .extend(flags.last(file).map(|path| read_file(file, path, agent, workspace, settings)).transpose()?);
+        instructions.extend(flags.last(file).map(|path| read_file(file, path, workspace, settings)).transpose()?);
     }
     instructions.extend(folders.iter().map(|folder| mention(folder)));
     instructions.retain(|part| !part.trim().is_empty());
@@ -101,7 +100,7 @@ fn prompt(flags: &Flags, settings: &Settings) -> Result<String> {
     let speaks = || poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&STDIN_PATIENCE)) != Ok(0);
     let piped = match stdin.is_terminal() {
         true if given.is_empty() => return Err(invalid("There is no prompt; give one as an argument or on stdin.")),
-        false if given.is_empty() || speaks() => read_text(stdin.lock(), "stdin", settings)?,
+        false if given.is_empty() || speaks() => read_text(stdin.lock(), "stdin", settings.limits.prompt_bytes)?,
         _ => String::new(),
     };
     let parts: Vec<_> = [given, piped].into_iter().filter(|part| !part.trim().is_empty()).collect();
@@ -116,14 +115,14 @@ fn prompt(flags: &Flags, settings: &Settings) -> Result<String> {
 }
 
 /// We read this outside the jail, so an agent must not be able to aim it at a file of its choice.
-fn read_file(flag: &str, path: &str, agent: &Agent, workspace: &Path, settings: &Settings) -> Result<String> {
-    let granted = agent.settings.grants.write.iter().map(|path| paths::resolve(path));
-    let written: Vec<_> = granted.chain(settings.workspaces.iter().cloned()).chain([workspace.into()]).collect();
+fn read_file(flag: &str, path: &str, workspace: &Path, settings: &Settings) -> Result<String> {
+    let written = [workspace::named_for_writing(settings), vec![workspace.into()]].concat();
     let (whole, what) = (settings.current_folder.join(path), format!("--{flag} {path}"));
     let Trail { links, end } = Trail::of(&whole);
-    let Some(root) = written.iter().find(|root| links.iter().chain([&end]).any(|step| step.starts_with(root))) else {
+    let root_of = |step: &PathBuf| written.iter().filter(|root| step.starts_with(root)).max();
+    let Some(root) = links.iter().chain([&end]).find_map(root_of) else {
         let file = std::fs::File::open(whole).or_fail(Kind::InvalidInput, format_args!("Cannot open {what}"))?;
-        return read_text(file, &what, settings);
+        return read_text(file, &what, settings.limits.prompt_bytes);
     };
     let below = end
         .strip_prefix(root)
@@ -132,12 +131,9 @@ fn read_file(flag: &str, path: &str, agent: &Agent, workspace: &Path, settings: 
         if folder.metadata(below)?.is_file() { folder.open(below) } else { Err(io::Error::other("it is not a file")) }
     };
     let file = cap_std::fs::Dir::open_ambient_dir(root, cap_std::ambient_authority()).and_then(open);
-    read_text(file.or_fail(Kind::InvalidInput, format_args!("Cannot open {what}"))?, &what, settings)
-}
-
-fn read_text(source: impl Read, what: &str, settings: &Settings) -> Result<String> {
-    let limit = settings.limits.prompt_bytes;
-    let bytes = files::read_at_most(source, limit as u64)
-        .or_fail(Kind::InvalidInput, format_args!("Cannot read {what} within {limit} bytes (limits.prompt_bytes)"))?;
-    text::decode(&bytes).ok_or_else(|| invalid(format!("The text of {what} is not UTF-8; convert it first.")))
+    read_text(
+        file.or_fail(Kind::InvalidInput, format_args!("Cannot open {what}"))?,
+        &what,
+        settings.limits.prompt_bytes,
+    )
 }

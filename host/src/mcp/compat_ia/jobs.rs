@@ -1,6 +1,7 @@
 //! A review's run in the shape of one of ia-bridge-mcp's jobs.
 
 use crate::failure::{Result, invalid};
+use crate::files;
 use crate::review::FORUM;
 use crate::run::arguments::{fields, with};
 use crate::run::{Engine, RESULT_PATH, transcript, view};
@@ -108,8 +109,9 @@ pub fn finished(engine: &Engine, run: &Run) -> Value {
 pub fn result(engine: &Engine, run: &Run, include_content: bool) -> Result<Value> {
     let folder = engine.folder(&run.id);
     let content = match result_path(run).filter(|_| include_content) {
+        // A review may be kept in a workspace, where an agent could have put a link in its place.
         Some(path) => {
-            Some(crate::files::small_text(path).map_or_else(|| engine.answer(run, 0, u64::MAX).map(|it| it.0), Ok)?)
+            Some(files::unlinked_text(path).map_or_else(|| engine.answer(run, 0, u64::MAX).map(|it| it.0), Ok)?)
         }
         None => None,
     };

@@ -2,9 +2,9 @@
 
 mod jobs;
 
-use super::ask;
 use super::review::{self, MOST_LISTED, REVIEWS};
 use super::tool::{self, Context, Effect, Reply, Tool};
+use super::wait;
 use crate::failure::{Failure, Kind, Result};
 use crate::policy::git::Repository;
 use crate::policy::workspace;
@@ -115,7 +115,7 @@ fn run_opinion(context: &Context, arguments: &Arguments) -> Answer {
     if arguments.text("mode") != Some("sync") {
         return Ok(jobs::started(&engine.run(&started.id)?));
     }
-    Ok(jobs::finished(engine, &ask::wait(context, &started, None)?))
+    Ok(jobs::finished(engine, &wait::for_run(context, &started, None)?))
 }
 
 fn list_sessions(context: &Context, arguments: &Arguments) -> Answer {

@@ -7,7 +7,6 @@ use crate::policy::git::{self, Repository};
 use crate::policy::paths::{self, Trail};
 use crate::policy::refusal::{REAL_SYSTEM, private_in_etc};
 use crate::policy::{Tier, env, folders, program, toolchains};
-use crate::settings::Grants;
 use std::path::{Path, PathBuf};
 
 impl Reach<'_> {
@@ -102,25 +101,17 @@ impl Reach<'_> {
     }
 
     pub(super) fn add_operator_grants(&mut self) -> Result<()> {
-        let Grants { read, write, sockets, .. } = self.subject.grants;
         self.settings.check_grants(self.subject.grants)?;
-        self.untrusted.extend(write.iter().map(|path| paths::resolve(path)));
-        for (access, flag, granted) in [
-            (Access::Read, "--allow-read", read),
-            (Access::Write, "--allow-write", write),
-            (Access::Socket, "--allow-socket", sockets),
-        ] {
-            for path in granted {
-                let real = self.trusted(path).ok_or_else(|| {
-                    denied(format!(
-                        "{flag} {} goes through a link that agents can change; name its real path.",
-                        path.display()
-                    ))
-                })?;
-                let read_only = self.subject.tier == Tier::ReadOnly
-                    && self.subject.workspace.is_some_and(|it| paths::overlap(it, &real));
-                self.grant(if access == Access::Write && read_only { Access::Read } else { access }, real, flag);
-            }
+        for (access, flag, path) in self.subject.grants.paths() {
+            let real = self.trusted(path).ok_or_else(|| {
+                denied(format!(
+                    "{flag} {} goes through a link that agents can change; name its real path.",
+                    path.display()
+                ))
+            })?;
+            let read_only = self.subject.tier == Tier::ReadOnly
+                && self.subject.workspace.is_some_and(|it| paths::overlap(it, &real));
+            self.grant(if access == Access::Write && read_only { Access::Read } else { access }, real, flag);
         }
         Ok(())
     }
@@ -162,7 +153,7 @@ impl Reach<'_> {
 
     /// Takes secrets out of wide read grants, and settles what is protected in the writable ones.
     pub(super) fn add_exceptions(&mut self) {
-        let readable = self.paths(Access::Read);
+        let (readable, writable) = (self.paths(Access::Read), self.paths(Access::Write));
         let own = self.refusals.own.iter().map(|path| (path.clone(), "bridge-host's own"));
         let secrets = self.refusals.secrets.iter().map(|path| (path.clone(), "a secret store"));
         let mut exceptions: Vec<_> = own.chain(secrets).collect();
@@ -172,7 +163,9 @@ impl Reach<'_> {
         exceptions.extend(self.settings.unreadable.iter().map(|path| (path.clone(), "the review's own folder")));
         exceptions.push((self.settings.home.clone(), "the home folder"));
         for (path, why) in exceptions {
-            let inside = readable.iter().any(|root| path.starts_with(root) && path != *root);
+            // A grant to write has no exceptions.
+            let inside = readable.iter().any(|root| path.starts_with(root) && path != *root)
+                && !paths::inside_any(&path, &writable);
             // What is ours can be made readable again, whatever its mode is now.
             let reachable = |found: std::fs::Metadata| {
                 let ours = std::os::unix::fs::MetadataExt::uid(&found) == rustix::process::geteuid().as_raw();
@@ -187,7 +180,7 @@ impl Reach<'_> {
             }
         }
         self.protected.add_own_binary();
-        self.protected = std::mem::take(&mut self.protected).within(&self.paths(Access::Write));
+        self.protected = std::mem::take(&mut self.protected).within(&writable);
     }
 
     /// Where a path leads, unless it goes through a link that an agent could have made.

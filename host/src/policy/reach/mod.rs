@@ -7,7 +7,7 @@ use super::hosts::{Allowlist, NetworkMode};
 use super::program::{self, Program};
 use super::protected::Protected;
 use super::refusal::Refusals;
-use super::{Tier, toolchains};
+use super::{Tier, toolchains, workspace};
 use crate::adapter::{BUILT_IN, Manifest};
 use crate::failure::Result;
 use crate::settings::{Grants, Settings};
@@ -74,8 +74,7 @@ impl<'a> Reach<'a> {
             subject,
             settings,
         };
-        // Other runs of this server write in these.
-        reach.untrusted.extend(settings.workspaces.iter().cloned());
+        reach.untrusted.extend(workspace::named_for_writing(settings));
         reach.add_environment();
         reach.add_hosts();
         reach.add_cli_folders()?;
@@ -177,11 +176,12 @@ impl<'a> Reach<'a> {
     }
 }
 
-/// One agent must not plant code for another, so every built-in's and configured agent's project settings count.
+/// One agent must not plant code for another, so the project settings of every agent that we know of count.
 pub fn workspace_protected(manifest: Option<&Manifest>, settings: &Settings) -> Vec<String> {
     let built_in = BUILT_IN.iter().filter_map(|(_, bytes)| crate::adapter::read_contents(bytes).ok());
     let mut names: Vec<_> = built_in.flat_map(|contents| contents.manifest.workspace_protected).collect();
     names.extend(manifest.iter().flat_map(|manifest| manifest.workspace_protected.clone()));
     names.extend(settings.agents.values().flat_map(|entry| entry.workspace_protected.clone()));
+    names.extend(settings.also_protected.iter().cloned());
     names
 }
