@@ -26,12 +26,24 @@ pub fn new_tag() -> Tag {
     Tag::new(uuid::Uuid::new_v4().as_u64_pair().1)
 }
 
-/// `early` is a warden from [`warden`].
+/// A warden that starts on another thread, since starting a process blocks until it has loaded.
+pub struct EarlyWarden(Option<thread::JoinHandle<Result<Warden, Error>>>);
+
+impl EarlyWarden {
+    pub fn start() -> Self {
+        Self(thread::Builder::new().spawn(warden).ok())
+    }
+
+    pub fn take(self) -> Option<Warden> {
+        self.0?.join().ok()?.ok()
+    }
+}
+
 pub fn spawn(launch: &Launch, mut early: Option<Warden>) -> Result<(Child, Pipes)> {
     bridge_confine::spawn(|| early.take().map_or_else(warden, Ok), launch).map_err(|error| explain(error, launch))
 }
 
-pub fn warden() -> Result<Warden, Error> {
+fn warden() -> Result<Warden, Error> {
     Warden::start(own_command(WARDEN))
 }
 

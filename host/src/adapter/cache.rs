@@ -20,7 +20,7 @@ pub fn component(engine: &Engine, adapter: &VerifiedAdapter, cache: &Path) -> wa
     if let Some(component) = usable.then(|| load(engine, &path)).flatten() {
         return Ok(component);
     }
-    let component = Component::from_binary(engine, &adapter.bytes)?;
+    let component = Component::from_binary(engine, adapter.bytes())?;
     if usable {
         let code = component.serialize()?;
         if let Err(error) = files::replace(&path, &[&code, text::sha256(&code).as_bytes()].concat()) {

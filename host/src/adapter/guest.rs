@@ -140,7 +140,10 @@ impl Guest {
 
 impl Instance {
     fn new(adapter: &VerifiedAdapter, cache: &Path, limits: &Limits) -> wasmtime::Result<Self> {
-        let engine = Engine::new(Config::new().wasm_backtrace_max_frames(None))?;
+        let mut config = Config::new();
+        // Nothing takes a backtrace through an adapter, and an instance is made once.
+        config.wasm_backtrace_max_frames(None).native_unwind_info(false).generate_address_map(false);
+        let engine = Engine::new(config.memory_init_cow(false))?;
         let component = cache::component(&engine, adapter, cache)?;
         let mut linker = Linker::new(&engine);
         if !adapter.imports.is_empty() {

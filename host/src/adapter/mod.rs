@@ -24,6 +24,7 @@ use crate::failure::{Failure, Result, invalid};
 use crate::policy::Tier;
 use crate::settings::{AgentOptions, Settings};
 use crate::{files, text};
+use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
@@ -149,33 +150,46 @@ impl<'a> Source<'a> {
 
 /// The only kind of adapter that can be instantiated.
 #[derive(Clone)]
-pub struct VerifiedAdapter(Arc<Verified>);
+pub struct VerifiedAdapter {
+    facts: Arc<Facts>,
+    bytes: Arc<Cow<'static, [u8]>>,
+}
 
-pub struct Verified {
+/// What verifying an adapter's bytes found.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Facts {
+    /// A configured agent's is not the one in the bytes.
     pub manifest: Manifest,
     pub digest: String,
     pub voucher: Voucher,
-    pub bytes: Cow<'static, [u8]>,
     imports: Vec<String>,
 }
 
 impl std::ops::Deref for VerifiedAdapter {
-    type Target = Verified;
+    type Target = Facts;
 
-    fn deref(&self) -> &Verified {
-        &self.0
+    fn deref(&self) -> &Facts {
+        &self.facts
     }
 }
 
 impl VerifiedAdapter {
+    fn new(facts: Facts, bytes: Cow<'static, [u8]>) -> Self {
+        Self { facts: facts.into(), bytes: bytes.into() }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     /// Verifies before it parses.
     pub(crate) fn load(name: &str, settings: &Settings) -> Result<Self> {
         let load = || {
             let source = Source::read(name, settings.limits.adapter_file_bytes)?;
             let voucher = source.vouch(settings)?;
-            let adapter = Verified::parse(source.bytes, source.digest, voucher)?;
-            crate::policy::vet_manifest(&adapter.manifest, settings).map_err(LoadError::Manifest)?;
-            Ok(Self(Arc::new(adapter)))
+            let facts = Facts::of(&source, voucher)?;
+            crate::policy::vet_manifest(&facts.manifest, settings).map_err(LoadError::Manifest)?;
+            Ok(Self::new(facts, source.bytes))
         };
         load().map_err(|error: LoadError| error.about(name))
     }
@@ -190,32 +204,28 @@ impl VerifiedAdapter {
         let load = || {
             let source = Source::read(&name, settings.limits.adapter_file_bytes)?;
             let voucher = source.vouch_as(true, settings)?;
-            Verified::parse(source.bytes, source.digest, voucher)
+            Ok((Facts::of(&source, voucher)?, source.bytes))
         };
-        let generic = load().map_err(|error| wrong(format!("the adapter {name} is refused: {error}")))?;
+        let (generic, bytes) =
+            load().map_err(|error: LoadError| wrong(format!("the adapter {name} is refused: {error}")))?;
         let manifest = configured::derive(&generic.manifest, id, entry, settings).map_err(wrong)?;
         crate::policy::vet_manifest(&manifest, settings).map_err(wrong)?;
-        Ok(Self(Arc::new(Verified { manifest, ..generic })))
+        Ok(Self::new(Facts { manifest, ..generic }, bytes))
     }
 
-    /// For the runner, which gets the very bytes that its starter verified, and their manifest, through a pipe.
-    pub(crate) fn handed_over(
-        bytes: Vec<u8>,
-        verified_digest: &str,
-        voucher: Voucher,
-        manifest: Manifest,
-    ) -> Result<Self> {
-        let digest = digest(&bytes);
-        let whole = if digest == verified_digest { Ok(()) } else { Err(LoadError::Damaged("in hand-over".into())) };
-        let parsed = whole.and_then(|()| Verified::parse(bytes.into(), digest, voucher));
-        Ok(Self(Arc::new(Verified { manifest, ..parsed.map_err(|error| error.about(verified_digest))? })))
+    /// For the runner, whose starter has verified these very bytes.
+    pub(crate) fn handed_over(bytes: Cow<'static, [u8]>, facts: Facts) -> Result<Self> {
+        if digest(&bytes) != facts.digest {
+            return Err(LoadError::Damaged("in hand-over".into()).about(&facts.digest));
+        }
+        Ok(Self::new(facts, bytes))
     }
 }
 
-impl Verified {
-    fn parse(bytes: Cow<'static, [u8]>, digest: String, voucher: Voucher) -> Result<Self, LoadError> {
-        let Contents { manifest, imports } = component::read(&bytes)?;
-        Ok(Self { manifest, digest, voucher, bytes, imports })
+impl Facts {
+    fn of(source: &Source<'_>, voucher: Voucher) -> Result<Self, LoadError> {
+        let Contents { manifest, imports } = component::read(&source.bytes)?;
+        Ok(Self { manifest, digest: source.digest.clone(), voucher, imports })
     }
 }
 

@@ -4,8 +4,8 @@ use super::signers;
 use crate::files::typed_text;
 use serde::{Deserialize, Serialize};
 use ssh_key::{HashAlg, LineEnding, PrivateKey, PublicKey, SshSig};
-use std::path::{Path, PathBuf};
 use std::fmt;
+use std::path::{Path, PathBuf};
 
 pub const NAMESPACE: &str = "bridge-adapter";
 

@@ -3,8 +3,8 @@
 //! The outcome is stored, then the audit line is written, and only then does the final state show.
 //! A crash between any two of these is mended by doing the rest.
 
-use super::audit_line;
 use super::engine::Engine;
+use super::{audit_line, bell};
 use crate::audit::Log;
 use crate::failure::{Kind, Result, invalid};
 use crate::guard::Guard;
@@ -22,7 +22,7 @@ pub fn stored(engine: &Engine, id: &RunId) -> Result<Run> {
 /// `known` is the run as its runner remembers it, for when the database has failed.
 pub fn ended(engine: &Engine, known: Run, ending: Ending) -> Result<()> {
     let run = settle(engine, stored(engine, &known.id).unwrap_or(known), ending);
-    let Err(failure) = save(engine, &run) else { return publish(engine, &run, false) };
+    let Err(failure) = save(engine, &run) else { return publish(engine, &run, false).map(|()| bell::ring()) };
     // The run happened, so it is audited. Should the database come back, it learns the same outcome.
     let file = engine.folder(&run.id).ending();
     files::write_json(&file, &(&run.progress, &run.ending)).map_err(|_| failure.clone())?;

@@ -1,6 +1,6 @@
 //! The engine that every tool and command is a client of.
 
-use super::{Agent, conclude};
+use super::{Agent, bell, conclude};
 use crate::failure::{Kind, Result, invalid};
 use crate::guard::Guard;
 use crate::policy::{paths, workspace};
@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Engine {
@@ -131,12 +132,13 @@ impl Engine {
     ) -> Result<Vec<Run>> {
         let start = Instant::now();
         loop {
+            let mark = bell::Mark::now();
             let runs = ids.iter().map(|id| self.run(id)).collect::<Result<Vec<_>>>()?;
             if enough(&runs) || patience.is_some_and(|patience| start.elapsed() >= patience) {
                 return Ok(runs);
             }
-            // The delay that polling adds stays a small share of the time waited.
-            std::thread::sleep((start.elapsed() / 64).clamp(Duration::from_micros(500), LONGEST_PAUSE));
+            // No bell rings for progress, a crash, or a run that another process started.
+            mark.sleep_until_rung((start.elapsed() / 64).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
         }
     }
 

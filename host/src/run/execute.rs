@@ -84,7 +84,7 @@ impl Execution<'_> {
         let go_on = || due().map_or(Ok(()), |_| Err(Kind::Interrupted.because("The run was stopped.")));
         // Both get ready while the reach is worked out.
         let loading = Guest::load(&agent.adapter, &settings.cache, &settings.limits);
-        let warden = jail::warden().ok();
+        let warden = jail::EarlyWarden::start();
         let (cwd, also_read) = self.working_folder()?;
         files::private_dir(&folder.tmp).storing(&folder.tmp)?;
 
@@ -125,7 +125,7 @@ impl Execution<'_> {
         go_on()?;
 
         let launch = reach.launch(plan.arguments(), intent.tag);
-        let (child, mut pipes) = jail::spawn(&launch, warden)?;
+        let (child, mut pipes) = jail::spawn(&launch, warden.take())?;
         let mut report = child.report.clone();
         let busy = &reach.protected.busy;
         let held = busy.is_empty() || report.held_protected() && busy.iter().all(|path| path.exists());

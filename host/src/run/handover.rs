@@ -1,9 +1,11 @@
 //! What a detached process is told. It travels through a pipe, so that process reads no file that could
-//! have changed, and no credential touches the disk: one line of JSON, then the bytes of each adapter.
+//! have changed, and no credential touches the disk: one line of JSON, then the bytes of each adapter
+//! that it does not hold itself.
 
 use super::agent::Agent;
+use super::bell;
 use super::engine::Engine;
-use crate::adapter::{Manifest, VerifiedAdapter, trust::Voucher};
+use crate::adapter::{BUILT_IN, Facts, VerifiedAdapter};
 use crate::failure::{Kind, OrFail, Result};
 use crate::settings::{AdapterSettings, Settings};
 use crate::store::{RunFolder, RunId};
@@ -25,11 +27,34 @@ struct Message<'a, T> {
 #[derive(Serialize, Deserialize)]
 struct Packed<'a> {
     settings: Cow<'a, AdapterSettings>,
-    voucher: Voucher,
-    /// A configured agent's is not the one in the adapter's bytes.
-    manifest: Cow<'a, Manifest>,
-    digest: String,
-    length: usize,
+    facts: Cow<'a, Facts>,
+    bytes: Bytes,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Bytes {
+    BuiltIn(usize),
+    Following { length: usize },
+}
+
+impl Bytes {
+    /// Only on Linux is the other process sure to be of this very build.
+    fn of(adapter: &VerifiedAdapter) -> Self {
+        let built_in = BUILT_IN.iter().position(|(_, bytes)| std::ptr::eq(*bytes, adapter.bytes()));
+        built_in
+            .filter(|_| cfg!(target_os = "linux"))
+            .map_or(Self::Following { length: adapter.bytes().len() }, Self::BuiltIn)
+    }
+
+    fn read(self) -> io::Result<Cow<'static, [u8]>> {
+        match self {
+            Self::BuiltIn(at) => Ok(BUILT_IN.get(at).ok_or(io::ErrorKind::NotFound)?.1.into()),
+            Self::Following { length } => {
+                let mut bytes = vec![0; length];
+                io::stdin().read_exact(&mut bytes).map(|()| bytes.into())
+            }
+        }
+    }
 }
 
 /// A process that waits to be told of its run. It starts first, and loads while the request is checked and stored.
@@ -48,7 +73,7 @@ impl Detached {
         let id = RunId::fresh();
         let folder = engine.folder(&id);
         let lock = folder.claim()?.ok_or_else(|| Kind::Interrupted.because("Two runs drew the same id; try again."))?;
-        let spawn = |lock| jail::own_command(role).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(lock).spawn();
+        let spawn = |lock| jail::own_command(role).stdin(Stdio::piped()).stdout(bell::rope()).stderr(lock).spawn();
         let mut child = lock.try_clone().and_then(spawn).map_err(|cause| {
             let _ = files::remove_tree(&folder.path);
             Kind::Interrupted.because(format!("Cannot start a runner ({cause}); try again."))
@@ -62,15 +87,15 @@ impl Detached {
     pub fn tell(mut self, settings: &Settings, agents: &[&Agent], work: &impl Serialize) -> RunId {
         let packed = agents.iter().map(|Agent { adapter, settings }| Packed {
             settings: Cow::Borrowed(settings),
-            voucher: adapter.voucher.clone(),
-            manifest: Cow::Borrowed(&adapter.manifest),
-            digest: adapter.digest.clone(),
-            length: adapter.bytes.len(),
+            facts: Cow::Borrowed(adapter),
+            bytes: Bytes::of(adapter),
         });
         let message =
             Message { id: self.id.clone(), settings: Cow::Borrowed(settings), agents: packed.collect(), work };
         if let (Some(mut pipe), Ok(line)) = (self.pipe.take(), serde_json::to_vec(&message)) {
-            let mut parts = [&line[..], b"\n"].into_iter().chain(agents.iter().map(|agent| &agent.adapter.bytes[..]));
+            let following =
+                agents.iter().map(|agent| &agent.adapter).filter(|it| matches!(Bytes::of(it), Bytes::Following { .. }));
+            let mut parts = [&line[..], b"\n"].into_iter().chain(following.map(VerifiedAdapter::bytes));
             let _ = parts.try_for_each(|part| pipe.write_all(part));
         }
         message.id
@@ -93,10 +118,8 @@ pub fn receive<T: DeserializeOwned>() -> Result<(Engine, RunId, T)> {
     let mut line = String::new();
     let message = io::stdin().read_line(&mut line).and_then(|_| Ok(serde_json::from_str(&line)?));
     let Message { id, settings, agents, work } = message.or_fail(Kind::Interrupted, died)?;
-    let unpack = |Packed { settings, voucher, manifest, digest, length }: Packed<'_>| {
-        let mut bytes = vec![0; length];
-        io::stdin().read_exact(&mut bytes).or_fail(Kind::Interrupted, died)?;
-        let adapter = VerifiedAdapter::handed_over(bytes, &digest, voucher, manifest.into_owned())?;
+    let unpack = |Packed { settings, facts, bytes }: Packed<'_>| {
+        let adapter = VerifiedAdapter::handed_over(bytes.read().or_fail(Kind::Interrupted, died)?, facts.into_owned())?;
         Ok(Agent { adapter, settings: settings.into_owned() })
     };
     let agents = agents.into_iter().map(unpack).collect::<Result<_>>()?;

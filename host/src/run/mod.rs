@@ -7,6 +7,7 @@ mod agent;
 mod apply;
 pub mod arguments;
 mod audit_line;
+mod bell;
 mod conclude;
 mod engine;
 mod execute;

@@ -26,8 +26,9 @@ pub fn ruleset(policy: &Policy, private: &[PathBuf], cover: Cover) -> Result<Rul
     let abi = ABI::from(i32::from(cover.abi));
     let mut rules = Rules { ruleset: deny_all(abi, cover).step("create the Landlock ruleset")?, abi };
     let write = AccessFs::from_all(abi) & !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::ResolveUnix);
+    let hidden: Vec<_> = policy.hidden.iter().map(PathBuf::as_path).collect();
     for path in &policy.read {
-        rules.allow_reading(path, &policy.hidden)?;
+        rules.allow_reading(path, &hidden)?;
     }
     for path in &policy.list {
         rules.allow(path, AccessFs::ReadDir.into())?;
@@ -71,14 +72,18 @@ struct Rules {
 
 impl Rules {
     /// Landlock has no exceptions, so a folder that holds a hidden path is granted entry by entry.
-    fn allow_reading(&mut self, path: &Path, hidden: &[PathBuf]) -> Result<(), Error> {
-        if !hidden.iter().any(|inner| inner != path && inner.starts_with(path)) {
+    fn allow_reading(&mut self, path: &Path, hidden: &[&Path]) -> Result<(), Error> {
+        let below = hidden.iter().filter_map(|inner| Some((inner.strip_prefix(path).ok()?.iter().next()?, *inner)));
+        let below: Vec<_> = below.collect();
+        if below.is_empty() {
             return self.allow(path, AccessFs::from_read(self.abi));
         }
         self.allow(path, AccessFs::ReadDir.into())?;
         for entry in path.read_dir().into_iter().flatten().flatten() {
-            if !hidden.contains(&entry.path()) {
-                self.allow_reading(&entry.path(), hidden)?;
+            let (name, path) = (entry.file_name(), entry.path());
+            let hidden: Vec<_> = below.iter().filter(|(first, _)| *first == name).map(|(_, inner)| *inner).collect();
+            if !hidden.contains(&path.as_path()) {
+                self.allow_reading(&path, &hidden)?;
             }
         }
         Ok(())

@@ -10,13 +10,12 @@ mod plans;
 mod recording;
 
 use super::trust::Voucher;
-use super::{Guest, LoadError, Source, Verified, VerifiedAdapter};
+use super::{Facts, Guest, LoadError, Source, VerifiedAdapter};
 use crate::failure::{Kind, Result};
 use crate::settings::Settings;
 use bench::Bench;
 use recording::Recording;
 use std::path::Path;
-use std::sync::Arc;
 
 /// What was tried, or the first fault.
 type Checked<T = String> = Result<T, String>;
@@ -38,12 +37,12 @@ pub struct Finding {
 pub fn run(name: &str, recordings: &Path, settings: &Settings) -> Result<Vec<Finding>> {
     let source = Source::read(name, settings.limits.adapter_file_bytes).map_err(|error| error.about(name))?;
     let refused = |error: LoadError| Kind::Denied.because(error.about(name));
-    let parsed = Verified::parse(source.bytes, source.digest, Voucher::Nobody).map_err(refused)?;
+    let parsed = Facts::of(&source, Voucher::Nobody).map_err(refused)?;
     crate::policy::vet_manifest(&parsed.manifest, settings).map_err(LoadError::Manifest).map_err(refused)?;
     let recordings = Recording::read_all(recordings)?;
 
     // It must not leave this function, or it could be given a CLI.
-    let adapter = VerifiedAdapter(Arc::new(parsed));
+    let adapter = VerifiedAdapter::new(parsed, source.bytes);
     let guest = Guest::load(&adapter, &settings.cache, &settings.limits).wait(|| Ok(()))?;
     let bench = Bench::new(guest, adapter.manifest.clone());
     let sound = CHECKS.iter().take_while(|_| !bench.has_crashed());

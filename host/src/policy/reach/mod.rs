@@ -16,6 +16,7 @@ use serde::Serialize;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -178,8 +179,11 @@ impl<'a> Reach<'a> {
 
 /// One agent must not plant code for another, so the project settings of every agent that we know of count.
 pub fn workspace_protected(manifest: Option<&Manifest>, settings: &Settings) -> Vec<String> {
-    let built_in = BUILT_IN.iter().filter_map(|(_, bytes)| crate::adapter::read_contents(bytes).ok());
-    let mut names: Vec<_> = built_in.flat_map(|contents| contents.manifest.workspace_protected).collect();
+    static OF_BUILT_INS: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let built_in = BUILT_IN.iter().filter_map(|(_, bytes)| crate::adapter::read_contents(bytes).ok());
+        built_in.flat_map(|contents| contents.manifest.workspace_protected).collect()
+    });
+    let mut names = OF_BUILT_INS.clone();
     names.extend(manifest.iter().flat_map(|manifest| manifest.workspace_protected.clone()));
     names.extend(settings.agents.values().flat_map(|entry| entry.workspace_protected.clone()));
     names.extend(settings.also_protected.iter().cloned());
