@@ -188,30 +188,7 @@ impl Guard {
             if self.file(run).try_exists()? {
                 let _lock = self.lock()?;
                 let snapshot: Snapshot = files::read_json(&self.file(run))?;
-                let mut held: Vec<PathBuf> = Vec::new();
-                for entry in &snapshot.entries {
-                    let path = entry.root.join(&entry.path);
-                    if held.last().is_some_and(|held| path.starts_with(held)) {
-                        continue;
-                    }
-                    let blobs = self.blobs();
-                    let settled =
-                        Comparison::open(&entry.root, &blobs, &mut aside).and_then(|comparison| match comparison {
-                            // The run could not write it, so any change is the user's own.
-                            // Seatbelt denies by name, which no atomic save undoes.
-                            Some(comparison)
-                                if mounts
-                                    && entry.mounted
-                                    && (cfg!(target_os = "macos") || comparison.unmoved(entry)) =>
-                            {
-                                held.push(path.clone());
-                                Ok(())
-                            }
-                            Some(mut comparison) => comparison.settle(entry),
-                            None => Ok(()),
-                        });
-                    problems.extend(settled.err().map(|cause| format!("{} ({cause})", path.display())));
-                }
+                problems = self.compare(&snapshot, mounts, &mut aside);
                 if problems.is_empty() {
                     fs::remove_file(self.file(run))?;
                 } else {
@@ -231,6 +208,32 @@ impl Guard {
             Vec::new()
         });
         (changes, problems)
+    }
+
+    /// Returns what could not be put back.
+    fn compare(&self, snapshot: &Snapshot, mounts: bool, aside: &mut Aside) -> Vec<String> {
+        let (blobs, mut held, mut problems) = (self.blobs(), None, Vec::new());
+        for entries in snapshot.entries.chunk_by(|one, next| one.root == next.root) {
+            let Some(mut comparison) = Comparison::open(&entries[0].root, &blobs, aside).transpose() else { continue };
+            for entry in entries {
+                let path = entry.root.join(&entry.path);
+                let cause = match &mut comparison {
+                    _ if held.as_ref().is_some_and(|held| path.starts_with(held)) => continue,
+                    // The run could not write it, so any change is the user's own.
+                    // Seatbelt denies by name, which no atomic save undoes.
+                    Ok(comparison)
+                        if mounts && entry.mounted && (cfg!(target_os = "macos") || comparison.unmoved(entry)) =>
+                    {
+                        held = Some(path);
+                        continue;
+                    }
+                    Ok(comparison) => comparison.settle(entry).err().map(|cause| cause.to_string()),
+                    Err(cause) => Some(cause.to_string()),
+                };
+                problems.extend(cause.map(|cause| format!("{} ({cause})", path.display())));
+            }
+        }
+        problems
     }
 
     /// Accepts whatever has changed since the snapshot.
