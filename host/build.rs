@@ -45,7 +45,8 @@ fn embed_adapters(root: &Path, out: &Path) -> Result<(), Box<dyn Error>> {
     build.arg(&target_dir).args(names.iter().map(|name| format!("--package=adapter-{name}")));
     // With the builder's folders kept out of the adapters, their digests are the same anywhere.
     let hide_root = format!("--remap-path-prefix={}=/src", root.display());
-    build.env("CARGO_ENCODED_RUSTFLAGS", [toolchain::hide_cargo_home(), hide_root].join("\x1f"));
+    let simd = "-Ctarget-feature=+simd128".into();
+    build.env("CARGO_ENCODED_RUSTFLAGS", [toolchain::hide_cargo_home(), hide_root, simd].join("\x1f"));
     if !build.status()?.success() {
         return Err("the built-in adapters did not compile; the compiler's messages follow".into());
     }

@@ -32,7 +32,8 @@ impl<A: Adapter> GuestRun for Running<A> {
         let Some((adapter, turn)) = state.as_mut() else {
             return Turn::default().take_reaction();
         };
-        for (line, whole) in lines.lines().zip(lines.split_inclusive('\n')) {
+        for whole in whole_lines(&lines) {
+            let line = whole.strip_suffix('\n').map_or(whole, |line| line.strip_suffix('\r').unwrap_or(line));
             if channel == Channel::Stdout {
                 turn.call_off_timer();
             }
@@ -52,4 +53,10 @@ impl<A: Adapter> GuestRun for Running<A> {
             None => Turn::default().outcome(&ending),
         }
     }
+}
+
+/// As `split_inclusive('\n')`, which uses no SIMD.
+fn whole_lines(text: &str) -> impl Iterator<Item = &str> {
+    let ends = memchr::memchr_iter(b'\n', text.as_bytes()).map(|at| at + 1).chain([text.len()]);
+    ends.scan(0, |start, end| Some(&text[std::mem::replace(start, end)..end])).filter(|line| !line.is_empty())
 }

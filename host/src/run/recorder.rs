@@ -169,10 +169,11 @@ impl<'a> Recorder<'a> {
             kind: kind.into(),
             tool: tool.map(|(name, _)| text::one_line(name, 100)),
             state: tool.map(|(_, state)| state.into()),
-            content: text::cut(&self.redact(content), STEP_CHARACTERS),
+            content: String::new(),
         };
-        self.steps.push(&step).storing(&self.folder.path)?;
-        let content = step.content[..step.content.floor_char_boundary(400)].into();
+        let content = text::cut(&self.redact(content), STEP_CHARACTERS);
+        self.steps.push(&step, &content).storing(&self.folder.path)?;
+        let content = content[..content.floor_char_boundary(400)].into();
         (self.progress.latest_step, self.progress_saved) = (Some(Step { content, ..step }), false);
         Ok(())
     }

@@ -5,7 +5,9 @@ use crate::proxy::Egress;
 use crate::settings::Settings;
 use crate::store::Refusal;
 use bridge_confine::{Child, Policy, Refused};
+use memchr::memmem::Finder;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 /// Every login shell tries these, and no task depends on them.
 const PROFILES: [&str; 7] =
@@ -46,9 +48,9 @@ impl PathWatch {
 
     pub fn scan(&self, output: &str) -> Vec<Refusal> {
         let mut found = Vec::new();
+        static WORDS: LazyLock<[Finder<'_>; 2]> = LazyLock::new(|| ["read-only", "denied"].map(Finder::new));
         let lower = output.to_ascii_lowercase();
-        if ["read-only", "denied"].iter().all(|word| memchr::memmem::find(lower.as_bytes(), word.as_bytes()).is_none())
-        {
+        if WORDS.iter().all(|word| word.find(lower.as_bytes()).is_none()) {
             return found;
         }
         for line in output.lines().filter(|line| line.len() < 1000) {

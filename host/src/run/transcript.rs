@@ -21,11 +21,12 @@ impl Writer {
         Self { folder, file: None, pending: Vec::new(), written: 0, limit }
     }
 
+    /// `step` has no content of its own yet.
+    ///
     /// Two files of half the limit each are kept. When the newer is full, the older goes.
-    pub fn push(&mut self, step: &Step) -> io::Result<()> {
+    pub fn push(&mut self, step: &Step, content: &str) -> io::Result<()> {
         let start = self.pending.len();
-        serde_json::to_writer(&mut self.pending, step)?;
-        self.pending.push(b'\n');
+        write_line(&mut self.pending, step, content)?;
         let length = (self.pending.len() - start) as u64;
         if self.written > 0 && self.written + length > self.limit / 2 {
             let line = self.pending.split_off(start);
@@ -50,6 +51,37 @@ impl Writer {
         };
         file.write_all(self.pending.drain(..).as_slice())
     }
+}
+
+/// A step as a line of JSON. The content is escaped here, since serde_json does that too slowly for long output.
+fn write_line(out: &mut Vec<u8>, step: &Step, content: &str) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, step)?;
+    if !content.is_empty() {
+        out.pop();
+        out.extend_from_slice(br#","content":""#);
+        let mut rest = content.as_bytes();
+        while let Some(at) = first_to_escape(rest) {
+            out.extend_from_slice(&rest[..at]);
+            match rest[at] {
+                b'\n' => out.extend_from_slice(br"\n"),
+                b'\t' => out.extend_from_slice(br"\t"),
+                byte @ (b'"' | b'\\') => out.extend_from_slice(&[b'\\', byte]),
+                byte => write!(out, r"\u{byte:04x}")?,
+            }
+            rest = &rest[at + 1..];
+        }
+        out.extend_from_slice(rest);
+        out.extend_from_slice(br#""}"#);
+    }
+    out.write_all(b"\n")
+}
+
+fn first_to_escape(bytes: &[u8]) -> Option<usize> {
+    let special = |byte: &u8| (*byte < b' ') | (*byte == b'"') | (*byte == b'\\');
+    // With no early exit inside a block, the compiler tests its bytes all at once.
+    let is_plain = |block: &&[u8; 16]| !block.iter().fold(false, |found, byte| found | special(byte));
+    let plain = bytes.as_chunks().0.iter().take_while(is_plain).count() * 16;
+    bytes[plain..].iter().position(special).map(|at| plain + at)
 }
 
 pub struct Page {
@@ -88,4 +120,27 @@ pub fn read(folder: &RunFolder, first: u64, limit: usize, characters: usize) -> 
         page.steps.push(step);
     }
     page
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_content_is_read_back_from_one_line() {
+        let mut random = fastrand::Rng::with_seed(5);
+        for _ in 0..2000 {
+            let character = |random: &mut fastrand::Rng| match random.u8(..20) {
+                0 => random.char('\0'..='\x7f'),
+                1 => random.choice(['"', '\\', '\n', '\t', '\x1f', 'é', '🦀']).unwrap(),
+                _ => 'a',
+            };
+            let content: String = (0..random.usize(..80)).map(|_| character(&mut random)).collect();
+            let mut line = Vec::new();
+            write_line(&mut line, &Step { step: 7, ..Step::default() }, &content).unwrap();
+            assert_eq!(line.iter().position(|byte| *byte == b'\n'), Some(line.len() - 1));
+            let read: Step = serde_json::from_slice(&line).unwrap();
+            assert_eq!((read.step, read.content), (7, content));
+        }
+    }
 }
