@@ -38,8 +38,9 @@ check-macos: wasm-target ## Type-check and lint the macOS build; off a Mac, need
 bench: build ## Measure speed and memory beside two peers from npm; needs bubblewrap, socat and ripgrep
 	scripts/bench bench
 
-soak: build ## Put 10,000 runs through one server, with crashes, time-outs and cancels
+soak: build ## Put 10,000 runs through one server, with crashes, time-outs and cancels; then fill its queue
 	scripts/bench soak
+	scripts/bench queue
 
 fuzz: wasm-target ## Fuzz each of our parsers for three minutes; needs a C++ compiler
 	scripts/fuzz

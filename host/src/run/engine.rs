@@ -88,7 +88,7 @@ impl Engine {
         if Applier::was_interrupted(&self.settings) {
             Applier::begin(&self.settings)?;
         }
-        self.recover_first(usize::MAX)?;
+        self.recover_first(u32::MAX)?;
         self.settle_forgotten()
     }
 
@@ -109,8 +109,8 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) fn recover_first(&self, count: usize) -> Result<()> {
-        for id in self.store(Store::active)?.iter().take(count) {
+    pub(super) fn recover_first(&self, count: u32) -> Result<()> {
+        for id in &self.store(|store| store.active(count))? {
             if let Err(failure) = self.finish_if_dead(id) {
                 tracing::warn!("cannot finish the run {id}: {failure}");
             }

@@ -58,7 +58,7 @@ impl Engine {
             .chain(copies.iter().map(|id| Isolation::of(state, id).folder));
         folders.into_iter().try_for_each(|folder| files::remove_tree(&folder).storing(&folder))?;
 
-        let in_use: Vec<_> = self.store(|store| store.active())?.iter().map(|id| self.folder(id).tmp).collect();
+        let in_use: Vec<_> = self.store(|store| store.active(u32::MAX))?.iter().map(|id| self.folder(id).tmp).collect();
         for scratch in state.join("tmp").read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
             if !in_use.contains(&scratch) && older_than(&scratch, SCRATCH_AGE) {
                 files::remove_tree(&scratch).storing(&scratch)?;

@@ -53,20 +53,31 @@ pub fn main() -> Result<()> {
 }
 
 /// False if the run was canceled first.
+///
+/// Reading the whole queue is dear when a thousand runners do it. So one that is far back only counts the
+/// runs before it, and reads again once half of those in its way have left.
 fn wait_turn(engine: &Engine, id: &RunId) -> Result<bool> {
+    let count_earlier = || engine.store(|store| store.count_earlier(id));
     let mut recovered = Instant::now();
     while !engine.folder(id).cancel_requested() {
+        let earlier = count_earlier()?;
         let ahead = engine.store(|store| store.admit(id))?;
         if ahead == 0 {
             return Ok(true);
         }
-        // A dead runner holds its slot until someone notices, and no server may be left to do so.
         let slowness = ahead.min(25) as u32;
-        if recovered.elapsed() > RECOVERY_PAUSE * slowness {
-            engine.recover_first(if ahead <= 3 { usize::MAX } else { 32 })?;
-            recovered = Instant::now();
+        loop {
+            std::thread::sleep(QUEUE_PAUSE * slowness);
+            // A dead runner holds its slot until someone notices, and no server may be left to do so.
+            if recovered.elapsed() > RECOVERY_PAUSE * slowness {
+                engine.recover_first(if ahead <= 3 { u32::MAX } else { 32 })?;
+                recovered = Instant::now();
+                break;
+            }
+            if ahead <= 3 || engine.folder(id).cancel_requested() || count_earlier()? + ahead / 2 <= earlier {
+                break;
+            }
         }
-        std::thread::sleep(QUEUE_PAUSE * slowness);
     }
     Ok(false)
 }

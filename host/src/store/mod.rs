@@ -47,6 +47,8 @@ impl Store {
         let version = store.with(|db| {
             db.busy_timeout(BUSY_TIME)?;
             db.pragma_update(None, "synchronous", "NORMAL")?;
+            // In pages. Each queued runner has a cache of its own.
+            db.pragma_update(None, "cache_size", 64)?;
             db.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))
         })?;
         match version {

@@ -20,21 +20,31 @@ struct Ticket {
     claims: Vec<String>,
 }
 
-/// How many runs must leave before `id` may start; 0 means now. The order is that of arrival,
+impl Ticket {
+    fn shares_a_claim(&self, other: &Self) -> bool {
+        self.claims.iter().any(|claim| other.claims.contains(claim))
+    }
+
+    fn shares_its_goal(&self, other: &Self) -> bool {
+        self.goal.as_ref().zip(other.goal.as_ref()).is_some_and(|(one, other)| one.0 == other.0)
+    }
+}
+
+/// About how many runs must leave before `id` may start; 0 means now. The order is that of arrival,
 /// except that a run held back by its goal or session holds back no other.
 fn ahead_of(id: &RunId, tickets: &[Ticket]) -> usize {
     let mut working: Vec<_> = tickets.iter().filter(|ticket| ticket.running).collect();
+    let mut held_back = Vec::new();
     for ticket in tickets.iter().filter(|ticket| !ticket.running) {
-        let same_goal =
-            |goal: &String| working.iter().filter(|it| it.goal.as_ref().is_some_and(|it| it.0 == *goal)).count();
-        let held = ticket.goal.as_ref().is_some_and(|(goal, limit)| same_goal(goal) >= *limit)
-            || ticket.claims.iter().any(|claim| working.iter().any(|it| it.claims.contains(claim)));
+        let of_its_goal = || working.iter().filter(|it| ticket.shares_its_goal(it)).count();
+        let by_goal = ticket.goal.as_ref().is_some_and(|(_, limit)| of_its_goal() >= *limit);
+        let held = by_goal || !ticket.claims.is_empty() && working.iter().any(|it| ticket.shares_a_claim(it));
         if ticket.id == *id {
-            return (working.len() + 1).saturating_sub(ticket.cap).max(held.into());
+            let is_rival = |it: &&Ticket| ticket.shares_a_claim(it) || by_goal && ticket.shares_its_goal(it);
+            let rivals = if held { 1 + held_back.into_iter().filter(is_rival).count() } else { 0 };
+            return (working.len() + 1).saturating_sub(ticket.cap).max(rivals);
         }
-        if !held {
-            working.push(ticket);
-        }
+        if held { &mut held_back } else { &mut working }.push(ticket);
     }
     0
 }
@@ -106,6 +116,12 @@ impl Store {
         }
     }
 
+    /// The active runs that arrived before `id`. It reads only an index, so it is cheap however long the queue.
+    pub fn count_earlier(&self, id: &RunId) -> Result<usize> {
+        let sql = "SELECT count(*) FROM runs WHERE finished_at IS NULL AND seq < (SELECT seq FROM runs WHERE id = ?)";
+        Ok(self.all(sql, [id.as_str()], |row| row.get::<_, u32>(0))?.pop().unwrap_or(0) as usize)
+    }
+
     fn tickets(&self) -> Result<Vec<Ticket>> {
         let sql = "SELECT id, status = 'running', max_parallel, goal_id, goal_limit, adapter || ' ' || lower(session), isolation
                    FROM runs WHERE finished_at IS NULL AND ending IS NULL AND max_parallel > 0 ORDER BY seq";
@@ -124,6 +140,19 @@ impl Store {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_held_run_counts_only_those_that_wait_for_the_same_thing() {
+        let ticket = |(running, session): (bool, &str)| Ticket {
+            id: RunId::fresh(),
+            running,
+            cap: 3,
+            goal: None,
+            claims: vec![session.into()],
+        };
+        let tickets = [(true, "a"), (true, "b"), (false, "a"), (false, "a"), (false, "b"), (false, "c")].map(ticket);
+        assert_eq!(tickets[2..].iter().map(|it| ahead_of(&it.id, &tickets)).collect::<Vec<_>>(), [1, 2, 1, 0]);
+    }
 
     #[test]
     fn no_order_of_arrivals_passes_a_limit_or_starves_a_run() {

@@ -26,8 +26,8 @@ impl Store {
         Ok(self.all("SELECT * FROM runs WHERE id = ?", [id.as_str()], run)?.pop())
     }
 
-    pub fn active(&self) -> Result<Vec<RunId>> {
-        self.all("SELECT id FROM runs WHERE finished_at IS NULL ORDER BY seq", [], |row| parsed(row, "id"))
+    pub fn active(&self, limit: u32) -> Result<Vec<RunId>> {
+        self.all("SELECT id FROM runs WHERE finished_at IS NULL ORDER BY seq LIMIT ?", [limit], |row| parsed(row, "id"))
     }
 
     pub fn active_steps(&self, series: &RunId) -> Result<Vec<RunId>> {
