@@ -5,6 +5,7 @@ mod pack;
 #[path = "src/adapter/toolchain.rs"]
 mod toolchain;
 
+use sha2::{Digest, Sha256};
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -51,15 +52,27 @@ fn embed_adapters(root: &Path, out: &Path) -> Result<(), Box<dyn Error>> {
         return Err("the built-in adapters did not compile; the compiler's messages follow".into());
     }
 
-    let mut table = String::from("&[\n");
+    embed_components(&names, &target_dir.join(TARGET).join("adapter"), root, out)
+}
+
+/// With them go their digests and what they protect, which each start and each run would otherwise work out again.
+fn embed_components(names: &[String], modules: &Path, root: &Path, out: &Path) -> Result<(), Box<dyn Error>> {
+    let (mut table, mut digests, mut protected) = (String::new(), Vec::new(), Vec::new());
     for name in names {
-        let module = fs::read(target_dir.join(TARGET).join(format!("adapter/adapter_{name}.wasm")))?;
-        let manifest = fs::read_to_string(root.join("adapters").join(&name).join("adapter.toml"))?;
+        let module = fs::read(modules.join(format!("adapter_{name}.wasm")))?;
+        let manifest = fs::read_to_string(root.join("adapters").join(name).join("adapter.toml"))?;
         let file = out.join(format!("{name}.wasm"));
-        fs::write(&file, pack::pack(&module, &manifest)?)?;
+        let component = pack::pack(&module, &manifest)?;
+        fs::write(&file, &component)?;
         table += &format!("    ({name:?}, include_bytes!({file:?})),\n");
+        digests.push((name, format!("sha256:{}", hex::encode(Sha256::digest(&component)))));
+        if let Some(paths) = manifest.parse::<toml::Table>()?.remove("workspace_protected") {
+            protected.extend(paths.try_into::<Vec<String>>()?);
+        }
     }
-    Ok(fs::write(out.join("builtin.rs"), table + "]")?)
+    fs::write(out.join("digests.rs"), format!("&{digests:?}"))?;
+    fs::write(out.join("protected.rs"), format!("&{protected:?}"))?;
+    Ok(fs::write(out.join("builtin.rs"), format!("&[\n{table}]"))?)
 }
 
 /// What `adapter new` writes.

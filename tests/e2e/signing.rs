@@ -1,8 +1,9 @@
 //! Which adapter files load, and why the others do not.
 
 use crate::support::{World, on_path};
-use bridge_host::adapter::{BUILT_IN, pack::pack};
+use bridge_host::adapter::{BUILT_IN, BUILT_IN_PROTECTED, pack::pack, read_contents};
 use serde_json::json;
+use sha2::{Digest, Sha256};
 use std::path::{Path, PathBuf};
 
 const MANIFEST: &str = "contract = 1\nname = \"other\"\nversion = \"1\"\ndescription = \"\"\nprogram = \"other\"\n";
@@ -230,4 +231,17 @@ fn a_damaged_or_shared_compiled_cache_is_not_loaded() {
     std::fs::set_permissions(&file, std::fs::Permissions::from_mode(0o666)).unwrap();
     assert!(recompiles());
     assert_eq!(file.metadata().unwrap().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn what_the_build_says_of_the_built_ins_is_true_of_their_bytes() {
+    let world = World::new();
+    let mut protected = Vec::new();
+    for (name, bytes) in BUILT_IN {
+        let found = world.run(&["adapter", "inspect", name, "--json"]).json();
+        assert_eq!(found["digest"], format!("sha256:{}", hex::encode(Sha256::digest(bytes))));
+        protected.extend(read_contents(bytes).unwrap().manifest.workspace_protected);
+    }
+    assert!(protected.iter().any(|path| path == ".codex"));
+    assert_eq!(protected, BUILT_IN_PROTECTED);
 }

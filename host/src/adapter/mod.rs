@@ -21,7 +21,7 @@ pub(crate) use guest::{Guest, Pending};
 pub use manifest::Manifest;
 
 use crate::failure::{Failure, Result, invalid};
-use crate::policy::Tier;
+use crate::policy::{Refusals, Tier, vet_manifest};
 use crate::settings::{AgentOptions, Settings};
 use crate::{files, text};
 use serde::{Deserialize, Serialize};
@@ -47,6 +47,9 @@ impl From<Tier> for contract::Tier {
 }
 
 pub static BUILT_IN: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/builtin.rs"));
+static BUILT_IN_DIGESTS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/digests.rs"));
+/// The `workspace_protected` of every built-in.
+pub static BUILT_IN_PROTECTED: &[&str] = include!(concat!(env!("OUT_DIR"), "/protected.rs"));
 
 pub fn built_in(name: &str) -> Option<&'static [u8]> {
     BUILT_IN.iter().find(|(known, _)| *known == name).map(|(_, bytes)| *bytes)
@@ -109,7 +112,8 @@ impl<'a> Source<'a> {
                 Err(error) => return Err(LoadError::Unreadable(error)),
             },
         };
-        Ok(Self { digest: digest(&bytes), bytes, file })
+        let known = BUILT_IN_DIGESTS.iter().find(|(built_in, _)| *built_in == name);
+        Ok(Self { digest: known.map_or_else(|| digest(&bytes), |(_, digest)| (*digest).into()), bytes, file })
     }
 
     /// An administrator's list of signers or digests replaces the operator's trust file.
@@ -119,7 +123,7 @@ impl<'a> Source<'a> {
 
     /// A configured agent is as good as a new adapter, so being built in does not get it past such a list.
     fn vouch_as(&self, configured: bool, settings: &Settings) -> Result<Voucher, LoadError> {
-        let built_in = BUILT_IN.iter().any(|(_, bytes)| **bytes == *self.bytes);
+        let built_in = BUILT_IN_DIGESTS.iter().any(|(_, digest)| *digest == self.digest);
         let mut voucher = None;
         for policy in &settings.admin {
             if !(policy.restricts_adapters(built_in) || configured && policy.restricts_adapters(false)) {
@@ -183,12 +187,12 @@ impl VerifiedAdapter {
     }
 
     /// Verifies before it parses.
-    pub(crate) fn load(name: &str, settings: &Settings) -> Result<Self> {
+    pub(crate) fn load(name: &str, refusals: &Refusals, settings: &Settings) -> Result<Self> {
         let load = || {
             let source = Source::read(name, settings.limits.adapter_file_bytes)?;
             let voucher = source.vouch(settings)?;
             let facts = Facts::of(&source, voucher)?;
-            crate::policy::vet_manifest(&facts.manifest, settings).map_err(LoadError::Manifest)?;
+            vet_manifest(&facts.manifest, refusals).map_err(LoadError::Manifest)?;
             Ok(Self::new(facts, source.bytes))
         };
         load().map_err(|error: LoadError| error.about(name))
@@ -209,7 +213,7 @@ impl VerifiedAdapter {
         let (generic, bytes) =
             load().map_err(|error: LoadError| wrong(format!("the adapter {name} is refused: {error}")))?;
         let manifest = configured::derive(&generic.manifest, id, entry, settings).map_err(wrong)?;
-        crate::policy::vet_manifest(&manifest, settings).map_err(wrong)?;
+        vet_manifest(&manifest, &Refusals::new(settings)).map_err(wrong)?;
         Ok(Self::new(Facts { manifest, ..generic }, bytes))
     }
 

@@ -4,6 +4,7 @@ use super::output::{self, row, say};
 use super::{Verdict, author, inspect};
 use crate::adapter::{self, BUILT_IN, Source, VerifiedAdapter, pack, trust};
 use crate::failure::{Kind, OrFail, Result, invalid};
+use crate::policy::Refusals;
 use crate::run::Agent;
 use crate::settings::Settings;
 use crate::text;
@@ -103,7 +104,7 @@ pub fn run(command: &Command, settings: &Settings) -> Result<Verdict> {
         Command::Sign { file, key, passphrase_file } => {
             sign(file, &private_key(key, passphrase_file.as_deref())?, settings)?
         }
-        Command::Verify { source } => match VerifiedAdapter::load(source, settings) {
+        Command::Verify { source } => match VerifiedAdapter::load(source, &Refusals::new(settings), settings) {
             Ok(it) => say(format!(
                 "{} {} is good.\ndigest: {}\nsigner: {}",
                 it.manifest.name, it.manifest.version, it.digest, it.voucher

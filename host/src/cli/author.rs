@@ -6,7 +6,7 @@ use super::output::{self, row, say};
 use crate::adapter::toolchain::{self, TARGET, Toolchain};
 use crate::adapter::{Manifest, built_in, manifest, trial};
 use crate::failure::{Kind, OrFail, Result, invalid};
-use crate::policy::vet_manifest;
+use crate::policy::{Refusals, vet_manifest};
 use crate::settings::Settings;
 use crate::text;
 use serde_json::{Value, json};
@@ -36,7 +36,7 @@ pub fn new(name: &str, folder: Option<&Path>, settings: &Settings) -> Result<()>
         .collect();
     let vet = |text| match built_in(name).is_some() {
         true => Err("a built-in adapter has it".into()),
-        false => vet_manifest(&Manifest::parse(text)?, settings),
+        false => vet_manifest(&Manifest::parse(text)?, &Refusals::new(settings)),
     };
     let vetted = files.iter().filter(|(path, _)| *path == "adapter.toml").try_for_each(|(_, text)| vet(text));
     vetted.map_err(|problem| invalid(format!("The name `{name}` will not do: {problem}; pick another.")))?;

@@ -8,7 +8,7 @@ use crate::adapter::manifest::{Argument, Folder};
 use crate::adapter::parameter::Parameter;
 use crate::adapter::{Contents, LoadError, Manifest, Source, read_contents};
 use crate::failure::{Kind, Result};
-use crate::policy::vet_manifest;
+use crate::policy::{Refusals, vet_manifest};
 use crate::settings::Settings;
 use crate::text::{listed, name_of};
 use serde_json::json;
@@ -18,7 +18,8 @@ pub fn run(name: &str, settings: &Settings, as_json: bool) -> Result<Verdict> {
     let source = Source::read(name, settings.limits.adapter_file_bytes).map_err(|error| error.about(name))?;
     let Contents { manifest, imports } =
         read_contents(&source.bytes).map_err(|error| Kind::Denied.because(error.about(name)))?;
-    let signer = vet_manifest(&manifest, settings).map_err(LoadError::Manifest).and_then(|()| source.vouch(settings));
+    let vetted = vet_manifest(&manifest, &Refusals::new(settings)).map_err(LoadError::Manifest);
+    let signer = vetted.and_then(|()| source.vouch(settings));
     let signer = signer.map(|voucher| voucher.to_string()).map_err(|error| error.to_string());
     if as_json {
         let (signer, refused) = (signer.as_ref().ok(), signer.as_ref().err());

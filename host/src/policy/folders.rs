@@ -5,7 +5,6 @@ use super::refusal::Refusals;
 use crate::adapter::manifest::{Folder, Manifest};
 use crate::failure::{OrFail, Result};
 use crate::files;
-use crate::settings::Settings;
 use std::path::{Path, PathBuf};
 
 fn declared_place(folder: &Folder, home: &Path) -> PathBuf {
@@ -25,10 +24,9 @@ pub fn writable(folder: &Folder, place: &Path) -> Vec<PathBuf> {
 }
 
 /// Refuses a manifest that asks for what no CLI should have.
-pub fn vet_manifest(manifest: &Manifest, settings: &Settings) -> Result<(), String> {
-    let refusals = Refusals::new(settings);
+pub fn vet_manifest(manifest: &Manifest, refusals: &Refusals) -> Result<(), String> {
     for folder in manifest.folders.values() {
-        let place = declared_place(folder, &settings.home);
+        let place = declared_place(folder, &refusals.home);
         let mut written = writable(folder, &place).into_iter().chain(folder.unpacked.then(|| place.clone()));
         let objection =
             refusals.against_reading(&place).or_else(|| written.find_map(|path| refusals.against_writing(&path)));

@@ -54,7 +54,7 @@ pub static REAL_SYSTEM: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
 const SHARED: &[&str] = &["/tmp", "/var/tmp", "/var/lib", "/var/log", "/opt", "/srv", "/mnt", "/media", "/run/user"];
 
 pub struct Refusals {
-    home: PathBuf,
+    pub home: PathBuf,
     pub own: Vec<PathBuf>,
     pub secrets: Vec<PathBuf>,
     start_up: OnceCell<Vec<PathBuf>>,

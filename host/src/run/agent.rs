@@ -2,8 +2,9 @@
 
 use crate::adapter::{BUILT_IN, VerifiedAdapter, trust::Voucher};
 use crate::failure::{Result, invalid};
-use crate::policy::{Program, workspace};
+use crate::policy::{Program, Refusals, workspace};
 use crate::settings::{AdapterSettings, Settings};
+use std::collections::BTreeMap;
 use std::path::Path;
 
 pub struct Agent {
@@ -15,7 +16,7 @@ impl Agent {
     pub fn load(source: &str, settings: &Settings) -> Result<Self> {
         let adapter = match settings.agents.get(source) {
             Some(entry) => VerifiedAdapter::configured(source, entry, settings)?,
-            None => VerifiedAdapter::load(source, settings)?,
+            None => VerifiedAdapter::load(source, &Refusals::new(settings), settings)?,
         };
         if adapter.manifest.generic && !settings.agents.contains_key(source) {
             return Err(invalid(format!(
@@ -41,8 +42,9 @@ impl Agent {
                 None => agents.push(agent),
             }
         }
+        let refusals = Refusals::new(settings);
         for (name, _) in BUILT_IN.iter().filter(|_| settings.adapter.is_empty()) {
-            match VerifiedAdapter::load(name, settings) {
+            match VerifiedAdapter::load(name, &refusals, settings) {
                 Ok(adapter) if adapter.manifest.generic => {}
                 Ok(adapter) => {
                     agents.push(Self { settings: AdapterSettings::resolve(&adapter.manifest, settings)?, adapter })
@@ -60,7 +62,9 @@ impl Agent {
     pub fn served(settings: &Settings, others: &[Self]) -> Result<Vec<Self>> {
         let mut agents = Self::load_all(settings)?;
         settings.check_adapter_tables(&agents.iter().chain(others).map(Self::name).collect::<Vec<_>>())?;
-        agents.retain(|agent| !settings.adapter.is_empty() || agent.is_installed(settings));
+        if settings.adapter.is_empty() {
+            Self::keep_installed(&mut agents, settings);
+        }
         Ok(agents)
     }
 
@@ -90,7 +94,13 @@ impl Agent {
     }
 
     /// A CLI that the operator pointed at counts even if it is not there, so that a call says so.
-    pub fn is_installed(&self, settings: &Settings) -> bool {
-        self.settings.entry.is_some() || self.installed_program(settings).is_ok()
+    pub fn keep_installed(agents: &mut Vec<Self>, settings: &Settings) {
+        // Most share one workspace, and checking it is most of the work.
+        let mut checked = BTreeMap::new();
+        agents.retain(|agent| {
+            let workspace = checked.entry(agent.settings.workspace.clone());
+            let workspace = workspace.or_insert_with(|| workspace::of(&agent.settings, settings).ok());
+            agent.settings.entry.is_some() || agent.program(workspace.as_deref(), settings).is_ok()
+        });
     }
 }

@@ -146,7 +146,7 @@ fn agents(wishes: &Wishes, settings: &Settings) -> Result<Vec<Agent>> {
     if !wishes.agents.is_empty() {
         agents.iter().try_for_each(|agent| agent.installed_program(&settings).map(drop)).map_err(invalid)?;
     }
-    agents.retain(|agent| agent.is_installed(&settings));
+    Agent::keep_installed(&mut agents, &settings);
     match wishes.forum.iter().find(|name| agents.iter().all(|agent| agent.name() != *name)) {
         Some(name) => Err(invalid(format!(
             "--forum-defaults names {name}, which is not among the agents ({}); install it, or pick from those.",

@@ -12,6 +12,7 @@ mod recording;
 use super::trust::Voucher;
 use super::{Facts, Guest, LoadError, Source, VerifiedAdapter};
 use crate::failure::{Kind, Result};
+use crate::policy::{Refusals, vet_manifest};
 use crate::settings::Settings;
 use bench::Bench;
 use recording::Recording;
@@ -38,7 +39,7 @@ pub fn run(name: &str, recordings: &Path, settings: &Settings) -> Result<Vec<Fin
     let source = Source::read(name, settings.limits.adapter_file_bytes).map_err(|error| error.about(name))?;
     let refused = |error: LoadError| Kind::Denied.because(error.about(name));
     let parsed = Facts::of(&source, Voucher::Nobody).map_err(refused)?;
-    crate::policy::vet_manifest(&parsed.manifest, settings).map_err(LoadError::Manifest).map_err(refused)?;
+    vet_manifest(&parsed.manifest, &Refusals::new(settings)).map_err(LoadError::Manifest).map_err(refused)?;
     let recordings = Recording::read_all(recordings)?;
 
     // It must not leave this function, or it could be given a CLI.

@@ -8,7 +8,7 @@ use super::program::{self, Program};
 use super::protected::Protected;
 use super::refusal::Refusals;
 use super::{Tier, toolchains, workspace};
-use crate::adapter::{BUILT_IN, Manifest};
+use crate::adapter::{BUILT_IN_PROTECTED, Manifest};
 use crate::failure::Result;
 use crate::settings::{Grants, Settings};
 use bridge_confine::{Launch, Network, Policy, Tag};
@@ -16,7 +16,6 @@ use serde::Serialize;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -179,11 +178,7 @@ impl<'a> Reach<'a> {
 
 /// One agent must not plant code for another, so the project settings of every agent that we know of count.
 pub fn workspace_protected(manifest: Option<&Manifest>, settings: &Settings) -> Vec<String> {
-    static OF_BUILT_INS: LazyLock<Vec<String>> = LazyLock::new(|| {
-        let built_in = BUILT_IN.iter().filter_map(|(_, bytes)| crate::adapter::read_contents(bytes).ok());
-        built_in.flat_map(|contents| contents.manifest.workspace_protected).collect()
-    });
-    let mut names = OF_BUILT_INS.clone();
+    let mut names: Vec<_> = BUILT_IN_PROTECTED.iter().map(|name| name.to_string()).collect();
     names.extend(manifest.iter().flat_map(|manifest| manifest.workspace_protected.clone()));
     names.extend(settings.agents.values().flat_map(|entry| entry.workspace_protected.clone()));
     names.extend(settings.also_protected.iter().cloned());
