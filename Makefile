@@ -42,7 +42,7 @@ soak: build ## Put 10,000 runs through one server, with crashes, time-outs and c
 	scripts/bench soak
 	scripts/bench queue
 
-fuzz: wasm-target ## Fuzz each of our parsers for three minutes; needs a C++ compiler
+fuzz: ## Fuzz each of our parsers for three minutes; needs a C++ compiler
 	scripts/fuzz
 
 dist: build ## Pack the binary, adapters, completions and man page into target/dist
