@@ -15,6 +15,10 @@ use std::time::Duration;
 
 const GRACE: Duration = Duration::from_secs(3);
 
+/// Just above the ephemeral ports. On one of those, the proxy could by chance answer inside the jail at the
+/// address of a server outside it, and a connection that should be refused would seem to succeed.
+const FIRST_PROXY_PORT: u16 = 61000;
+
 /// The warden's whole life. Call it before the process has started any thread.
 pub fn warden_main() -> ! {
     let control = close_inherited().and_then(|()| io::stdin().as_fd().try_clone_to_owned());
@@ -94,7 +98,9 @@ fn listen(network: &Network, own_network: bool, control: &UnixStream) -> Result<
     if !network.proxy {
         return Ok(None);
     }
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).step("listen for the proxy")?;
+    let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
+    let preferred = if own_network { (FIRST_PROXY_PORT..=u16::MAX).find_map(|port| bind(port).ok()) } else { None };
+    let listener = preferred.map_or_else(|| bind(0), Ok).step("listen for the proxy")?;
     hand_over(&listener, None)?;
     listener.local_addr().map(Some).step("listen for the proxy")
 }

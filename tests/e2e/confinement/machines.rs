@@ -102,7 +102,9 @@ fn where_the_seccomp_listener_is_taken_namespaces_hold_alone_and_the_floor_refus
     let ask =
         |flag| under(&world, &["listener-taken"], &["ask", "codex", "--json", flag, &format!("$ {script}")]).json();
     for abi in ["--landlock-abi=4", "--landlock-abi=99"] {
-        assert_eq!(ask(abi)["answer"].as_str().unwrap().lines().filter(|line| line.starts_with("denied")).count(), 2);
+        let result = ask(abi);
+        let denied = result["answer"].as_str().unwrap().lines().filter(|line| line.starts_with("denied"));
+        assert_eq!(denied.count(), 2, "{abi}: {result:#}");
     }
     assert_has!(ask("--no-namespaces")["error"]["message"], "seccomp listener");
     assert_eq!(world.sh(&script).ok(), "ok\nok");

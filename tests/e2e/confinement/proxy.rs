@@ -137,6 +137,14 @@ fn without_a_network_namespace_no_other_program_can_borrow_the_proxy() {
 }
 
 #[test]
+fn in_a_network_namespace_the_proxy_avoids_ephemeral_and_forwarded_ports() {
+    require!(Mode::best().is_possible(), "namespaces");
+    let mut world = World::new();
+    assert_eq!(world.answer("echo $HTTPS_PROXY"), "http://127.0.0.1:61000");
+    assert_eq!(world.flag("--allow-host=127.0.0.1:61000").answer("echo $HTTPS_PROXY"), "http://127.0.0.1:61001");
+}
+
+#[test]
 fn a_failure_names_the_host_that_was_refused_and_the_keyring() {
     let mut world = World::new();
     let result = world.ask("raw$ begin; probe proxy 'CONNECT model.test:8443' >/dev/null; exit 1", &[]);
