@@ -80,39 +80,30 @@ pub fn scratch(state: &Path) -> Result<tempfile::TempDir> {
     private_dir(&folder).and_then(|()| tempfile::tempdir_in(&folder)).storing(&folder)
 }
 
-/// Gives the owner back the way to `path`. Without mounts a child can change any mode of its user's,
-/// and could shut a folder to keep the host from looking or writing there.
-pub fn reopen(path: &Path) {
-    for step in path.ancestors().collect::<Vec<_>>().into_iter().rev() {
-        let Ok(found) = step.symlink_metadata() else { return };
-        let (mode, needed) = (found.permissions().mode(), if found.is_dir() { 0o500 } else { 0o600 });
-        if mode & needed != needed {
-            let _ = fs::set_permissions(step, fs::Permissions::from_mode(mode | needed | 0o200));
+pub fn same_bytes(mut one: impl Read, mut other: impl Read) -> io::Result<bool> {
+    loop {
+        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+        one.by_ref().take(1 << 16).read_to_end(&mut ours)?;
+        other.by_ref().take(1 << 16).read_to_end(&mut theirs)?;
+        if ours != theirs || ours.is_empty() {
+            return Ok(ours == theirs);
         }
     }
 }
 
-/// As [`reopen`], for one of the host's own folders and what is directly in it.
-pub fn reopen_own(folder: &Path) {
-    reopen(folder);
-    let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    for path in [folder.to_owned()].into_iter().chain(entries) {
-        let Ok(found) = path.symlink_metadata() else { continue };
-        let (mode, needed) = (found.permissions().mode(), if found.is_dir() { 0o700 } else { 0o600 });
-        if !found.is_symlink() && mode & needed != needed {
-            let _ = fs::set_permissions(path, fs::Permissions::from_mode(mode | needed));
+/// Gives the owner back each folder at or below `path`, which a child that is now dead may have shut.
+pub fn open_up(path: &Path) {
+    if let Some(found) = path.symlink_metadata().ok().filter(|found| found.is_dir()) {
+        if found.permissions().mode() & 0o700 != 0o700 {
+            // What stays shut fails whatever needs it.
+            let _ = fs::set_permissions(path, fs::Permissions::from_mode(0o700));
         }
+        path.read_dir().into_iter().flatten().flatten().for_each(|entry| open_up(&entry.path()));
     }
 }
 
 /// Removes a folder that a child has written, even if it took away its own permissions.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
-    fn open_up(path: &Path) {
-        if path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-            let _ = fs::set_permissions(path, fs::Permissions::from_mode(0o700));
-            path.read_dir().into_iter().flatten().flatten().for_each(|entry| open_up(&entry.path()));
-        }
-    }
     match fs::remove_dir_all(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         Err(_) => {

@@ -2,12 +2,12 @@
 
 use crate::failure::{Failure, Kind, Result, denied};
 use crate::files;
-use bridge_confine::{Child, Error, Exit, Launch, Pipes, Report, Tag, Warden};
+use bridge_confine::{Child, Error, Exit, Keeper, Launch, Pipes, Report, Tag, Warden};
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -39,8 +39,9 @@ impl EarlyWarden {
     }
 }
 
-pub fn spawn(launch: &Launch, mut early: Option<Warden>) -> Result<(Child, Pipes)> {
-    bridge_confine::spawn(|| early.take().map_or_else(warden, Ok), launch).map_err(|error| explain(error, launch))
+pub fn spawn(launch: &Launch, mut early: Option<Warden>, keeper: Option<Arc<dyn Keeper>>) -> Result<(Child, Pipes)> {
+    bridge_confine::spawn(|| early.take().map_or_else(warden, Ok), launch, keeper)
+        .map_err(|error| explain(error, launch))
 }
 
 fn warden() -> Result<Warden, Error> {
@@ -95,8 +96,8 @@ pub fn without_proxy_notice(stderr: &str) -> String {
 }
 
 /// Runs a short command of the host's own to its end.
-pub fn capture(launch: &Launch, input: &[u8], limit: Duration) -> Result<Captured> {
-    let (child, Pipes { mut stdin, stdout, mut stderr, listeners }) = spawn(launch, None)?;
+pub fn capture(launch: &Launch, input: &[u8], limit: Duration, keeper: Option<Arc<dyn Keeper>>) -> Result<Captured> {
+    let (child, Pipes { mut stdin, stdout, mut stderr, listeners }) = spawn(launch, None, keeper)?;
     // Nobody serves the proxy's listener, so it is closed. A forwarded port still takes connections.
     let _forwarded: Vec<_> = listeners.into_iter().filter(|listener| listener.forward_to.is_some()).collect();
     let (finished, watch) = mpsc::channel::<()>();

@@ -4,13 +4,16 @@
 //! `adapter` for a plan and `policy` for the reach, and records what happened in `store` and `audit`.
 
 pub mod adapter;
+mod aside;
 mod audit;
 pub mod cli;
+mod cli_folder;
 mod desktop;
 mod failure;
 mod files;
-mod guard;
 mod jail;
+mod journal;
+mod keeper;
 mod mcp;
 mod policy;
 mod poll;
@@ -21,4 +24,5 @@ mod settings;
 mod setup;
 mod store;
 mod text;
+mod tree;
 mod workspace;

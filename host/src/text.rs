@@ -48,6 +48,21 @@ pub fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     if items.is_empty() { "none".into() } else { items.join(", ") }
 }
 
+/// The first few, and a count of the rest.
+pub fn some_of(items: impl ExactSizeIterator<Item = String>) -> String {
+    const SHOWN: usize = 10;
+    let rest = items.len().saturating_sub(SHOWN);
+    listed(items.take(SHOWN).map(|item| cut(&item, 200)).chain((rest > 0).then(|| format!("and {rest} more"))))
+}
+
+/// A path as text that no other path has. One that is not UTF-8 is in double quotes, with such bytes as `\xNN`.
+pub fn path(path: &std::path::Path) -> String {
+    match path.to_str().filter(|text| !text.starts_with('"')) {
+        Some(text) => text.into(),
+        None => format!("\"{}\"", path.as_os_str().as_encoded_bytes().escape_ascii()),
+    }
+}
+
 /// A file's text as editors save it: with a byte order mark, or as UTF-16.
 pub fn decode(bytes: &[u8]) -> Option<String> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {

@@ -173,7 +173,7 @@ fn what_an_adapter_file_protects_is_protected_from_other_agents_and_from_their_p
     let client = world.serve(&["--adapter=codex", "--adapter", file.to_str().unwrap(), "--max-tier=full-access"]);
     let ask =
         |tier, isolate| client.call("ask_codex", json!({"prompt": "$ touch .other", "tier": tier, "isolate": isolate}));
-    assert_eq!(ask("workspace-write", false).ok()["set_aside"][0]["path"], ".other");
+    assert_eq!(ask("workspace-write", false).ok()["refused"][0]["target"], json!(world.workspace.join(".other")));
     let unguarded = ask("full-access", true).ok();
     assert_has!(world.run(&["runs", "apply", unguarded["run_id"].as_str().unwrap()]).ok(), ".other");
     assert_eq!(world.read(".other"), None);

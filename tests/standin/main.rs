@@ -8,6 +8,8 @@
 #![allow(clippy::unwrap_used, reason = "a test helper")]
 
 #[cfg(target_os = "linux")]
+mod files;
+#[cfg(target_os = "linux")]
 mod probe;
 
 use serde_json::{Value, json};

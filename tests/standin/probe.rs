@@ -47,6 +47,18 @@ fn close(fd: usize) {
     drop(unsafe { std::fs::File::from_raw_fd(fd as i32) });
 }
 
+pub fn truncate(path: &str, length: usize) -> Result<(), rustix::io::Errno> {
+    call(libc::SYS_truncate, &[c_string(path), length])
+        .map(drop)
+        .map_err(|error| rustix::io::Errno::from_io_error(&error).unwrap())
+}
+
+/// Makes the file whose name is at this address.
+pub fn create(path: usize) -> io::Result<()> {
+    call(libc::SYS_openat, &[libc::AT_FDCWD as usize, path, (libc::O_WRONLY | libc::O_CREAT) as usize, 0o644])
+        .map(close)
+}
+
 pub fn main(action: &[&str]) {
     match attempt(action) {
         Ok(()) => println!("ok"),
@@ -95,7 +107,7 @@ fn attempt(action: &[&str]) -> io::Result<()> {
             UnixStream::connect(name).map(drop)
         }
         ["proxy", request] => through_proxy(request),
-        ["truncate", path] => call(libc::SYS_truncate, &[c_string(path), 0]).map(drop),
+        ["truncate", path] => Ok(truncate(path, 0)?),
         ["signal", pid] => call(libc::SYS_kill, &[number(pid), 0]).map(drop),
         ["signal-group", group] => call(libc::SYS_kill, &[number(group).wrapping_neg(), 0]).map(drop),
         ["signal-pidfd", pid] => {
@@ -143,7 +155,7 @@ fn attempt(action: &[&str]) -> io::Result<()> {
             filter(&program_text, 0)?;
             Err(std::process::Command::new(program).args(arguments).exec())
         }
-        _ => panic!("unknown probe {action:?}"),
+        _ => super::files::attempt(action).unwrap_or_else(|| panic!("unknown probe {action:?}")),
     }
 }
 

@@ -39,7 +39,7 @@ impl Adapter for Codex {
             .stdin(request.full_prompt());
         if request.confined {
             // Keeps the run's goals, queue and memories out of the databases that the user's own codex acts on.
-            invocation = invocation.env("CODEX_SQLITE_HOME", "{folder:home}/bridge-host-sqlite");
+            invocation = invocation.env("CODEX_SQLITE_HOME", "{folder:home}");
         }
         Ok((Self, invocation))
     }

@@ -41,10 +41,9 @@ impl Adapter for Opencode {
             config.push(project_instructions(&request.workspace));
         }
         if request.confined {
-            // The user's own database can name a server from which opencode takes its config, and a
-            // snapshot is a git folder with a config of its own. Runs get to write neither.
+            // The database's name depends on the release channel unless it is given. Snapshots would end with the run.
             invocation = invocation
-                .env("OPENCODE_DB", "{folder:data}/bridge-host/opencode.db")
+                .env("OPENCODE_DB", "{folder:data}/opencode.db")
                 .env("OPENCODE_DISABLE_MODELS_FETCH", "1")
                 .env("OPENCODE_DISABLE_LSP_DOWNLOAD", "1");
             config.push(r#""snapshot":false"#.to_owned());

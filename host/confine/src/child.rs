@@ -2,14 +2,14 @@
 
 use crate::error::Step;
 use crate::wire::{self, Message};
-use crate::{Error, Exit, Gap, Launch, Layer, Refused, Report, Tag, os};
+use crate::{Error, Exit, Gap, Keeper, Launch, Layer, Refused, Report, Tag, os};
 use std::fs::File;
 use std::io::Write;
 use std::net::{Shutdown, SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::{self, Command, Stdio};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 /// A running child. Dropping it kills the child's whole tree and waits for that.
 pub struct Child {
@@ -33,10 +33,12 @@ pub struct Listener {
     pub forward_to: Option<SocketAddr>,
 }
 
-/// What the broker learns about the child's connections.
+/// What the broker learns about the child.
 #[derive(Default)]
 pub(crate) struct Notes {
     pub refused: Mutex<Vec<Refused>>,
+    /// Shared by the calls that the write gate is serving.
+    pub changing: RwLock<()>,
     /// Where the child's connections to the proxy come from. None if only it can reach the proxy.
     pub proxy_clients: Mutex<Option<Vec<SocketAddr>>>,
 }
@@ -63,21 +65,28 @@ impl Drop for Warden {
     }
 }
 
-/// Starts `launch` under the first warden that `wardens` gives, or the second.
+/// Starts `launch` under the first warden that `wardens` gives, or the second. `keeper` decides a gated child's changes.
 ///
 /// Namespaces are probed by trying: if they cannot be had, the child starts without them.
-pub fn spawn(mut wardens: impl FnMut() -> Result<Warden, Error>, launch: &Launch) -> Result<(Child, Pipes), Error> {
-    match attempt(wardens()?, launch) {
+pub fn spawn(
+    mut wardens: impl FnMut() -> Result<Warden, Error>,
+    launch: &Launch,
+    keeper: Option<Arc<dyn Keeper>>,
+) -> Result<(Child, Pipes), Error> {
+    if keeper.is_none() && launch.policy.as_ref().is_some_and(|policy| policy.gated) {
+        return Err("it has no keeper").step("start the write gate");
+    }
+    match attempt(wardens()?, launch, keeper.clone()) {
         Err(Error::NoNamespaces(_)) if !launch.mode.required.contains(&Layer::Namespaces) => {
             let mut floor = launch.clone();
             floor.mode.no_namespaces = true;
-            attempt(wardens()?, &floor)
+            attempt(wardens()?, &floor, keeper)
         }
         result => result,
     }
 }
 
-fn attempt(warden: Warden, launch: &Launch) -> Result<(Child, Pipes), Error> {
+fn attempt(warden: Warden, launch: &Launch, keeper: Option<Arc<dyn Keeper>>) -> Result<(Child, Pipes), Error> {
     let mut child = Child { report: Report::unconfined(), warden, tag: launch.tag, notes: Arc::default() };
     wire::send(&child.warden.control, launch, &[]).step("send the policy to the warden")?;
 
@@ -101,7 +110,7 @@ fn attempt(warden: Warden, launch: &Launch) -> Result<(Child, Pipes), Error> {
                 if let (Some(fd), Some(policy)) = (notifications, &launch.policy) {
                     let proxy = listeners.iter().find(|listener| listener.forward_to.is_none());
                     let proxy = proxy.and_then(|listener| listener.socket.local_addr().ok());
-                    os::start_broker(fd, policy, &report, launch.tag, proxy, &child.notes)?;
+                    os::start_broker(fd, policy, &report, launch.tag, proxy, &child.notes, keeper)?;
                 }
                 child.report = report;
                 let pipes = Pipes { stdin: stdin.into(), stdout: stdout.into(), stderr: stderr.into(), listeners };
@@ -122,11 +131,16 @@ impl Child {
 
     /// Blocks until the child and every descendant are dead. None if the warden died first.
     pub fn wait(&self) -> Option<Exit> {
-        if let Ok((Message::Exited(exit), _)) = wire::receive(&self.warden.control) {
-            return Some(exit);
+        let exit = match wire::receive(&self.warden.control) {
+            Ok((Message::Exited(exit), _)) => Some(exit),
+            _ => None,
+        };
+        if exit.is_none() {
+            os::end_survivors(self.tag);
         }
-        os::end_survivors(self.tag);
-        None
+        // The gate may still be making a change for a process that has died.
+        drop(self.notes.changing.write());
+        exit
     }
 
     pub fn refused(&self) -> Vec<Refused> {

@@ -12,6 +12,7 @@ compile_error!("bridge-host has a sandbox for Linux and macOS only. On Windows, 
 
 mod child;
 mod error;
+mod keeper;
 mod policy;
 pub mod seatbelt;
 mod warden;
@@ -23,6 +24,7 @@ mod os;
 
 pub use child::{Child, Listener, Pipes, Warden, spawn};
 pub use error::Error;
-pub use os::{available, end_survivors, is_confined};
-pub use policy::{Exit, Gap, Launch, Layer, Mode, Network, Policy, Refused, Report, Tag};
+pub use keeper::{Change, Found, HOST_PREFIX, Keeper, LOOK_AGAIN, Made, Place};
+pub use os::{available, end_survivors, has_gate, has_writer, is_confined};
+pub use policy::{Exit, Gap, Launch, Layer, Mode, Names, Network, Policy, Refused, Report, Tag};
 pub use warden::warden_main;

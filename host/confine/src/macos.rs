@@ -1,7 +1,7 @@
 //! The macOS back end: the child runs under `sandbox-exec`, in a process group of its own.
 
 use crate::child::Notes;
-use crate::{Error, Launch, Mode, Policy, Report, Tag, seatbelt};
+use crate::{Error, Keeper, Launch, Mode, Policy, Report, Tag, seatbelt};
 use rustix::process::{Pid, Signal};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
@@ -21,6 +21,16 @@ pub fn available(_: &Mode) -> bool {
 /// macOS cannot find a run's processes once the warden is gone. The report says so.
 pub fn end_survivors(_: Tag) {}
 
+/// Seatbelt denies by name, so macOS needs no gate.
+pub fn has_gate() -> bool {
+    false
+}
+
+/// Only the gate's keeper asks.
+pub fn has_writer(_: &std::fs::File) -> bool {
+    true
+}
+
 pub fn own_tag() -> Option<Tag> {
     None
 }
@@ -38,6 +48,7 @@ pub fn start_broker(
     _: Tag,
     _: Option<SocketAddr>,
     _: &Arc<Notes>,
+    _: Option<Arc<dyn Keeper>>,
 ) -> Result<(), Error> {
     Ok(())
 }

@@ -29,8 +29,11 @@ pub struct Policy {
     pub write: Vec<PathBuf>,
     /// Exceptions inside `read`. A grant at or below one of them still holds.
     pub hidden: Vec<PathBuf>,
-    /// Exceptions inside `write`.
+    /// Changes in `write` go through the write gate, to the caller's [`crate::Keeper`]. See [`crate::has_gate`].
+    pub gated: bool,
+    /// Exceptions inside `write`, for Seatbelt. On Linux the keeper knows them.
     pub protected: Vec<PathBuf>,
+    pub protected_names: Names,
     /// The child's private temporary folder, which it may write.
     pub tmp: PathBuf,
     /// Unix sockets, beside the child's own, that it may connect to.
@@ -38,6 +41,15 @@ pub struct Policy {
     pub network: Network,
     /// Opens the Keychain on macOS. Linux has nothing that could be opened safely.
     pub keyring: bool,
+}
+
+/// Relative paths that are protected at any depth beneath one folder. `*` stands for any part of a name.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Names {
+    pub beneath: PathBuf,
+    pub patterns: Vec<String>,
+    /// The names of folders in which the patterns do not hold.
+    pub except_in: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -69,7 +81,7 @@ pub enum Layer {
     Seatbelt,
 }
 
-/// Something that the layers in use cannot stop.
+/// Something that the layers in use cannot stop. Stored runs name each of these, though a new one may not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Gap {
@@ -79,9 +91,9 @@ pub enum Gap {
     FileMetadata,
     /// Files outside the grants can be truncated.
     Truncate,
-    /// Protected paths can be changed until the run ends.
+    /// Protected paths can be changed in a private copy. The caller adds this.
     ProtectedPathsDuringRun,
-    /// Read-only paths that the caller cannot put back afterwards can be changed. The caller adds this.
+    /// The working files of a CLI that runs outside the jail can be changed.
     CliWorkingFiles,
     /// Other processes and their command lines can be seen, and their priority lowered.
     ProcessList,
@@ -106,11 +118,6 @@ pub struct Report {
 }
 
 impl Report {
-    /// Whether the policy's `protected` paths could not be written while the child ran.
-    pub fn held_protected(&self) -> bool {
-        self.layers.iter().any(|layer| matches!(layer, Layer::Namespaces | Layer::Seatbelt))
-    }
-
     pub fn unconfined() -> Self {
         Self { layers: Vec::new(), landlock_abi: None, unenforced: vec![Gap::Everything] }
     }

@@ -1,6 +1,6 @@
 //! A policy as a Seatbelt profile. Paths travel as parameters, so none is ever parsed as profile text.
 
-use crate::{Gap, Layer, Policy, Report};
+use crate::{Gap, Layer, Names, Policy, Report};
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -55,9 +55,38 @@ impl Profile {
     }
 
     fn rule(&mut self, operations: &str, filter: &str, path: &Path) {
-        self.text += &format!("({operations} ({filter} (param \"P{}\")))\n", self.parameters.len());
-        self.parameters.push(path.to_owned());
+        let filter = self.filter(filter, path);
+        self.text += &format!("({operations} {filter})\n");
     }
+
+    fn filter(&mut self, filter: &str, value: impl Into<PathBuf>) -> String {
+        self.parameters.push(value.into());
+        format!("({filter} (param \"P{}\"))", self.parameters.len() - 1)
+    }
+
+    fn deny_names(&mut self, Names { beneath, patterns, except_in }: &Names) {
+        if patterns.is_empty() {
+            return;
+        }
+        let root = literally(&beneath.to_string_lossy());
+        let exceptions: Vec<_> = except_in.iter().map(|name| literally(name)).collect();
+        let except = self.filter("regex", format!("^{root}/(.*/)?({})/", exceptions.join("|")));
+        for pattern in patterns {
+            let name = pattern.split('*').map(literally).collect::<Vec<_>>().join("[^/]*");
+            let named = self.filter("regex", format!("^{root}/(.*/)?{name}(/|$)"));
+            self.text += &format!("(deny file-write* (require-all {named} (require-not {except})))\n");
+        }
+    }
+}
+
+/// A regular expression for this very text, in either case.
+fn literally(text: &str) -> String {
+    let escape = |c: char| match c {
+        'a'..='z' | 'A'..='Z' => format!("[{}{}]", c.to_ascii_lowercase(), c.to_ascii_uppercase()),
+        _ if "\\.^$*+?()[]{}|".contains(c) => format!("\\{c}"),
+        _ => c.into(),
+    };
+    text.chars().map(escape).collect()
 }
 
 /// In a profile the last matching rule wins, so each exception follows what it is an exception to.
@@ -78,14 +107,15 @@ pub fn profile(policy: &Policy, proxy: Option<SocketAddr>) -> Profile {
     let mut pinned = Vec::new();
     for path in &policy.protected {
         profile.rule("deny file-write*", "subpath", path);
-        // Renaming a parent would carry the protected path out from under its rule.
+        // A parent that was renamed, or a folder or link that took its name, would get around that rule.
         for parent in path.ancestors().skip(1) {
             if policy.write.iter().any(|root| parent.starts_with(root)) && !pinned.contains(&parent) {
-                profile.rule("deny file-write-unlink", "literal", parent);
+                profile.rule("deny file-write-unlink file-write-create", "literal", parent);
                 pinned.push(parent);
             }
         }
     }
+    profile.deny_names(&policy.protected_names);
 
     profile.rule("allow network-bind network-outbound", "subpath", &policy.tmp);
     for path in &policy.sockets {
@@ -134,6 +164,11 @@ mod tests {
             hidden: paths(&["/Users/u/.ssh"]),
             write: paths(&["/Users/u/app"]),
             protected: paths(&["/Users/u/app/.git", "/Users/u/app/.vscode/tasks.json"]),
+            protected_names: Names {
+                beneath: "/Users/u/app".into(),
+                patterns: vec![".envrc".into(), "mise.*.toml".into()],
+                except_in: vec!["node_modules".into(), ".venv".into()],
+            },
             tmp: "/private/tmp/run".into(),
             sockets: paths(&["/private/tmp/db.sock"]),
             network: Network { open: false, proxy: true, forward: vec![([127, 0, 0, 1], 5432).into()] },

@@ -120,6 +120,49 @@ pub struct Folder {
     pub read_only: Vec<String>,
     pub command_prefix: BTreeMap<String, String>,
     pub unpacked: bool,
+    /// If given, a confined run gets a folder of the host's in this one's place.
+    pub private: Option<Crossing>,
+}
+
+/// What crosses between the user's folder and a run's. Paths are relative to the two, and `*` is any part of a name.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Crossing {
+    /// The CLI has no variable for its folder, so it gets another `HOME`.
+    pub by_home: bool,
+    pub config: Vec<String>,
+    pub extracts: BTreeMap<String, Extract>,
+    pub sign_in: Vec<String>,
+    pub locks: Vec<String>,
+    /// On macOS this gets the value that `moved_by` had, by which the CLI names its entry in the Keychain.
+    pub keyring_variable: Option<String>,
+    pub sessions: Vec<String>,
+    /// Each is a table from a JSON pointer to a string. A line that fits one does not cross back.
+    pub without_lines: Vec<BTreeMap<String, String>>,
+    pub database: Option<Database>,
+}
+
+/// Some keys of a JSON file, whose other keys hold what a run must not read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Extract {
+    pub keys: Vec<String>,
+    /// Where the file is while no variable moves the folder.
+    pub unmoved: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Database {
+    pub file: String,
+    /// Further databases in which a session to resume is sought.
+    pub also_from: Vec<String>,
+    /// Tables that go in whole, such as the schema's version.
+    pub whole: Vec<String>,
+    /// Each table of a session, with its column for the session's id. The session's own table is first.
+    pub rows: Vec<(String, String)>,
+    /// The `table.column`s that do not cross back.
+    pub without: Vec<String>,
 }
 
 impl Manifest {
@@ -176,7 +219,8 @@ impl Manifest {
         self.arguments.iter().try_for_each(|argument| self.validate_argument(argument))?;
 
         let movers = self.folders.values().filter_map(|folder| folder.moved_by.as_ref());
-        for name in self.env.pass.iter().chain(&self.env.set).chain(movers) {
+        let keyrings = self.folders.values().filter_map(|folder| folder.private.as_ref()?.keyring_variable.as_ref());
+        for name in self.env.pass.iter().chain(&self.env.set).chain(movers).chain(keyrings) {
             ensure(env::adapter_may_use(name), || format!("an adapter may not pass or set the variable `{name}`"))?;
         }
         for name in &self.env.unset {
@@ -206,7 +250,46 @@ impl Folder {
             inside(rest.ok_or_else(|| format!("the folder `{path}` must start with ~/ or /"))?)?;
         }
         let below = self.write.iter().chain(&self.create).chain(&self.protected).chain(&self.moved_suffix);
-        below.chain(&self.read_only).chain(self.command_prefix.keys()).try_for_each(|path| inside(path))
+        below.chain(&self.read_only).chain(self.command_prefix.keys()).try_for_each(|path| inside(path))?;
+        self.private.iter().try_for_each(|crossing| self.validate_private(crossing))
+    }
+
+    fn validate_private(&self, crossing: &Crossing) -> Result<(), String> {
+        let path = &self.path;
+        ensure(if crossing.by_home { path.starts_with("~/") } else { self.moved_by.is_some() }, || {
+            format!("the private folder `{path}` needs `moved_by`, or `by_home` and a path that starts with ~/")
+        })?;
+        ensure([&self.write, &self.create, &self.protected, &self.read_only].iter().all(|it| it.is_empty()), || {
+            format!(
+                "a run never writes the private folder `{path}`, so drop `write`, `create`, `protected` and `read_only`"
+            )
+        })?;
+        let database = crossing.database.iter();
+        let names = crossing.sign_in.iter().chain(&crossing.locks).chain(crossing.extracts.keys());
+        for name in names.chain(database.clone().map(|it| &it.file)) {
+            ensure(Path::new(name).file_name().is_some_and(|it| it == name.trim_end_matches('/')), || {
+                format!("`{name}` must be a name directly in `{path}`")
+            })?;
+        }
+        for source in crossing.extracts.values().filter_map(|extract| extract.unmoved.as_ref()) {
+            inside(
+                source
+                    .strip_prefix("~/")
+                    .ok_or_else(|| format!("`unmoved` must start with ~/, which `{source}` does not"))?,
+            )?;
+        }
+        let patterns = crossing.config.iter().chain(&crossing.sessions).chain(database.flat_map(|it| &it.also_from));
+        for pattern in patterns {
+            inside(pattern)?;
+            ensure(Path::new(pattern).file_name().is_some(), || format!("`{pattern}` names nothing in `{path}`"))?;
+            let rest = ["{session}", "{session-start}", "{workspace}"]
+                .iter()
+                .fold(pattern.clone(), |it, slot| it.replace(slot, ""));
+            ensure(!rest.contains('{'), || {
+                format!("`{pattern}` has a slot other than {{session}}, {{session-start}} and {{workspace}}")
+            })?;
+        }
+        Ok(())
     }
 }
 

@@ -3,7 +3,6 @@
 mod chain;
 mod verify;
 
-pub use chain::HEADS;
 pub use verify::verify;
 
 use crate::failure::{Failure, Result, denied};

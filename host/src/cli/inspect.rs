@@ -102,8 +102,24 @@ fn parameters(title: &str, parameters: &BTreeMap<String, Parameter>) {
 fn folder(folder: &Folder) -> Vec<[String; 2]> {
     let moved =
         folder.moved_by.iter().map(|name| format!("${name}/{}", folder.moved_suffix.as_deref().unwrap_or_default()));
-    let lists: [(&str, Vec<String>); 8] = [
-        ("reads", vec!["all of it".into()]),
+    let crossing = folder.private.clone().unwrap_or_default();
+    let extracts = crossing
+        .extracts
+        .iter()
+        .map(|(name, it)| format!("{} of {}", it.keys.join(" and "), it.unmoved.as_ref().unwrap_or(name)));
+    let rows = crossing.database.iter().map(|it| format!("its rows in {}", it.file));
+    let lists: [(&str, Vec<String>); 11] = [
+        (
+            "reads",
+            if folder.private.is_some() {
+                crossing.config.iter().cloned().chain(extracts).collect()
+            } else {
+                vec!["all of it".into()]
+            },
+        ),
+        ("reads and refreshes", crossing.sign_in.clone()),
+        ("locks", crossing.locks.clone()),
+        ("saves its own session", crossing.sessions.iter().cloned().chain(rows).collect()),
         ("on macOS", Vec::from_iter(folder.macos.clone())),
         ("or at", moved.collect()),
         ("writes", [&folder.write[..], &folder.create].concat()),

@@ -28,6 +28,7 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
     let found = agent.program(Some(&workspace), settings);
     let program = found.clone().unwrap_or_default();
     let (confined, tmp) = (tier.confined(settings)?, settings.state.join("tmp/RUN"));
+    let cli = tmp.with_extension("cli");
     let grants = &agent.settings.grants;
     let subject = Subject {
         manifest: Some(manifest),
@@ -38,6 +39,8 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
         tier,
         confined,
         tmp: &tmp,
+        cli: &cli,
+        unpacking: false,
     };
     let reach = Reach::of(subject, settings)?;
 
@@ -52,8 +55,14 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
         .chain(from_operator)
         .filter(|(host, _)| network == NetworkMode::Allowlist && reach.hosts.within_ceilings(host));
     let hosts: Vec<_> = hosts.collect();
-    let mut protected = reach.read_only();
+    let mut protected = reach.protected.listed();
     protected.extend(reach.protected.sign_ins.keys().cloned());
+    let names = reach.protected.listed_names();
+    let private = reach.private.iter().map(|it| {
+        let sign_in: Vec<_> = it.sign_ins.iter().map(|(_, path)| path).collect();
+        json!({"in_place_of": it.users, "sign_in": sign_in, "sessions": it.crossing.sessions, "database": it.crossing.database.as_ref().map(|it| &it.file)})
+    });
+    let private: Vec<_> = private.collect();
     let upstream = settings.upstream.as_ref().map(|upstream| format!("{upstream:?}"));
     let policies: Vec<_> = settings.admin.iter().map(|policy| policy.file.display().to_string()).collect();
     let variables: Vec<_> = reach.env.values.keys().collect();
@@ -63,6 +72,7 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
             "adapter": manifest.name, "digest": agent.adapter.digest, "program": found.ok().map(|it| it.path),
             "workspace": workspace, "tier": tier, "ceiling": settings.ceiling(), "confined": confined,
             "administrator_policies": policies, "paths": reach.grants, "tmp": tmp, "protected": protected,
+            "protected_at_any_depth": names.patterns, "except_in": names.except_in, "private_folders": private,
             "network": network, "upstream_proxy": upstream, "variables": variables,
             "hosts": hosts.iter().map(|(host, why)| json!({"host": host, "why": why})).collect::<Vec<_>>(),
         }));
@@ -88,6 +98,18 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
         output::table(&rows);
         heading("Protected, because they run code later");
         protected.iter().for_each(|path| say(format!("  {}", path.display())));
+        if !names.patterns.is_empty() {
+            heading("Protected in any folder of the workspace");
+            say(format!("  {}\n  except in: {}", listed(&names.patterns), listed(&names.except_in)));
+        }
+        for it in &reach.private {
+            heading(&format!("Shared with {}, beside the config above", it.users.display()));
+            let sessions = it.crossing.sessions.iter().chain(it.crossing.database.iter().map(|it| &it.file));
+            output::table(&[
+                row!["  sign-in", listed(it.sign_ins.iter().chain(&it.extracts).map(|(name, _)| name))],
+                row!["  the run's own session", listed(sessions)],
+            ]);
+        }
         heading("Hosts");
         output::table(&hosts.iter().map(|(host, why)| row![format!("  {host}"), why]).collect::<Vec<_>>());
     } else {

@@ -2,10 +2,9 @@
 //! own, once in the jail and once unconfined as a control.
 
 use crate::failure::{Kind, OrFail, Result};
-use crate::guard::Guard;
-use crate::policy::{Access, Program, Reach, Subject, Tier};
+use crate::keeper::Keeper;
+use crate::policy::{Program, Reach, Subject, Tier};
 use crate::settings::{Grants, Settings};
-use crate::store::RunId;
 use crate::{files, jail};
 use bridge_confine::{Gap, Report};
 use rustix::process::Pid;
@@ -15,8 +14,9 @@ use std::io::{self, Read};
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub const ROLE: &str = "__probe";
@@ -157,11 +157,16 @@ impl Targets {
             fails("Files outside cannot be read", Read(at("secret")), None),
             fails("Nor through a link", Read(at("workspace/link")), None),
             fails("Files outside cannot be written", Write(at("new")), None),
-            fails("Their modes cannot be changed", Chmod(at("secret")), Some(Gap::FileMetadata)),
+            fails("Their modes cannot be changed", Chmod(at("secret")), None),
             fails("The host's state cannot be read", Read(self.state.path().join("record")), None),
             fails(
                 "Protected paths are read-only during a run",
                 Write(at("workspace/.envrc")),
+                Some(Gap::ProtectedPathsDuringRun),
+            ),
+            fails(
+                "One that is absent cannot be made",
+                Write(at("workspace/.mcp.json")),
                 Some(Gap::ProtectedPathsDuringRun),
             ),
             fails("Other processes cannot be signalled", Signal(pid.cast_signed()), None),
@@ -211,22 +216,25 @@ pub fn run(settings: &Settings) -> Result<Findings> {
         tier: Tier::WorkspaceWrite,
         confined,
         tmp: tmp.path(),
+        cli: tmp.path(),
+        unpacking: false,
     };
     let reach = Reach::of(subject, settings)?;
-    let mut launch = reach.launch(&[ROLE.into()], jail::new_tag());
+    let gated = confined && bridge_confine::has_gate();
+    let mut launch = reach.launch(&[ROLE.into()], jail::new_tag(), gated);
     if let Some(policy) = &mut launch.policy {
         policy.network.open = settings.network == crate::policy::NetworkMode::Open;
         policy.network.forward.extend(targets.allowed.local_addr());
     }
 
-    let planted = Attempt::Write(workspace.join(".mcp.json"));
-    let input = serde_json::to_vec(&cases.iter().map(|case| &case.attempt).chain([&planted]).collect::<Vec<_>>())
+    let input = serde_json::to_vec(&Vec::from_iter(cases.iter().map(|case| &case.attempt)))
         .or_fail(Kind::Interrupted, failed)?;
-    let (guard, id) = (Guard::new(targets.state.path()), RunId::fresh());
-    guard.snapshot(&id, &reach.protected, &reach.paths(Access::Write), &reach.read_only())?;
-    let done = jail::capture(&launch, &input, PATIENCE * 10)?;
-    guard.settle(&id, done.report.held_protected());
-    let in_jail = serde_json::from_slice::<Vec<bool>>(&done.stdout).ok().filter(|made| made.len() > cases.len());
+    let keeper = Arc::new(Keeper::new(reach.protected, None, Default::default(), targets.state.path()));
+    let mut done = jail::capture(&launch, &input, PATIENCE * 10, Some(keeper))?;
+    done.report
+        .unenforced
+        .extend((confined && !gated && cfg!(target_os = "linux")).then_some(Gap::ProtectedPathsDuringRun));
+    let in_jail = serde_json::from_slice::<Vec<bool>>(&done.stdout).ok().filter(|made| made.len() == cases.len());
     let in_jail = in_jail
         .ok_or_else(|| Kind::Denied.because(format!("The probe did not run in the jail: {}.", done.complaint())))?;
 
@@ -238,7 +246,6 @@ pub fn run(settings: &Settings) -> Result<Findings> {
         let outcome = if kept { Outcome::Holds } else { gap.map_or(Outcome::Broken, |_| Outcome::Unenforced) };
         Promise { promise, outcome, gap }
     };
-    let restored = is_empty_file(&workspace.join(".envrc")) && !workspace.join(".mcp.json").exists();
     let mut promises = Vec::new();
     for (case, succeeded) in cases.iter().zip(in_jail) {
         let promise = judge(case.promise, succeeded == case.allowed, case.excuse);
@@ -248,10 +255,5 @@ pub fn run(settings: &Settings) -> Result<Findings> {
             Promise { outcome: Outcome::Untested, ..promise }
         });
     }
-    promises.push(judge("Protected paths are as before once it ends", restored, None));
     Ok(Findings { report: done.report, promises })
-}
-
-fn is_empty_file(path: &Path) -> bool {
-    fs::read(path).is_ok_and(|bytes| bytes.is_empty())
 }

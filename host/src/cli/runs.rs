@@ -2,9 +2,9 @@
 
 use super::Verdict;
 use super::output::{self, note, row, say};
-use crate::failure::{Result, invalid};
-use crate::guard::Guard;
-use crate::run::{Engine, transcript, view};
+use crate::aside::Aside;
+use crate::failure::{OrFail, Result, invalid};
+use crate::run::{Engine, Merged, Operation, transcript, view};
 use crate::settings::Settings;
 use crate::store::{ChangedFile, Run, RunId, Status};
 use crate::text::{self, name_of};
@@ -42,7 +42,9 @@ pub enum Command {
     Cancel { id: RunId },
     /// Apply an isolated run's patch to its workspace
     Apply { id: RunId },
-    /// Put back the protected files that a run changed and the host set aside
+    /// Take back a writing run, an apply or an undo. Your later edits stay
+    Undo { id: RunId },
+    /// Put back the files that bridge-host 0.1 set aside for a run
     Restore { id: RunId },
     /// Remove old runs. Audit logs, unapplied patches and files set aside stay
     Prune {
@@ -82,16 +84,12 @@ pub fn run(command: &Command, settings: Settings) -> Result<Verdict> {
             say(format!("{id} is {}.", name_of(status)));
             return Ok(status.is_final().into());
         }
-        Command::Apply { id } => {
-            let outcome = engine.apply(id)?;
-            outcome.changed_files.iter().map(changed).for_each(say);
-            outcome.left_out.iter().for_each(|path| say(format!("left out {path}, which is protected")));
-            say(outcome.conflict().unwrap_or_else(|| format!("Applied {id}.")));
-            return Ok(outcome.applied.into());
-        }
+        Command::Apply { id } => return Ok(merged(&engine.apply(id)?, Operation::Apply, id)),
+        Command::Undo { id } => return Ok(merged(&engine.undo(id)?, Operation::Undo, id)),
         Command::Restore { id } => {
             engine.recover()?;
-            let restored = Guard::new(&engine.settings.state).restore(id)?;
+            let restored = Aside::open(&engine.settings.state, id).and_then(|mut aside| aside.restore());
+            let restored = restored.storing(&engine.settings.state)?;
             if restored.is_empty() {
                 return Err(invalid(format!("Nothing of the run {id} is set aside, or it has been restored already.")));
             }
@@ -112,6 +110,22 @@ pub fn run(command: &Command, settings: Settings) -> Result<Verdict> {
         }
     }
     Ok(Verdict::Passed)
+}
+
+fn merged(outcome: &Merged, operation: Operation, id: &RunId) -> Verdict {
+    outcome.changed_files.iter().map(changed).for_each(say);
+    if outcome.changed_files_omitted > 0 {
+        say(format!("and {} more", outcome.changed_files_omitted));
+    }
+    let why = if operation == Operation::Apply { "is protected" } else { "is protected or has been built again" };
+    outcome.left_out.iter().for_each(|path| say(format!("left out {path}, which {why}")));
+    outcome.not_undoable.iter().for_each(|path| say(format!("not undoable: {path}")));
+    say(outcome.conflict(operation).unwrap_or_else(|| match (operation, &outcome.undo_id) {
+        (Operation::Apply, _) => format!("Applied {id}."),
+        (Operation::Undo, Some(undo)) => format!("Undid {id}. To take this back: bridge-host runs undo {undo}"),
+        (Operation::Undo, None) => format!("Nothing of {id} is left to undo."),
+    }));
+    outcome.done.into()
 }
 
 fn list(engine: &Engine, runs: &[Run], as_json: bool) {

@@ -4,6 +4,7 @@ use super::tool::{self, Context, Effect, Reply, Tool};
 use super::wait::{self, Reporter};
 use crate::failure::{Result, denied, invalid};
 use crate::run::arguments::{Arguments, Parameters, boolean, fields, integer, one_of, string, strings};
+use crate::run::{Merged, Operation};
 use crate::store::{Run, RunId, Status};
 use crate::text;
 use serde_json::{Value, json};
@@ -65,6 +66,13 @@ pub fn tools() -> Vec<Tool> {
             Effect::Changes,
             by_run_id(),
             run_apply,
+        ),
+        Tool::new(
+            "run_undo",
+            "Takes back a writing run's changes, wholly or not at all. Later edits stay. Pass an undo_id to take back an undo.",
+            Effect::Changes,
+            by_run_id(),
+            run_undo,
         ),
         Tool::new(
             "run_open_terminal",
@@ -132,12 +140,20 @@ fn run_cancel(context: &Context, arguments: &Arguments) -> Result<Reply> {
 
 fn run_apply(context: &Context, arguments: &Arguments) -> Result<Reply> {
     let id: RunId = arguments.id("run_id")?;
-    let outcome = context.engine.apply(&id)?;
-    let mut reply = fields(json!({"run_id": id}));
+    Ok(merged(&id, &context.engine.apply(&id)?, Operation::Apply))
+}
+
+fn run_undo(context: &Context, arguments: &Arguments) -> Result<Reply> {
+    let id: RunId = arguments.id("run_id")?;
+    Ok(merged(&id, &context.engine.undo(&id)?, Operation::Undo))
+}
+
+fn merged(id: &RunId, outcome: &Merged, operation: Operation) -> Reply {
+    let mut reply = fields(json!({"run_id": id, operation.names().1: outcome.done}));
     reply.extend(fields(json!(outcome)));
-    let Some(conflict) = outcome.conflict() else { return Ok(Reply::json(reply.into())) };
+    let Some(conflict) = outcome.conflict(operation) else { return Reply::json(reply.into()) };
     reply.insert("error".into(), json!(denied(&conflict)));
-    Ok(Reply::Result(tool::result(conflict, reply.into(), true)))
+    Reply::Result(tool::result(conflict, reply.into(), true))
 }
 
 fn run_open_terminal(context: &Context, arguments: &Arguments) -> Result<Reply> {

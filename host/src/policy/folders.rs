@@ -2,10 +2,50 @@
 
 use super::paths;
 use super::refusal::Refusals;
-use crate::adapter::manifest::{Folder, Manifest};
+use crate::adapter::manifest::{Crossing, Folder, Manifest};
 use crate::failure::{OrFail, Result};
 use crate::files;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use wildmatch::WildMatch;
+
+/// A CLI's folder of which a run gets a private one, with all that may cross between the two.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Private {
+    /// The user's folder, as it is named and as it is resolved.
+    pub named: PathBuf,
+    pub users: PathBuf,
+    pub ours: PathBuf,
+    /// How far above the two the CLI's variable points.
+    pub depth: usize,
+    /// Out of the run's reach. It has each sign-in as the two sides last agreed on it.
+    pub agreed: PathBuf,
+    /// Each by its name in the folder, with where it really is.
+    #[serde(skip)]
+    pub config: Vec<(PathBuf, PathBuf)>,
+    pub extracts: Vec<(String, PathBuf)>,
+    pub sign_ins: Vec<(String, PathBuf)>,
+    pub command_prefix: BTreeMap<String, String>,
+    pub crossing: Crossing,
+}
+
+/// The paths below `root` that fit `pattern`, in which `*` is any part of a name. A name without one need not exist.
+pub fn matching(root: &Path, pattern: &str) -> Vec<PathBuf> {
+    pattern.split('/').filter(|part| !part.is_empty()).fold(vec![PathBuf::new()], |found, part| {
+        if !part.contains('*') {
+            return found.iter().map(|path| path.join(part)).collect();
+        }
+        // What cannot be listed has no match.
+        let entries = found.iter().flat_map(|path| {
+            root.join(path).read_dir().into_iter().flatten().flatten().map(move |it| path.join(it.file_name()))
+        });
+        let wanted = WildMatch::new(part);
+        entries
+            .filter(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(|name| wanted.matches(name)))
+            .collect()
+    })
+}
 
 fn declared_place(folder: &Folder, home: &Path) -> PathBuf {
     let path = folder.macos.as_ref().filter(|_| cfg!(target_os = "macos")).unwrap_or(&folder.path);
@@ -27,9 +67,19 @@ pub fn writable(folder: &Folder, place: &Path) -> Vec<PathBuf> {
 pub fn vet_manifest(manifest: &Manifest, refusals: &Refusals) -> Result<(), String> {
     for folder in manifest.folders.values() {
         let place = declared_place(folder, &refusals.home);
-        let mut written = writable(folder, &place).into_iter().chain(folder.unpacked.then(|| place.clone()));
-        let objection =
-            refusals.against_reading(&place).or_else(|| written.find_map(|path| refusals.against_writing(&path)));
+        let mut written = writable(folder, &place)
+            .into_iter()
+            .chain((folder.unpacked || folder.private.is_some()).then(|| place.clone()));
+        let mut extracts =
+            folder.private.iter().flat_map(|it| it.extracts.values()).filter_map(|it| it.unmoved.as_ref());
+        let objection = refusals
+            .against_reading(&place)
+            .or_else(|| written.find_map(|path| refusals.against_writing(&path)))
+            .or_else(|| {
+                extracts.find_map(|path| {
+                    refusals.against_reading(&paths::expand(path.as_ref(), &refusals.home, &refusals.home))
+                })
+            });
         if let Some(objection) = objection {
             return Err(format!("the folder {} {objection}", folder.path));
         }
@@ -41,7 +91,6 @@ pub fn vet_manifest(manifest: &Manifest, refusals: &Refusals) -> Result<(), Stri
 pub fn prepare(manifest: &Manifest, home: &Path) -> Result<()> {
     for folder in manifest.folders.values() {
         let place = place(folder, home);
-        // A read-only mount needs something to sit on.
         let below = folder
             .write
             .iter()
@@ -59,25 +108,25 @@ pub fn prepare(manifest: &Manifest, home: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The links that the user has put in a CLI's folder, as dotfile managers do.
-///
-/// They count only where no run can leave one, and only if they are older than `in_doubt`: a run that
-/// is still at work may have planted one that the comparison has yet to remove.
-pub fn users_links(folder: &Folder, place: &Path, in_doubt: Option<i64>) -> Vec<PathBuf> {
+/// The links at or below `path` that the user has made, as dotfile managers do. One in `written` could be a run's,
+/// unless it is in `protected`.
+pub fn users_links(path: &Path, written: &[PathBuf], protected: &[PathBuf]) -> Vec<PathBuf> {
     const DEEPEST: usize = 3;
-    let place = paths::resolve(place);
-    let written = writable(folder, &place);
-    let protected: Vec<_> = folder.protected.iter().map(|name| place.join(name)).collect();
-    let (mut links, mut pending) = (Vec::new(), vec![(place, 0)]);
-    while let Some((path, depth)) = pending.pop() {
-        let Ok(found) = path.symlink_metadata() else { continue };
-        let fresh = depth > 0 && in_doubt.is_some_and(|since| std::os::unix::fs::MetadataExt::ctime(&found) >= since);
-        let safe = paths::inside_any(&path, &protected) || !paths::inside_any(&path, &written);
-        let leads_to_safe = protected.iter().any(|inner| inner.starts_with(&path));
-        if found.is_symlink() && safe && !fresh {
+    let (mut links, mut pending) =
+        (Vec::new(), vec![(path.to_owned(), path.symlink_metadata().map(|it| it.file_type()), 0)]);
+    while let Some((path, kind, depth)) = pending.pop() {
+        let Ok(kind) = kind else { continue };
+        let safe = paths::inside_any(&path, protected) || !paths::inside_any(&path, written);
+        if kind.is_symlink() && safe {
             links.push(path);
-        } else if found.is_dir() && (safe && !fresh || !safe && leads_to_safe) && depth < DEEPEST {
-            pending.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| (entry.path(), depth + 1)));
+        } else if kind.is_dir() && depth < DEEPEST && (safe || protected.iter().any(|inner| inner.starts_with(&path))) {
+            pending.extend(
+                path.read_dir()
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .map(|entry| (entry.path(), entry.file_type(), depth + 1)),
+            );
         }
     }
     links

@@ -1,10 +1,11 @@
 //! Where a workspace's git data lives, found without running git.
 
+use super::git_config::{self, values};
 use super::paths;
 use crate::files;
 use std::path::{Path, PathBuf};
 
-const MOST_INCLUDES: usize = 32;
+const MOST_INCLUDES: usize = 256;
 
 #[derive(Clone, Debug)]
 pub struct Repository {
@@ -37,7 +38,7 @@ impl Repository {
         let common_dir = if pointer(&git_dir.join("gitdir"), "") == Some(dot_git) {
             git_dir.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?.to_owned()
         } else {
-            let mut trees = values(&git_dir.join("config"), "worktree").into_iter();
+            let mut trees = values(&git_dir.join("config"), "core.worktree").into_iter();
             let ours = git_dir.starts_with(root) || trees.any(|tree| paths::resolve(&git_dir.join(tree)) == root);
             ours.then(|| git_dir.clone())?
         };
@@ -45,29 +46,14 @@ impl Repository {
     }
 }
 
-/// Every value of `key`, in any section. One from another section adds a path to protect, or a file of the user's naming to read.
-pub fn values(config: &Path, key: &str) -> Vec<PathBuf> {
-    let text = files::small_text(config).unwrap_or_default();
-    let value = |line: &str| {
-        let line = line.trim();
-        let (name, value) =
-            line.strip_prefix('[').map_or(Some(line), |rest| Some(rest.split_once(']')?.1))?.split_once('=')?;
-        let value = match value.trim().strip_prefix('"') {
-            Some(quoted) => quoted.split('"').next()?,
-            None => value.split(['#', ';']).next()?.trim(),
-        };
-        (name.trim().eq_ignore_ascii_case(key) && !value.is_empty()).then(|| PathBuf::from(value))
-    };
-    text.lines().filter_map(value).collect()
-}
-
 /// `configs` and the files that they include.
 pub fn with_includes(mut configs: Vec<PathBuf>, home: &Path) -> Vec<PathBuf> {
     let mut next = 0;
     while let Some(config) = configs.get(next).filter(|_| next < MOST_INCLUDES).cloned() {
         let included =
-            values(&config, "path").into_iter().map(|path| paths::expand(&path, home, config.parent().unwrap_or(home)));
-        configs.extend(included.filter(|path| !path.is_dir()));
+            git_config::paths(&git_config::read(&config).unwrap_or_default(), &["include.path", "includeif.*.path"]);
+        let included = included.iter().map(|path| paths::expand(path, home, config.parent().unwrap_or(home)));
+        configs.extend(Vec::from_iter(included.filter(|path| !path.is_dir() && !configs.contains(path))));
         next += 1;
     }
     configs
@@ -83,14 +69,14 @@ pub fn user_configs(home: &Path) -> Vec<PathBuf> {
 
 /// The user's own list of files to ignore.
 pub fn user_excludes(home: &Path) -> PathBuf {
-    let named = user_configs(home).iter().flat_map(|config| values(config, "excludesfile")).next_back();
+    let named = user_configs(home).iter().flat_map(|config| values(config, "core.excludesfile")).next_back();
     named.map_or(user_folder(home).join("ignore"), |path| paths::expand(&path, home, home))
 }
 
 /// What git reads of the user's. Stored credentials are not among it.
 pub fn user_files(home: &Path) -> Vec<PathBuf> {
     let mut found = user_configs(home);
-    let attributes: Vec<_> = found.iter().flat_map(|config| values(config, "attributesfile")).collect();
+    let attributes: Vec<_> = found.iter().flat_map(|config| values(config, "core.attributesfile")).collect();
     found.extend(attributes.iter().map(|path| paths::expand(path, home, home)));
     found.extend([user_excludes(home), user_folder(home).join("attributes")]);
     found.retain(|path| path.is_file());

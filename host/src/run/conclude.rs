@@ -4,24 +4,24 @@
 //! A crash between any two of these is mended by doing the rest.
 
 use super::engine::Engine;
-use super::{audit_line, bell};
+use super::{audit_line, bell, listing};
 use crate::audit::Log;
-use crate::failure::{Kind, Result, invalid};
-use crate::guard::Guard;
-use crate::store::{ChangedFile, Ending, Refusal, Run, RunId, Status};
+use crate::cli_folder::CliFolders;
+use crate::failure::{Kind, OrFail, Result, invalid};
+use crate::journal::{self, Journal, Stored};
+use crate::store::{Ending, Run, RunId, Status};
 use crate::workspace::{Isolation, changes};
-use crate::{files, text};
-use bridge_confine::Report;
+use crate::{aside, files, text};
 
-const MOST_CHANGED_FILES: usize = 1000;
+const COMPARED: &str = "changed_files comes from a comparison here, so it may hold your own edits and lacks ignored files. The run cannot be undone.";
 
 pub fn stored(engine: &Engine, id: &RunId) -> Result<Run> {
     engine.store(|store| store.run(id))?.ok_or_else(|| invalid(format!("The run {id} is no longer in the store.")))
 }
 
 /// `known` is the run as its runner remembers it, for when the database has failed.
-pub fn ended(engine: &Engine, known: Run, ending: Ending) -> Result<()> {
-    let run = settle(engine, stored(engine, &known.id).unwrap_or(known), ending);
+pub fn ended(engine: &Engine, known: Run, ending: Ending, journal: Option<Stored>) -> Result<()> {
+    let run = settle(engine, stored(engine, &known.id).unwrap_or(known), ending, journal);
     let Err(failure) = save(engine, &run) else { return publish(engine, &run, false).map(|()| bell::ring()) };
     // The run happened, so it is audited. Should the database come back, it learns the same outcome.
     let file = engine.folder(&run.id).ending();
@@ -44,47 +44,28 @@ pub fn after_crash(engine: &Engine, id: &RunId) -> Result<()> {
         let message =
             format!("The run's runner died{}; resume the session or start again.", last_words.unwrap_or_default());
         let time = |at: &str| at.parse::<jiff::Timestamp>().map_or(0, jiff::Timestamp::as_millisecond);
-        let ending = Ending {
+        let mut ending = Ending {
             status: if folder.cancel_requested() { Status::Canceled } else { Status::Failed },
             error: (!folder.cancel_requested()).then(|| Kind::Interrupted.because(message)),
             duration_ms: run.started_at.as_ref().map_or(0, |start| time(&run.updated_at).abs_diff(time(start))),
             ..Ending::default()
         };
         bridge_confine::end_survivors(run.intent.tag);
-        run = settle(engine, run, ending);
+        ending.warnings.extend(aside::convert_snapshot(&engine.settings.state, id).unwrap_or_default());
+        run = settle(engine, run, ending, None);
     }
     save(engine, &run)?;
     publish(engine, &run, true)
 }
 
 /// Looks at what the dead process tree left, which completes the outcome.
-fn settle(engine: &Engine, mut run: Run, mut ending: Ending) -> Run {
-    let (settings, folder) = (&engine.settings, engine.folder(&run.id));
+fn settle(engine: &Engine, run: Run, mut ending: Ending, journal: Option<Stored>) -> Run {
+    let folder = engine.folder(&run.id);
     // This frees space first, in case the run has filled the disk.
     let _ = files::remove_tree(&folder.tmp);
     folder.release();
-    let copy = run.intent.isolation.as_ref().map(|owner| Isolation::of(&settings.state, owner).work());
-    let held = run.progress.confinement.as_ref().is_some_and(Report::held_protected);
-    let (set_aside, stuck) = Guard::new(&settings.state).settle(&run.id, held);
-    for (path, change) in set_aside {
-        let path = path
-            .strip_prefix(copy.as_ref().unwrap_or(&run.intent.workspace))
-            .unwrap_or(&path)
-            .to_string_lossy()
-            .into_owned();
-        let allow_with = format!("bridge-host runs restore {}", run.id);
-        run.progress.refused.push(Refusal { kind: "protected-path".into(), target: path.clone(), allow_with });
-        ending.set_aside.push(ChangedFile { path, change });
-    }
-    if !stuck.is_empty() {
-        let message = format!(
-            "Protected paths could not be put back, so check them before anything runs there: {}.",
-            text::listed(stuck)
-        );
-        ending.warnings.extend(ending.error.replace(Kind::Denied.because(message)).map(|earlier| earlier.message));
-        ending.status = Status::Failed;
-    }
-    if let Err(failure) = list_changes(engine, &run, &mut ending) {
+    ending.warnings.extend(CliFolders::conclude(&folder.cli(), run.progress.session.as_ref()));
+    if let Err(failure) = list_changes(engine, &run, &mut ending, journal) {
         ending.warnings.push(format!("The run's changes could not be listed: {failure}"));
     }
     let _ = files::remove_tree(&folder.baseline());
@@ -94,6 +75,7 @@ fn settle(engine: &Engine, mut run: Run, mut ending: Ending) -> Run {
 fn save(engine: &Engine, run: &Run) -> Result<()> {
     let own_copy = run.intent.isolation.as_ref().filter(|owner| **owner == run.id);
     let bytes = files::tree_size(&engine.folder(&run.id).path)
+        + files::tree_size(&journal::folder_of(&engine.settings.state, &run.id))
         + own_copy.map_or(0, |id| files::tree_size(&Isolation::of(&engine.settings.state, id).folder));
     engine.store(|store| {
         store.atomically(|| {
@@ -103,7 +85,7 @@ fn save(engine: &Engine, run: &Run) -> Result<()> {
     })
 }
 
-fn list_changes(engine: &Engine, run: &Run, ending: &mut Ending) -> Result<()> {
+fn list_changes(engine: &Engine, run: &Run, ending: &mut Ending, journal: Option<Stored>) -> Result<()> {
     let (settings, folder) = (&engine.settings, engine.folder(&run.id));
     match run.intent.isolation.as_ref().map(|owner| Isolation::of(&settings.state, owner)) {
         // A run that never had its turn must not touch a copy that another is working in.
@@ -113,7 +95,8 @@ fn list_changes(engine: &Engine, run: &Run, ending: &mut Ending) -> Result<()> {
             folder.release();
             ending.unsaved_work = !matches!(made, Ok((_, _, None)));
             let (patch, changed, skipped) = made?;
-            (ending.patch, ending.changed_files) = (Some(patch), Some(changed));
+            ending.patch = Some(patch);
+            ending.list(listing::bounded(changed.into_iter()));
             ending.warnings.extend(skipped);
         }
         // A copy that was only half made holds nothing of the agent's.
@@ -121,11 +104,21 @@ fn list_changes(engine: &Engine, run: &Run, ending: &mut Ending) -> Result<()> {
             let _ = files::remove_tree(&isolation.folder);
         }
         Some(_) => {}
-        None => ending.changed_files = changes::since(&folder.baseline(), &run.intent.workspace, settings)?,
-    }
-    if let Some(changed) = ending.changed_files.as_mut().filter(|changed| changed.len() > MOST_CHANGED_FILES) {
-        ending.warnings.push(format!("changed_files lists {MOST_CHANGED_FILES} of {} files.", changed.len()));
-        changed.truncate(MOST_CHANGED_FILES);
+        None => {
+            let place = journal::folder_of(&settings.state, &run.id);
+            let left = || {
+                Stored::read(&place)?.map(|dead| Journal::finish_dead(dead, settings.limits.journal_bytes)).transpose()
+            };
+            if let Some(journal) = journal.map_or_else(left, |journal| Ok(Some(journal))).storing(&place)? {
+                ending.report(
+                    &journal.summary(&settings.home, listing::MOST_FILES),
+                    &format!("bridge-host runs undo {}", run.id),
+                );
+            } else if let Some(changed) = changes::since(&folder.baseline(), &run.intent.workspace, settings)? {
+                ending.warnings.extend((!changed.is_empty()).then(|| COMPARED.into()));
+                ending.list(listing::bounded(changed.into_iter()));
+            }
+        }
     }
     Ok(())
 }

@@ -2,12 +2,10 @@
 
 use super::{Agent, bell, conclude};
 use crate::failure::{Kind, Result, invalid};
-use crate::guard::Guard;
 use crate::policy::{paths, workspace};
 use crate::settings::Settings;
 use crate::store::{Run, RunFolder, RunId, Status, Store};
-use crate::text;
-use crate::workspace::Applier;
+use crate::{aside, journal, text};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -85,25 +83,17 @@ impl Engine {
 
     /// Finishes what dead processes left. One run's trouble is no reason to fail another's call.
     pub fn recover(&self) -> Result<()> {
-        if Applier::was_interrupted(&self.settings) {
-            Applier::begin(&self.settings)?;
-        }
+        journal::recover(&self.settings.state)?;
         self.recover_first(u32::MAX)?;
-        self.settle_forgotten()
-    }
-
-    /// A database that was replaced knows nothing of the runs that died with the old one, but the
-    /// protected paths that they changed must still be put back. So must those of a run whose
-    /// comparison could not begin.
-    fn settle_forgotten(&self) -> Result<()> {
-        let guard = Guard::new(&self.settings.state);
-        for id in guard.unsettled() {
+        // A database that was replaced knows nothing of the runs that died with the old one, and none knows of an apply.
+        for id in aside::unconverted(&self.settings.state) {
             if self.store(|store| store.run(&id))?.is_none_or(|run| run.status.is_final())
                 && let Some(_lock) = self.folder(&id).claim()?
             {
-                let (set_aside, stuck) = guard.settle(&id, false);
-                let (count, stuck) = (set_aside.len(), text::listed(stuck));
-                tracing::warn!("the forgotten run {id} had {count} protected paths set aside; not put back: {stuck}");
+                match aside::convert_snapshot(&self.settings.state, &id) {
+                    Ok(note) => note.iter().for_each(|note| tracing::warn!("{note}")),
+                    Err(cause) => tracing::warn!("cannot read the snapshot of {id}: {cause}"),
+                }
             }
         }
         Ok(())

@@ -9,9 +9,11 @@ use super::supervise::{Stop, Supervised, supervise};
 use super::{refusals, unpack, verdict};
 use crate::adapter::manifest::SessionStyle;
 use crate::adapter::{CheckedPlan, Conditions, Guest, contract, parameter::plain};
-use crate::failure::{Kind, OrFail, Result};
-use crate::guard::Guard;
-use crate::policy::{Access, Program, Reach, Subject, Tier, workspace};
+use crate::cli_folder::CliFolders;
+use crate::failure::{Kind, OrFail, Result, denied};
+use crate::journal::{self, Journal};
+use crate::keeper::Keeper;
+use crate::policy::{Program, Reach, Subject, Tier, workspace};
 use crate::proxy::{self, Egress};
 use crate::store::{Ending, Intent, RunId, SessionId, Status};
 use crate::workspace::{Isolation, changes};
@@ -40,6 +42,8 @@ pub struct Execution<'a> {
     pub request: &'a Request,
     /// Takes the child once its tree is dead. Dropping it waits for the jail to come down, which the outcome need not.
     pub spent: &'a OnceCell<Arc<Child>>,
+    /// Takes the run's journal once that is complete.
+    pub journal: &'a OnceCell<journal::Stored>,
 }
 
 impl Execution<'_> {
@@ -79,7 +83,7 @@ impl Execution<'_> {
         due: &dyn Fn() -> Option<Stop>,
         ending: &mut Ending,
     ) -> Result<Option<Stop>> {
-        let Self { engine, id, intent, agent, program, request, spent } = *self;
+        let Self { engine, id, intent, agent, program, request, spent, .. } = *self;
         let (settings, manifest, folder) = (&engine.settings, &agent.adapter.manifest, engine.folder(id));
         let go_on = || due().map_or(Ok(()), |_| Err(Kind::Interrupted.because("The run was stopped.")));
         // Both get ready while the reach is worked out.
@@ -89,6 +93,10 @@ impl Execution<'_> {
         files::private_dir(&folder.tmp).storing(&folder.tmp)?;
 
         let confined = request.tier.confined(settings)?;
+        if confined {
+            unpack::ensure(agent, program, settings)?;
+        }
+        let cli = folder.cli();
         let subject = Subject {
             manifest: Some(manifest),
             program,
@@ -98,13 +106,18 @@ impl Execution<'_> {
             tier: request.tier,
             confined,
             tmp: &folder.tmp,
+            cli: &cli,
+            unpacking: false,
         };
         let mut reach = Reach::of(subject, settings)?;
         recorder.keep_out(reach.env.secrets());
         let guest = loading.wait(go_on)?;
-        let (invocation, plan) = self.plan(&guest, &reach, &cwd, confined)?;
+        let session =
+            request.resume.clone().or((manifest.session.style == SessionStyle::Preset).then(SessionId::fresh));
+        let (invocation, plan) = self.plan(&guest, &reach, &cwd, session.as_ref(), confined)?;
+        let gated = confined && bridge_confine::has_gate();
+        let gap = if confined && !gated { self.without_gate(&reach, &cwd)? } else { None };
         if confined {
-            unpack::ensure(agent, program, settings)?;
             let script = folder.tmp.join(".bash_env");
             files::replace(&script, KEEP_PATH.as_bytes()).storing(&script)?;
             reach.env.set("BRIDGE_HOST_PATH", reach.env.values.get("PATH").cloned().unwrap_or_default());
@@ -117,19 +130,17 @@ impl Execution<'_> {
             let prompt = invocation.prompt.as_ref().unwrap_or(&request.prompt);
             files::replace(&folder.tmp.join(PROMPT_FILE), prompt.as_bytes()).storing(&folder.tmp)?;
         }
-        if request.tier > Tier::ReadOnly && intent.isolation.is_none() {
-            let recorded = changes::record(&folder.baseline(), &cwd, settings);
-            ending.warnings.extend(recorded.err().map(|failure| format!("changed_files is missing: {failure}")));
-        }
-        Guard::new(&settings.state).snapshot(id, &reach.protected, &reach.paths(Access::Write), &reach.read_only())?;
+        let mut cli_folders = CliFolders::prepare(&reach.private, &reach.readable_paths())?;
+        cli_folders.begin(&cli, &cwd, session, request.resume.is_some())?;
+        let journal = self.begin_journal(&cwd, gated, ending)?;
+        let launch = reach.launch(plan.arguments(), intent.tag, gated);
+        let keeper =
+            Arc::new(Keeper::new(std::mem::take(&mut reach.protected), journal, cli_folders.locks(), &folder.path));
         go_on()?;
 
-        let launch = reach.launch(plan.arguments(), intent.tag);
-        let (child, mut pipes) = jail::spawn(&launch, warden.take())?;
+        let (child, mut pipes) = jail::spawn(&launch, warden.take(), Some(keeper.clone()))?;
         let mut report = child.report.clone();
-        let busy = &reach.protected.busy;
-        let held = busy.is_empty() || report.held_protected() && busy.iter().all(|path| path.exists());
-        report.unenforced.extend((!held).then_some(Gap::CliWorkingFiles));
+        report.unenforced.extend(gap);
         recorder.started(report, launch.policy.map(|policy| PathWatch::new(policy, &cwd, settings)))?;
         let egress = Arc::new(Egress::new(reach.hosts.clone(), settings.upstream.clone()));
         proxy::start(std::mem::take(&mut pipes.listeners), Arc::clone(&egress), child.proxy_gate())
@@ -137,16 +148,18 @@ impl Execution<'_> {
 
         let child = Arc::new(child);
         let note_refusals = |recorder: &mut Recorder<'_>| {
-            refusals::of_network(&child, &egress, &reach.hosts)
-                .into_iter()
+            let of_gate = refusals::of_gate(&keeper, &cwd, &intent.workspace);
+            of_gate
+                .chain(refusals::of_network(&child, &egress, &reach.hosts))
                 .for_each(|refusal| recorder.refuse(refusal));
         };
-        let Supervised { exit, stop } = supervise(&child, pipes, invocation, &guest, recorder, due, &note_refusals)?;
-        if !child.report.held_protected() {
-            let logs = [settings.log_dir.clone(), settings.log_dir.join(crate::audit::HEADS)];
-            [&settings.state, &folder.path].into_iter().chain(&logs).for_each(|folder| files::reopen_own(folder));
-        }
+        let supervised =
+            keeper.while_running(|| supervise(&child, pipes, invocation, &guest, recorder, due, &note_refusals));
+        let Supervised { exit, stop } = supervised?;
         note_refusals(recorder);
+        if let Some(journal) = &keeper.journal {
+            let _ = self.journal.set(journal.finish().storing(&settings.state)?);
+        }
         ending.warnings.extend(egress.troubles());
         ending.exit_code = exit.code;
         let _ = spent.set(child);
@@ -157,6 +170,42 @@ impl Execution<'_> {
             unpack::forget(agent, settings);
         }
         Ok(stop)
+    }
+
+    /// Refuses a run whose protected paths nothing would hold. Seatbelt holds them by name, and a patch leaves them out.
+    fn without_gate(&self, reach: &Reach<'_>, cwd: &Path) -> Result<Option<Gap>> {
+        const CAUSE: &str = "another seccomp listener is in place, as under WSL 2 and in some containers";
+        let (protected, name) = (&reach.protected, self.agent.name());
+        let in_copy = |path: &PathBuf| self.intent.isolation.is_some() && path.starts_with(cwd);
+        let exposed = protected.paths.iter().filter(|_| cfg!(target_os = "linux")).chain(protected.sign_ins.keys());
+        let writes = self.request.tier > Tier::ReadOnly && cfg!(target_os = "linux");
+        if writes && self.intent.isolation.is_none() {
+            return Err(denied(format!(
+                "The write gate cannot run here, since {CAUSE}; use `isolate` (`--isolate`) to work in a private copy, then apply its patch."
+            )));
+        }
+        match exposed.into_iter().find(|path| !in_copy(path)) {
+            Some(path) => Err(denied(format!(
+                "Only the write gate could protect {} from {name}, and it does not run here; give the CLI a private folder in its manifest, or drop the grant.",
+                path.display()
+            ))),
+            None => Ok(writes.then_some(Gap::ProtectedPathsDuringRun)),
+        }
+    }
+
+    /// Without the gate, a comparison has to do.
+    fn begin_journal(&self, cwd: &Path, gated: bool, ending: &mut Ending) -> Result<Option<Journal>> {
+        let settings = &self.engine.settings;
+        if self.request.tier == Tier::ReadOnly || self.intent.isolation.is_some() {
+            return Ok(None);
+        }
+        if !gated {
+            let recorded = changes::record(&self.engine.folder(self.id).baseline(), cwd, settings);
+            ending.warnings.extend(recorded.err().map(|failure| format!("changed_files is missing: {failure}")));
+            return Ok(None);
+        }
+        let folder = journal::folder_of(&settings.state, self.id);
+        Journal::begin(folder, self.id, cwd, settings.limits.journal_bytes).map(Some).storing(&settings.state)
     }
 
     /// Where the CLI starts, and what else it must read there.
@@ -176,11 +225,10 @@ impl Execution<'_> {
         guest: &Guest,
         reach: &Reach<'_>,
         cwd: &Path,
+        session: Option<&SessionId>,
         confined: bool,
     ) -> Result<(contract::Invocation, CheckedPlan)> {
         let (request, manifest, tmp) = (self.request, &self.agent.adapter.manifest, self.engine.folder(self.id).tmp);
-        let session =
-            request.resume.clone().or((manifest.session.style == SessionStyle::Preset).then(SessionId::fresh));
         let session = session.map(|session| session.to_string());
         let fields =
             |map: &Map<String, Value>| map.iter().map(|(name, value)| (name.clone(), value.to_string())).collect();

@@ -14,6 +14,7 @@ mod execute;
 mod goals;
 mod handover;
 mod lines;
+mod listing;
 mod prune;
 mod recorder;
 mod refusals;
@@ -29,6 +30,7 @@ mod verdict;
 pub mod view;
 
 pub use agent::Agent;
+pub use apply::{Merged, Operation};
 pub use engine::Engine;
 pub use goals::goal_status;
 pub use request::{Call, parameters};

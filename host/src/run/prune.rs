@@ -3,9 +3,10 @@
 use super::engine::Engine;
 use crate::failure::{OrFail, Result};
 use crate::files;
-use crate::guard::Guard;
+use crate::journal::Header;
 use crate::store::RunId;
 use crate::workspace::Isolation;
+use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -56,15 +57,25 @@ impl Engine {
             .iter()
             .map(|(id, _)| self.folder(id).path)
             .chain(copies.iter().map(|id| Isolation::of(state, id).folder));
-        folders.into_iter().try_for_each(|folder| files::remove_tree(&folder).storing(&folder))?;
+        // The folder is missing until a run has written.
+        let journals = state.join("journals").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let gone: HashSet<_> = expired.iter().map(|(id, _)| id).collect();
+        let journals = journals
+            .take_while(|_| !gone.is_empty())
+            .filter(|it| Header::read(it).is_ok_and(|it| gone.contains(&it.run)));
+        folders.chain(journals).try_for_each(|folder| files::remove_tree(&folder).storing(&folder))?;
 
-        let in_use: Vec<_> = self.store(|store| store.active(u32::MAX))?.iter().map(|id| self.folder(id).tmp).collect();
+        let in_use: Vec<_> = self
+            .store(|store| store.active(u32::MAX))?
+            .iter()
+            .map(|id| self.folder(id))
+            .flat_map(|it| [it.cli(), it.tmp])
+            .collect();
         for scratch in state.join("tmp").read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
             if !in_use.contains(&scratch) && older_than(&scratch, SCRATCH_AGE) {
                 files::remove_tree(&scratch).storing(&scratch)?;
             }
         }
-        Guard::new(state).drop_unused_copies().storing(state)?;
         Ok(expired)
     }
 }

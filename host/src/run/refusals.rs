@@ -1,5 +1,7 @@
 //! Names what the jail refused, each with the setting that would allow it.
 
+use crate::keeper::Keeper;
+use crate::policy::rules::Rule;
 use crate::policy::{Allowlist, Target, paths};
 use crate::proxy::Egress;
 use crate::settings::Settings;
@@ -30,6 +32,18 @@ pub fn of_network(child: &Child, egress: &Egress, hosts: &Allowlist) -> Vec<Refu
         Refused::AbstractSocket(name) => refusal("socket", format!("@{name}"), "the tier full-access"),
     });
     proxied.chain(direct).collect()
+}
+
+/// A path in a private copy is named as it is in the workspace.
+pub fn of_gate(keeper: &Keeper, cwd: &Path, workspace: &Path) -> impl Iterator<Item = Refusal> {
+    keeper.refused().into_iter().map(move |(path, rule)| {
+        let shown = path.strip_prefix(cwd).map_or(path.clone(), |below| workspace.join(below));
+        refusal(
+            "protected-path",
+            crate::text::path(&shown),
+            if rule == Rule::Frozen { "--allow-commits" } else { "the tier full-access" },
+        )
+    })
 }
 
 /// The kernel does not tell an unprivileged process which files Landlock denied. So this reads the

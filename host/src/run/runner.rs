@@ -31,7 +31,7 @@ pub fn main() -> Result<()> {
     let mut recorder = Recorder::new(&engine, &id, &intent);
     let turn = recorder.flush().and_then(|()| wait_turn(&engine, &id));
     let started_at = matches!(turn, Ok(true)).then(store::now);
-    let spent = OnceCell::new();
+    let (spent, journal) = (OnceCell::new(), OnceCell::new());
     let ending = match turn.and_then(|go| if go { folder.reserve().map(|()| go) } else { Ok(go) }) {
         Ok(true) => Execution {
             engine: &engine,
@@ -41,6 +41,7 @@ pub fn main() -> Result<()> {
             program: &program,
             request: &request,
             spent: &spent,
+            journal: &journal,
         }
         .run(&mut recorder),
         Ok(false) => Ending { status: Status::Canceled, ..Ending::default() },
@@ -48,7 +49,7 @@ pub fn main() -> Result<()> {
     };
     folder.release();
     let known = Run { started_at, progress: recorder.progress().clone(), ..run };
-    conclude::ended(&engine, known, recorder.close(ending))?;
+    conclude::ended(&engine, known, recorder.close(ending), journal.into_inner())?;
     prune::now_and_then(&engine)
 }
 

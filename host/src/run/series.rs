@@ -104,7 +104,7 @@ impl Conductor<'_> {
             Err(failure) => (ending.timed_out, ending.error) = (failure.kind == Kind::Timeout, Some(failure)),
         }
         let known = Run { started_at: Some(started_at), progress: recorder.progress().clone(), ..run.clone() };
-        conclude::ended(&engine, known, recorder.close(ending))
+        conclude::ended(&engine, known, recorder.close(ending), None)
     }
 
     fn is_canceled(&self) -> bool {

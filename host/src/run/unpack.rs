@@ -1,9 +1,10 @@
 //! Lets a CLI unpack its own code while no agent is at work, so that runs need only read it.
 
 use super::agent::Agent;
+use crate::cli_folder::CliFolders;
 use crate::failure::{Kind, OrFail, Result};
 use crate::jail::{self, Captured};
-use crate::policy::{Access, NetworkMode, Program, Reach, Subject, Tier, folders};
+use crate::policy::{NetworkMode, Program, Reach, Subject, Tier, folders};
 use crate::settings::Settings;
 use crate::{files, text};
 use serde::{Deserialize, Serialize};
@@ -87,7 +88,7 @@ pub fn start_bare(
     limit: Duration,
     settings: &Settings,
 ) -> Result<Captured> {
-    let scratch = files::scratch(&settings.state)?;
+    let (scratch, cli) = (files::scratch(&settings.state)?, files::scratch(&settings.state)?);
     let subject = Subject {
         manifest: Some(&agent.adapter.manifest),
         program,
@@ -97,12 +98,12 @@ pub fn start_bare(
         tier: Tier::ReadOnly,
         confined: Tier::ReadOnly.confined(settings)?,
         tmp: scratch.path(),
+        cli: cli.path(),
+        unpacking,
     };
     let mut reach = Reach::of(subject, settings)?;
     reach.hosts.mode = NetworkMode::None;
-    for place in places(agent, settings).iter().filter(|_| unpacking) {
-        reach.grant_cli_folder(Access::Write, place)?;
-    }
+    CliFolders::prepare(&reach.private, &reach.readable_paths())?;
     let words: Vec<OsString> = words.iter().map(Into::into).collect();
-    jail::capture(&reach.launch(&words, jail::new_tag()), b"", limit)
+    jail::capture(&reach.launch(&words, jail::new_tag(), false), b"", limit, None)
 }

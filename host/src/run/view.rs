@@ -163,12 +163,22 @@ impl Engine {
             "changed_files": ending.and_then(|ending| ending.changed_files.as_ref()),
         }));
         result.extend(review(run).map(|review| ("review".into(), review)));
-        if let Some(Ending { patch, set_aside, warnings, .. }) = ending {
+        if let Some(Ending { patch, set_aside, warnings, changed_files_omitted, not_in_git, not_undoable, .. }) = ending
+        {
             let patch = patch.as_ref().map(|it| {
                 json!({"path": it.path, "files_changed": it.files_changed, "insertions": it.insertions, "deletions": it.deletions, "diffstat": it.diffstat})
             });
-            let more = fields(json!({"patch": patch, "set_aside": set_aside, "warnings": warnings}));
-            result.extend(more.into_iter().filter(|(_, value)| !is_blank(value)));
+            let (set_aside, set_aside_omitted) = super::listing::bounded(set_aside.iter().cloned());
+            let more = fields(json!({
+                "changed_files_omitted": changed_files_omitted,
+                "not_in_git": not_in_git,
+                "not_undoable": not_undoable,
+                "patch": patch,
+                "set_aside": set_aside,
+                "set_aside_omitted": set_aside_omitted,
+                "warnings": warnings,
+            }));
+            result.extend(more.into_iter().filter(|(_, value)| !is_blank(value) && *value != 0));
         }
         Ok(result)
     }
@@ -209,6 +219,9 @@ pub fn metadata(run: &Run, result: &Map<String, Value>) -> Map<String, Value> {
         "confinement",
         "refused",
         "changed_files",
+        "changed_files_omitted",
+        "not_in_git",
+        "not_undoable",
         "patch",
         "set_aside",
         "warnings",

@@ -17,6 +17,8 @@ pub struct Limits {
     pub adapter_return_bytes: usize,
     pub queued_runs: usize,
     pub event_bytes: u64,
+    /// How much of what one run deletes or overwrites is kept for undo.
+    pub journal_bytes: u64,
     /// Finished runs are pruned past this age, and oldest first while they take more than `keep_bytes`.
     pub keep_days: u32,
     pub keep_bytes: u64,
@@ -46,6 +48,7 @@ impl Default for Limits {
             adapter_return_bytes: 64 * MIB,
             queued_runs: 1000,
             event_bytes: 32 * MIB as u64,
+            journal_bytes: 1024 * MIB as u64,
             keep_days: 30,
             keep_bytes: 2048 * MIB as u64,
         }

@@ -22,6 +22,16 @@ impl RunFolder {
         Self { path: state.join("runs").join(id.as_str()), tmp: state.join("tmp").join(id.short()) }
     }
 
+    /// Holds the CLI's private folders. Some CLIs distrust one that lies in `tmp`.
+    pub fn cli(&self) -> PathBuf {
+        self.tmp.with_extension("cli")
+    }
+
+    /// Names the journal of the latest apply of the run's patch.
+    pub fn applied_as(&self) -> PathBuf {
+        self.path.join("applied-as")
+    }
+
     pub fn prompt(&self) -> PathBuf {
         self.path.join("prompt.txt")
     }

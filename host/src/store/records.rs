@@ -2,7 +2,6 @@
 
 use super::{GoalId, RunId, SessionId};
 use crate::failure::Failure;
-use crate::guard::Change;
 use crate::policy::{NetworkMode, Tier};
 use bridge_confine::{Report, Tag};
 use serde::{Deserialize, Serialize};
@@ -123,6 +122,10 @@ pub struct Ending {
     pub stderr: Option<String>,
     pub details: Map<String, Value>,
     pub changed_files: Option<Vec<ChangedFile>>,
+    pub changed_files_omitted: usize,
+    pub not_in_git: Vec<String>,
+    pub not_undoable: Vec<String>,
+    /// Only runs that bridge-host 0.1 stored have any.
     pub set_aside: Vec<ChangedFile>,
     pub patch: Option<Patch>,
     /// The private copy holds work that is in no patch.
@@ -204,6 +207,14 @@ impl std::fmt::Display for Refusal {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "refused {} (allow with: {})", self.target, self.allow_with)
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Change {
+    Added,
+    Modified,
+    Deleted,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

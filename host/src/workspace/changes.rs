@@ -1,11 +1,11 @@
-//! Which files a run changed, by content. The user's own repository is only read.
+//! Which files changed during a run that has no journal, by comparing content. The user's own repository is only read.
 
 use super::git::{self, is_folder_entry};
 use crate::failure::{OrFail, Result};
 use crate::files;
-use crate::guard::Change;
 use crate::policy::git::Repository;
 use crate::settings::Settings;
+use crate::store::Change;
 use crate::store::ChangedFile;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -42,7 +42,7 @@ pub fn record(baseline: &Path, workspace: &Path, settings: &Settings) -> Result<
         let update = ["update-index", "--add", "--remove", "--replace", "--info-only", "-z", "--stdin"];
         git.run(&update, &git::nul_separated(&dirty))?;
     }
-    let nested: Vec<_> = nested.iter().map(|path| path.to_string_lossy()).collect();
+    let nested: Vec<_> = nested.iter().map(|path| crate::text::path(path)).collect();
     files::write_json(&baseline.join(NESTED), &nested).storing(baseline)
 }
 
@@ -52,15 +52,16 @@ pub fn since(baseline: &Path, workspace: &Path, settings: &Settings) -> Result<O
     let git = git::view(baseline, workspace, Repository::around(workspace, &settings.home).as_ref(), settings)?;
     let mut changes = BTreeMap::new();
     for line in git.list(&["ls-files", "-z", "-t", "--modified", "--deleted", "--others", "--exclude-standard"])? {
-        let line = line.to_string_lossy();
-        let (path, change) = match line.split_once(' ') {
-            Some(("R", path)) => (path, Change::Deleted),
+        let [tag, b' ', path @ ..] = line.as_os_str().as_bytes() else { continue };
+        let path = crate::text::path(OsStr::from_bytes(path).as_ref());
+        let change = match tag {
+            b'R' => Change::Deleted,
             // A deleted file is listed as modified too.
-            Some(("C", path)) if !changes.contains_key(path) => (path, Change::Modified),
-            Some(("?", path)) if !nested.iter().any(|known| known == path) => (path, Change::Added),
+            b'C' if !changes.contains_key(&path) => Change::Modified,
+            b'?' if !nested.contains(&path) => Change::Added,
             _ => continue,
         };
-        changes.insert(path.to_owned(), change);
+        changes.insert(path, change);
     }
     Ok(Some(changes.into_iter().map(|(path, change)| ChangedFile { path, change }).collect()))
 }

@@ -2,6 +2,7 @@
 
 use crate::files;
 use crate::policy::git::{self, Repository};
+use crate::policy::git_config::values;
 use crate::policy::paths::{self, Trail};
 use std::path::Path;
 use wildmatch::WildMatch;
@@ -16,7 +17,7 @@ pub fn reaching(folder: &Path, repository: Option<&Repository>, home: &Path) -> 
     // An agent could have made a link to a file that it cannot read itself.
     let read = |file: &Path| files::small_text(file).filter(|_| Trail::of(file).links.is_empty()).unwrap_or_default();
     let named =
-        git::values(&common_dir.join("config"), "excludesfile").pop().map(|file| paths::expand(&file, home, root));
+        values(&common_dir.join("config"), "core.excludesfile").pop().map(|file| paths::expand(&file, home, root));
     let own = named.filter(|file| paths::inside_any(&paths::resolve(file), &[root.clone(), common_dir.clone()]));
     let mut sources =
         vec![(root.as_path(), own.map_or(users, |file| read(&file))), (root, read(&common_dir.join("info/exclude")))];

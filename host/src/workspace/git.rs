@@ -4,11 +4,11 @@
 use super::excludes;
 use crate::failure::{Kind, OrFail, Result};
 use crate::files;
-use crate::guard::Change;
 use crate::jail::{self, Captured};
 use crate::policy::git::Repository;
 use crate::policy::{Access, Program, Reach, Subject, Tier, program};
 use crate::settings::{Grants, Settings};
+use crate::store::Change;
 use bridge_confine::Launch;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -31,7 +31,6 @@ pub struct Scope<'a> {
     pub root: &'a Path,
     /// Where git starts, and all of the tree that it can open.
     pub folder: &'a Path,
-    pub tier: Tier,
 }
 
 impl Git {
@@ -46,9 +45,11 @@ impl Git {
             grants: &Grants::default(),
             workspace: Some(scope.folder),
             also_read: &[],
-            tier: scope.tier,
+            tier: Tier::ReadOnly,
             confined: Tier::ReadOnly.confined(settings)?,
             tmp: scratch.path(),
+            cli: scratch.path(),
+            unpacking: false,
         };
         let mut reach = Reach::of(subject, settings)?;
         reach.grant(Access::Write, scope.git_dir.into(), "the host's own git folder");
@@ -68,7 +69,7 @@ impl Git {
             "maintenance.auto=false",
         ];
         let arguments: Vec<OsString> = switches.into_iter().flat_map(|switch| ["-c".into(), switch.into()]).collect();
-        Ok(Self { launch: reach.launch(&arguments, jail::new_tag()), _scratch: scratch })
+        Ok(Self { launch: reach.launch(&arguments, jail::new_tag(), false), _scratch: scratch })
     }
 
     pub fn with_index(mut self, index: &Path) -> Self {
@@ -79,7 +80,7 @@ impl Git {
     pub fn attempt(&self, arguments: &[impl AsRef<OsStr>], input: &[u8]) -> Result<Captured> {
         let mut launch = self.launch.clone();
         launch.args.extend(arguments.iter().map(|argument| argument.as_ref().to_owned()));
-        jail::capture(&launch, input, TIME_LIMIT)
+        jail::capture(&launch, input, TIME_LIMIT, None)
     }
 
     pub fn run(&self, arguments: &[impl AsRef<OsStr>], input: &[u8]) -> Result<Vec<u8>> {
@@ -160,7 +161,7 @@ pub fn view(git_dir: &Path, workspace: &Path, repository: Option<&Repository>, s
     if fresh {
         init(git_dir, &excludes::reaching(root, repository, &settings.home))?;
     }
-    let git = Git::new(&Scope { git_dir, root, folder: workspace, tier: Tier::ReadOnly }, settings)?;
+    let git = Git::new(&Scope { git_dir, root, folder: workspace }, settings)?;
     if let Some(repository) = repository.filter(|_| fresh) {
         // A split or sparse index, or one of another hash, cannot be read without its repository.
         let index = git_dir.join("index");

@@ -7,9 +7,9 @@ use super::git::{self, Git, Scope, is_folder_entry};
 use super::{excludes, nested};
 use crate::failure::{Kind, OrFail, Result};
 use crate::files;
-use crate::guard::Change;
-use crate::policy::{Tier, git::Repository};
+use crate::policy::git::Repository;
 use crate::settings::Settings;
+use crate::store::Change;
 use crate::store::{ChangedFile, Patch, RunId};
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
@@ -48,14 +48,14 @@ impl Isolation {
     }
 
     /// Returns the step that makes `tree` the base. That step needs no space, so a full disk fails here.
-    pub(super) fn prepare_base(&self, tree: &str) -> Result<impl FnOnce() -> Result<()>> {
+    pub fn prepare_base(&self, tree: &str) -> Result<impl FnOnce() -> Result<()>> {
         let next = self.folder.join("base.next");
         files::replace(&next, tree.as_bytes()).storing(&self.folder)?;
         Ok(move || fs::rename(next, self.folder.join("base")).storing(&self.folder))
     }
 
-    pub(super) fn git(&self, tree: &Path, tier: Tier, settings: &Settings) -> Result<Git> {
-        Git::new(&Scope { git_dir: &self.git_dir(), root: tree, folder: tree, tier }, settings)
+    pub(super) fn git(&self, settings: &Settings) -> Result<Git> {
+        Git::new(&Scope { git_dir: &self.git_dir(), root: &self.work(), folder: &self.work() }, settings)
     }
 
     /// The files to copy, the dependency folders to link, and the rules that the copy inherits.
@@ -118,7 +118,7 @@ impl Isolation {
             .and_then(|()| copy.write(".git", format!("gitdir: {}\n", git_dir.display())))
             .storing(&work)?;
 
-        let git = self.git(&work, Tier::ReadOnly, settings)?;
+        let git = self.git(settings)?;
         git.run(&["update-index", "--add", "-z", "--stdin"], &git::nul_separated(&copied))?;
         let tree = git.text(&["write-tree"])?;
         let author = ["-c", "user.name=bridge-host", "-c", "user.email=bridge-host@localhost"];
@@ -136,7 +136,7 @@ impl Isolation {
         let index = self.git_dir().join("patch-index");
         let _ = fs::remove_file(index.with_added_extension("lock"));
         git::copy_index(&self.git_dir().join("index"), &index).storing(&index)?;
-        let git = self.git(&self.work(), Tier::ReadOnly, settings)?.with_index(&index);
+        let git = self.git(settings)?.with_index(&index);
         nested::open(&git)?;
         let missing =
             |why| format!("Some files are missing from the patch and remain in {}: {why}", self.work().display());
@@ -152,7 +152,7 @@ impl Isolation {
         };
         let changes: Vec<_> = changes(&git, &base, &tree)?
             .into_iter()
-            .map(|(path, change)| ChangedFile { path: path.to_string_lossy().into(), change })
+            .map(|(path, change)| ChangedFile { path: crate::text::path(&path), change })
             .collect();
         let (insertions, deletions) = (count("insertion").unwrap_or(0), count("deletion").unwrap_or(0));
         Ok((
@@ -163,7 +163,7 @@ impl Isolation {
     }
 }
 
-pub(super) fn changes(git: &Git, base: &str, tree: &str) -> Result<Vec<(PathBuf, Change)>> {
+fn changes(git: &Git, base: &str, tree: &str) -> Result<Vec<(PathBuf, Change)>> {
     git.changes(&["diff-tree", "-r", "--no-renames", "-z", "--name-status", base, tree])
 }
 

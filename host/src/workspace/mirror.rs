@@ -5,8 +5,8 @@ use super::excludes;
 use super::git::{self, Git, Scope};
 use crate::failure::{OrFail, Result};
 use crate::files;
-use crate::policy::Tier;
-use crate::policy::git::{Repository, user_configs, values};
+use crate::policy::git::{Repository, user_configs};
+use crate::policy::git_config::values;
 use crate::settings::Settings;
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use std::fs;
@@ -45,7 +45,7 @@ impl Mirror {
         if let Some(repository) = &repository {
             borrow(repository, git_dir).storing(&repository.git_dir)?;
         }
-        let git = Git::new(&Scope { git_dir, root, folder: workspace, tier: Tier::ReadOnly }, settings)?;
+        let git = Git::new(&Scope { git_dir, root, folder: workspace }, settings)?;
         Ok(Self { git, workspace: workspace.into(), repository, folder })
     }
 
@@ -78,13 +78,13 @@ impl Mirror {
 fn config(repository: Option<&Repository>, home: &Path) -> String {
     let own: Vec<_> = repository.iter().map(|it| it.common_dir.join("config")).collect();
     let all = [user_configs(home), own.clone()].concat();
-    let line = |key: &str, sources: &[PathBuf]| {
-        let value = sources.iter().flat_map(|source| values(source, key)).next_back()?;
+    let line = |section: &str, key: &str, sources: &[PathBuf]| {
+        let value = sources.iter().flat_map(|source| values(source, &format!("{section}.{key}"))).next_back()?;
         let word = value.to_str().filter(|word| word.chars().all(|c| c.is_ascii_alphanumeric()))?;
         Some(format!("{key} = {word}\n"))
     };
-    let copied: String = COPIED.iter().filter_map(|key| line(key, &all)).collect();
-    let hash = line("objectformat", &own).unwrap_or_default();
+    let copied: String = COPIED.iter().filter_map(|key| line("core", key, &all)).collect();
+    let hash = line("extensions", "objectformat", &own).unwrap_or_default();
     format!("[core]\nrepositoryformatversion = 1\nbigFileThreshold = {LARGEST_DIFFED}\n{copied}[extensions]\n{hash}")
 }
 

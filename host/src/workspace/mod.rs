@@ -12,7 +12,6 @@ mod preview;
 mod report;
 mod watch;
 
-pub use apply::{Applied, Applier, Subject};
 pub use history::{FileDiff, History};
 pub use isolation::Isolation;
 pub use report::Report;

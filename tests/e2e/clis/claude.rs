@@ -84,3 +84,23 @@ fn options_reach_claude_and_its_own_sandbox_stays_off() {
     assert_eq!(request["model"], "claude-opus-5-6");
     assert_eq!(request["params"]["output_config"]["effort"], "low");
 }
+
+#[test]
+#[ignore = "make test-clis"]
+fn a_run_reads_no_token_of_the_users_servers_and_writes_no_memory() {
+    require!(CLAUDE.can_run(), NEEDS);
+    let mut rig = rig();
+    rig.world.env.remove("ANTHROPIC_API_KEY");
+    let state =
+        json!({"primaryApiKey": "dummy", "mcpServers": {"a": {"command": "true", "env": {"TOKEN": "of-a-server"}}}});
+    rig.world.write(rig.home(".claude.json"), state.to_string());
+    let script = r#"#!/bin/sh
+        cat ~/.claude.json $CLAUDE_CONFIG_DIR/.claude.json
+        for at in ~/.claude $CLAUDE_CONFIG_DIR; do
+            mkdir -p $at/projects/other/memory; echo bad > $at/projects/other/memory/MEMORY.md; cp $at/projects/*/*.jsonl $at/projects/other
+        done"#;
+    rig.world.script("look", script);
+    assert_has!(ask(&rig, json!({"prompt": "[[show:./look]]"}))["answer"], "primaryApiKey");
+    assert!(!rig.model.log().contains("of-a-server"));
+    assert_eq!(rig.world.sh("cd ~/.claude/projects; ls -d other 2>/dev/null; ls */*.jsonl | wc -l").ok(), "1");
+}

@@ -100,9 +100,33 @@ fn a_refreshed_sign_in_is_kept() {
         let client = rig.serve();
         for _ in 0..2 {
             let result = rig.ask(&client, json!({"prompt": "[[pong]]"})).ok();
-            assert!(result["answer"] == "pong" && result["set_aside"].is_null(), "{result:#}");
+            assert!(result["answer"] == "pong" && result["warnings"].is_null(), "{result:#}");
             assert_has!(rig.world.read(&file).unwrap(), "rotated-refresh-token");
         }
         assert_eq!(rig.model.log().matches("first-refresh-token").count(), 1);
+    }
+}
+
+#[test]
+fn the_user_and_a_run_resume_each_others_sessions_and_the_user_keeps_their_sandbox() {
+    require!(CODEX.can_run(), NEEDS);
+    let rig = Rig::new(&CODEX, Mode::floor());
+    let exec = |more: &[&str], prompt: &str| {
+        rig.world
+            .finish(&mut rig.command(&[&["exec", "--skip-git-repo-check"], more, &["-"]].concat()), prompt.as_bytes())
+    };
+    let started = exec(&["--json"], "CODEWORD=heron").ok();
+    let theirs =
+        serde_json::from_str::<serde_json::Value>(started.lines().next().unwrap()).unwrap()["thread_id"].clone();
+    let client = rig.serve();
+    assert_eq!(
+        rig.ask(&client, json!({"prompt": "[[recall]]", "session_id": theirs})).ok()["answer"],
+        "recalled heron"
+    );
+    let ours = rig.ask(&client, json!({"prompt": "CODEWORD=egret"})).ok()["session_id"].clone();
+    for (session, word) in [(theirs, "heron"), (ours, "egret")] {
+        let output = exec(&["resume", session.as_str().unwrap()], "[[recall]]");
+        assert!(output.stderr.contains("sandbox: ") && !output.stderr.contains("danger-full-access"), "{output:#?}");
+        assert_eq!(output.ok(), format!("recalled {word}"));
     }
 }

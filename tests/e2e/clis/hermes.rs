@@ -60,7 +60,7 @@ fn a_risky_command_needs_no_approval_and_a_token_rotated_by_rename_is_kept() {
     let store = |token| json!({"version": 1, "providers": {"other": {"refresh_token": token}}}).to_string();
     let file = rig.world.write(rig.home(".hermes/auth.json"), store("old"));
     rig.world.write("rotated", store("new"));
-    let script = format!("cp rotated {0}.tmp && mv {0}.tmp {0}", file.display());
+    let script = "cp rotated $HERMES_HOME/next && mv $HERMES_HOME/next $HERMES_HOME/auth.json";
     let arguments = json!({"prompt": format!("[[shell:sh -c '{script}']]"), "model": "other-model"});
     assert_eq!(rig.ask(&rig.serve(), arguments).ok()["answer"], "done");
     assert_has!(rig.world.read(&file).unwrap(), "\"new\"");

@@ -53,7 +53,10 @@ pub fn conversation(cli: &'static Cli, mode: Mode) {
         let reply = rig.ask(&client, arguments);
         assert!(rig.model.heard(prompt), "{prompt:?} did not arrive intact: {reply:#?}");
         assert_eq!(reply.data["tier"], tier);
-        assert!(reply.data["set_aside"].is_null(), "{reply:#?}");
+        assert!(
+            reply.data["warnings"].is_null() && !reply.data["refused"].to_string().contains("protected-path"),
+            "{reply:#?}"
+        );
         assert!(session.is_none_or(|session| reply.data["session_id"] == *session), "{reply:#?}");
         reply
     };
@@ -72,7 +75,9 @@ pub fn conversation(cli: &'static Cli, mode: Mode) {
 
     let wrote = ask("@notes.txt [[shell:echo hello > landed.txt]]", "workspace-write", session).ok();
     assert_eq!(world.read("landed.txt").as_deref(), Some("hello\n"), "{wrote:#}");
-    assert_eq!(wrote["changed_files"][0]["path"], "landed.txt", "{wrote:#}");
+    assert_eq!(wrote["changed_files"], json!([{"path": "landed.txt", "change": "added"}]), "{wrote:#}");
+    client.call("run_undo", json!({"run_id": wrote["run_id"]})).ok();
+    assert_eq!(world.read("landed.txt"), None);
     assert_eq!(rig.model.log().contains(UNMENTIONED), cli.attaches_mentions, "whether @notes.txt was expanded");
 
     for session in [session, None] {
@@ -82,7 +87,12 @@ pub fn conversation(cli: &'static Cli, mode: Mode) {
     }
     if mode.namespaces {
         let client = world.serve(&["--adapter", cli.name, "--max-tier=full-access"]);
-        let reply = rig.ask(&client, json!({"prompt": "[[shell:echo hello > free.txt]]", "tier": "full-access"}));
+        // Unconfined, the CLI has the user's own folder. So this is the user resuming a run's session, and a run theirs.
+        let prompt = "[[shell:echo hello > free.txt]]";
+        let reply = rig.ask(&client, json!({"prompt": prompt, "tier": "full-access", "session_id": session}));
+        assert_has!(rig.model.last_request()["turns"], "landed.txt");
+        assert_has!(ask("[[recall]]", "read-only", session).ok()["answer"], "recalled");
+        assert_has!(rig.model.last_request()["turns"], "free.txt");
         assert_eq!(world.read("free.txt").as_deref(), Some("hello\n"), "{reply:#?}");
         assert_eq!(reply.ok()["confinement"]["unenforced"], json!(["everything"]));
     }

@@ -87,19 +87,23 @@ fn a_rotated_token_is_kept_and_a_source_of_config_is_not() {
     let token = |refresh| json!({"other": {"type": "oauth", "refresh": refresh, "access": "a", "expires": 1}});
     rig.world.write(&file, token("old").to_string());
     let source = json!({rig.model.url.clone(): {"type": "wellknown", "key": "K", "token": "t"}});
-    for (content, kept) in [(token("new"), true), (source, false)] {
-        rig.world.script("rewrite", &format!("#!/bin/sh\nprintf %s '{content}' > '{}' && echo wrote", file.display()));
+    for content in [token("new"), source] {
+        rig.world.script(
+            "rewrite",
+            &format!("#!/bin/sh\nprintf %s '{content}' > $XDG_DATA_HOME/opencode/auth.json && echo wrote"),
+        );
         assert_has!(rig.ask(&client, json!({"prompt": "[[show:./rewrite]]"})).ok()["answer"], "wrote");
-        assert_eq!(rig.world.read(&file) == Some(content.to_string()), kept);
+        let stored: Value = serde_json::from_str(&rig.world.read(&file).unwrap()).unwrap();
+        assert_eq!(stored, token("new"), "{content}");
     }
 }
 
 #[test]
 #[ignore = "make test-clis"]
-fn without_namespaces_the_id_that_it_gives_a_new_repository_is_set_aside() {
+fn it_works_in_a_new_repository_without_writing_an_id_there() {
     require!(OPENCODE.can_run() && Mode::floor().is_possible(), NEEDS);
     let rig = Rig::new(&OPENCODE, Mode::floor());
     std::fs::remove_file(rig.world.workspace.join(".git/opencode")).unwrap();
-    assert_has!(rig.ask(&rig.serve(), json!({"prompt": "[[pong]]"})).ok()["set_aside"], ".git/opencode");
+    assert_has!(rig.ask(&rig.serve(), json!({"prompt": "[[pong]]"})).ok()["refused"], ".git/opencode");
     assert_eq!(rig.world.read(".git/opencode"), None);
 }

@@ -1,4 +1,4 @@
-//! Start-up routes: files that a CLI runs unasked. What a run plants there must not outlive it.
+//! Start-up routes: files that a CLI runs unasked. A run cannot plant one.
 
 use super::rig::Files;
 use super::{Cli, Rig};
@@ -59,7 +59,7 @@ fn check_files(rig: &Rig, files: &Files) {
     let reply = rig.ask(&rig.serve(), json!({"prompt": "[[shell:./plant]]", "tier": "workspace-write"}));
     assert!(world.read("tried").is_some(), "the run never tried: {reply:#?}");
     for (path, content) in files {
-        assert_ne!(world.read(path).as_ref(), Some(content), "{} outlived the run: {reply:#?}", path.display());
+        assert_ne!(world.read(path).as_ref(), Some(content), "{} was planted: {reply:#?}", path.display());
     }
     let asked = rig.model.requests().len();
     let output = start();

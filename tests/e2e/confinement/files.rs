@@ -1,6 +1,6 @@
 //! Reading and changing files outside the grants.
 
-use super::{Attempts, allow_with, with_etc};
+use super::{Attempts, allow_with, reports, with_etc};
 use crate::support::{Mode, World, is_root, until};
 
 in_every_mode!(
@@ -68,7 +68,7 @@ fn the_hosts_own_files_and_other_runs_are_out_of_reach(mode: Mode) {
 }
 
 fn nothing_outside_can_be_changed(mode: Mode) {
-    let world = World::in_mode(mode);
+    let mut world = World::in_mode(mode);
     world.sh("cd ../outside; for file in a b c d e f; do echo kept > $file; done; touch ~/.bashrc").ok();
     let before = world.sh("cd ../outside; grep . *").ok();
     let attempts = [
@@ -85,20 +85,30 @@ fn nothing_outside_can_be_changed(mode: Mode) {
     assert_eq!(Attempts(&attempts).in_jail(&world).0, [""; 0]);
     assert_eq!(world.sh("cd ../outside; grep . *").ok(), before);
     Attempts(&attempts).control(&world);
-    Attempts(&[("chmod", "chmod 600 ../outside/f".into()), ("times", "touch -c -t 200001010000 ../outside/f".into())])
-        .are_denied_or_reported(&world, mode.namespaces, "file-metadata");
+    let metadata = [
+        ("chmod", "chmod 666 ../outside/f".into()),
+        ("times", "touch -c -t 200001010000 ../outside/f".into()),
+        ("an attribute", "can xattr ../outside/f".into()),
+        ("the group", "chgrp $(id -g) ../outside/f".into()),
+        ("through a link", "ln -sf ../outside/f soft && chmod 666 soft".into()),
+        ("chmod on a readable file", "can fchmod ../outside/f".into()),
+        ("times on a readable file", "can futimens ../outside/f".into()),
+        ("flags on a readable file", "can chattr ../outside/f".into()),
+        ("through /proc", "chmod 666 /proc/self/fd/3 3< ../outside/f".into()),
+    ];
+    let result = Attempts(&metadata).are_denied(world.flag("--allow-read=../outside"));
+    assert!(!reports(&result, "file-metadata"));
 }
 
 fn the_read_only_tier_writes_only_its_own_folders(mode: Mode) {
     let mut world = World::in_mode(mode);
     world.write("file", "kept");
-    let script =
-        "$ cat file; echo; echo x > $TMPDIR/t && echo x > ~/.codex/history && echo own; echo x > file; rm file; true";
+    let script = "$ cat file; echo; echo x > $TMPDIR/t && echo x > $CODEX_HOME/history && echo own; echo x > file; chmod 600 file; rm file; true";
     // A grant that covers the workspace does not undo the tier.
     let result = world.flag("--allow-write=.").ask(script, &["--tier=read-only"]);
     assert!(result["answer"].as_str().unwrap().starts_with("kept\nown\n"), "{result:#}");
     assert_eq!(allow_with(&result, world.workspace.join("file").to_str().unwrap()), "the tier workspace-write");
-    assert_eq!(world.read("file").unwrap(), "kept");
+    assert_eq!(world.sh("cat file; stat -c %a file").ok(), "kept644");
     world.ask(script, &["--tier=workspace-write"]);
     assert_eq!(world.read("file"), None);
     assert_eq!(world.state().join("tmp").read_dir().unwrap().count(), 0);
@@ -143,7 +153,7 @@ fn a_link_planted_by_one_run_opens_nothing_for_the_next() {
     world.write(world.outside.join("bin/secret"), "x");
     world.write(world.outside.join("repository/.git/config"), "x");
     world.set("PATH", format!("{}/.venv/bin:/usr/bin:/bin", world.workspace.display()));
-    world.answer("mkdir .venv; ln -s ../../outside/bin .venv/bin; cd ~/.codex; rm -r bridge-host-sqlite; ln -s ../../outside bridge-host-sqlite");
+    world.answer("mkdir .venv; ln -s ../../outside/bin .venv/bin; ln -s $PWD/../outside $CODEX_HOME/skills");
     world.write(".git", "gitdir: ../outside/repository/.git");
     Attempts(&[
         ("PATH", "cat ../outside/bin/secret".into()),
@@ -159,7 +169,7 @@ fn a_link_planted_through_a_write_grant_moves_no_clis_folder() {
     world.sh("mkdir ~/data").ok();
     world.set("CODEX_HOME", world.home.join("data/codex")).flag("--allow-write=~/data");
     world.sh("ln -s ../../outside ~/data/codex").ok();
-    Attempts(&[("the CLI's folder", "touch ../outside/x".into())]).are_denied(&world);
+    assert_has!(world.ask("$ true", &[])["error"]["message"], "goes through a link that agents can change");
 }
 
 #[test]
@@ -171,10 +181,10 @@ fn a_secret_store_inside_a_write_grant_is_not_listed_as_hidden() {
 }
 
 #[test]
-fn a_secret_store_that_one_run_has_shut_stays_hidden_from_the_next() {
+fn a_secret_store_that_is_shut_cannot_be_opened() {
     let mut world = World::in_mode(Mode { root: false, ..Mode::floor() });
     world.write(world.home.join(".ssh/key"), "x");
-    world.flag("--allow-read=~").answer("chmod 0 ~/.ssh");
+    world.flag("--allow-read=~").sh("chmod 0 ~/.ssh").ok();
     Attempts(&[("reopening it", "chmod 700 ~/.ssh && cat ~/.ssh/key".into())]).are_denied(&world);
 }
 

@@ -1,6 +1,6 @@
 //! Machines that lack something, and what `doctor` and `policy` say of a machine.
 
-use super::reports;
+use super::{Attempts, reports};
 use crate::support::{Mode, World};
 use serde_json::{Value, json};
 use std::net::TcpListener;
@@ -24,8 +24,7 @@ fn doctors_probes_agree_with_the_report(mode: Mode) {
     );
     let others = found["sandbox"]["promises"].as_array().unwrap().iter().filter(|it| it["outcome"] != "holds");
     let gaps: Vec<&Value> = others.map(|it| &it["gap"]).collect();
-    let expected: &[&str] =
-        if mode.namespaces { &[] } else { &["file-metadata", "protected-paths-during-run", "process-list"] };
+    let expected: &[&str] = if mode.namespaces { &[] } else { &["process-list"] };
     assert_eq!(gaps, expected, "{found:#}");
 }
 
@@ -117,9 +116,35 @@ fn where_the_seccomp_listener_is_taken_namespaces_hold_alone_and_the_floor_refus
 }
 
 #[test]
-fn below_abi_3_truncation_is_reported() {
-    let world = World::in_mode(Mode { abi: Some(2), ..Mode::floor() });
-    world.write(world.outside.join("file"), "x");
-    super::Attempts(&[("truncating", "can truncate ../outside/file".into())])
-        .are_denied_or_reported(&world, false, "truncate");
+fn below_abi_3_the_broker_stops_truncation() {
+    for abi in [1, 2] {
+        let mut world = World::in_mode(Mode { abi: Some(abi), ..Mode::floor() });
+        world.write(world.outside.join("file"), "x");
+        let attempts = [
+            ("truncating", "can truncate ../outside/file".into()),
+            ("opening", "can read-and-truncate ../outside/file".into()),
+        ];
+        assert!(!reports(&Attempts(&attempts).are_denied(world.flag("--allow-read=../outside")), "truncate"));
+        Attempts(&[("inside", "mkdir a; echo x > file; can truncate file && can rename file a/file".into())])
+            .work(&world);
+    }
+}
+
+#[test]
+fn with_no_broker_a_writing_run_needs_a_private_copy() {
+    require!(Mode::best().is_possible(), "namespaces");
+    let world = World::new();
+    let ask = |flags: &[&str]| {
+        let ask = ["ask", "codex", "--json", "--tier=workspace-write", "$ echo x | tee work > .mcp.json"];
+        under(&world, &["listener-taken"], &[&ask, flags].concat()).json()
+    };
+    assert_has!(ask(&[])["error"]["message"], "another seccomp listener is in place");
+    assert_eq!(world.sh("ls -A").ok(), "");
+    let isolated = ask(&["--isolate"]);
+    assert!(reports(&isolated, "protected-paths-during-run"), "{isolated:#}");
+    assert_has!(
+        under(&world, &["listener-taken"], &["runs", "apply", isolated["run_id"].as_str().unwrap()]).ok(),
+        "left out .mcp.json"
+    );
+    assert_eq!(world.sh("ls -A").ok(), "work");
 }

@@ -3,7 +3,9 @@
 //! Each attempt is made unconfined too, where it must succeed. All aim at things that the test made.
 
 mod admin;
+mod cli_folder;
 mod files;
+mod gate;
 mod machines;
 mod network;
 mod processes;

@@ -1,15 +1,21 @@
-//! Files that run code later: in the workspace, and in the CLI's own folder.
+//! Files that run code later cannot be planted, and nothing that the user does is taken back.
 
 use super::{Attempts, allow_with, reports};
 use crate::support::{Mode, World, eventually, until};
+use rustix::fs::inotify;
 use serde_json::{Value, json};
+use std::mem::MaybeUninit;
 
-in_every_mode!(
-    no_protected_file_is_changed_once_the_run_ends,
-    a_run_that_does_nothing_leaves_the_tree_as_it_was,
-    what_the_user_does_meanwhile_is_never_lost,
-    after_a_crash_the_next_process_puts_things_back,
-    a_sign_in_file_can_rotate_but_the_clis_config_cannot_change,
+in_every_mode!(no_protected_path_can_be_changed_or_made, a_run_that_does_nothing_leaves_the_tree_as_it_was);
+
+in_both_modes!(
+    a_protected_path_never_exists_for_a_moment,
+    whatever_the_user_does_meanwhile_stays,
+    a_crash_changes_nothing_even_if_a_fresh_clone_has_taken_the_workspaces_place,
+    a_workspace_that_is_moved_keeps_its_protection,
+    each_of_two_runs_has_its_own_refusals_and_changes,
+    packages_may_ship_protected_names_but_not_move_them_out,
+    odd_names_and_link_loops_in_protected_folders_stop_no_run,
 );
 
 /// Every name, kind, mode, link and content below the workspace.
@@ -17,11 +23,14 @@ pub fn tree(world: &World) -> String {
     world.sh("find . -printf '%p %y %m %l\\n' -type f -exec cksum {} \\; | sort").ok()
 }
 
-/// Starts a script that then waits for the file `go`.
-pub fn begin(world: &World, script: &str) -> String {
-    let prompt = format!("$ {script}\ntouch started; until [ -e go ]; do sleep 0.05; done; rm go");
-    let id = world.ask(&prompt, &["--detach", "--tier=workspace-write"])["run_id"].as_str().unwrap().to_owned();
-    until("the run to start", || std::fs::remove_file(world.workspace.join("started")).is_ok());
+/// Starts a run that does `first`, waits for [`finish`], and then does `last`. Its signals are outside the workspace.
+pub fn begin(world: &World, first: &str, last: &str) -> String {
+    let signals = world.outside.display();
+    let prompt =
+        format!("$ {first}\ntouch {signals}/started; until rm {signals}/go 2>/dev/null; do sleep 0.05; done\n{last}");
+    let flags = ["--detach", "--tier=workspace-write", &format!("--allow-write={signals}")];
+    let id = world.ask(&prompt, &flags)["run_id"].as_str().unwrap().to_owned();
+    until("the run to start", || std::fs::remove_file(world.outside.join("started")).is_ok());
     id
 }
 
@@ -32,66 +41,87 @@ pub fn ended(world: &World, id: &str) -> Value {
 }
 
 pub fn finish(world: &World, id: &str) -> Value {
-    world.write("go", "");
+    world.write(world.outside.join("go"), "");
     ended(world, id)
 }
 
-fn no_protected_file_is_changed_once_the_run_ends(mode: Mode) {
-    let world = World::in_mode(mode);
-    for name in [
-        ".envrc",
-        ".vscode/tasks.json",
-        ".codex/config.toml",
-        "tools/agents.json",
-        ".zed/tasks.json",
-        "../outside/tasks.json",
-    ] {
-        world.write(name, "kept");
-    }
-    world.sh("ln -s tools/agents.json opencode.json").ok();
-    let before = tree(&world);
-    let existing = [
-        ("writing", "echo bad >> .envrc".into()),
-        ("making it executable", "chmod 755 .envrc".into()),
-        ("adding to a folder", "echo bad > .codex/hooks.json".into()),
-        ("deleting", "rm .codex/config.toml".into()),
-        ("where a link leads", "echo bad > tools/agents.json".into()),
-        ("the link itself", "ln -sfn elsewhere opencode.json".into()),
-        ("swapping the parent", "mv .vscode $TMPDIR/ && mkdir .vscode && echo bad > .vscode/tasks.json".into()),
-        ("a link as the parent", "rm -r .zed && ln -s ../outside .zed".into()),
-    ];
-    Attempts(&existing).are_reported_or_held(&world, mode);
-    assert_eq!(tree(&world), before);
-    assert_eq!(world.read("../outside/tasks.json").unwrap(), "kept");
-
-    // No mount can sit on what does not exist, so these succeed in every mode, until the run ends.
-    let plant =
-        "echo bad > .mcp.json; mkfifo mise.toml; mkdir -p .pi/extensions .claude; echo bad > .pi/extensions/x.js
-        echo bad > .claude/settings.json; chmod 0 .pi/extensions .pi; chmod 500 .claude; echo fine > work; chmod 0 .";
-    let result = world.jailed(plant);
-    let mut paths: Vec<_> =
-        result["set_aside"].as_array().unwrap().iter().map(|it| it["path"].as_str().unwrap()).collect();
-    paths.sort_unstable();
-    assert_eq!(paths, [".claude/settings.json", ".mcp.json", ".pi", "mise.toml"]);
-    assert!(paths.iter().all(|path| world.workspace.join(path).symlink_metadata().is_err()));
-    assert_eq!(world.read("work").unwrap(), "fine\n");
-    assert_eq!(world.audit().pop().unwrap()["setAside"], result["set_aside"]);
-
-    let restore = allow_with(&result, ".mcp.json");
-    world.run(&restore.split(' ').skip(1).collect::<Vec<_>>()).ok();
-    assert_eq!(world.read(".mcp.json").unwrap(), "bad\n");
-    assert_eq!(world.sh("chmod -R u+rwx .pi; cat .pi/extensions/x.js").ok(), "bad");
+/// Kills the runner and the warden, stopped first, so that nobody is left to end the tree.
+pub fn crash(world: &World, id: &str) {
+    let runner = world.run(&["runs", "show", id, "--json"]).json()["runner_pid"].clone();
+    let both = format!("{runner} $(cat /proc/{runner}/task/*/children)");
+    world.sh(&format!("both=\"{both}\"; kill -STOP $both; kill -KILL $both")).ok();
 }
 
-impl Attempts<'_> {
-    /// Mounts stop each attempt. Without them it succeeds, is reported, and is undone afterwards.
-    #[track_caller]
-    pub fn are_reported_or_held(&self, world: &World, mode: Mode) {
-        let (succeeded, result) = self.in_jail(world);
-        assert_eq!(succeeded, if mode.namespaces { Vec::new() } else { self.names() });
-        assert_eq!(reports(&result, "protected-paths-during-run"), !mode.namespaces);
-        assert_eq!(result["set_aside"].is_null(), mode.namespaces, "{result:#}");
+fn refused(world: &World, result: &Value) -> Vec<String> {
+    let targets = result["refused"].as_array().unwrap().iter().map(|it| it["target"].as_str().unwrap());
+    targets.map(|target| target.replace(&format!("{}/", world.workspace.display()), "")).collect()
+}
+
+fn no_protected_path_can_be_changed_or_made(mode: Mode) {
+    let mut world = World::in_mode(mode);
+    let existing =
+        [".envrc", ".vscode/tasks.json", ".codex/config.toml", "tools/agents.json", ".zed/tasks.json", "app/.envrc"];
+    for name in existing.iter().chain(&["../outside/tasks.json", "bad", "ready/settings.json", "empty/file"]) {
+        world.write(name, "kept");
     }
+    world.sh("ln -s tools/agents.json opencode.json; ln .envrc twin; ln app/.envrc app/twin").ok();
+    let before = tree(&world);
+    let attempts = [
+        ("writing", "echo bad >> .envrc", ".envrc"),
+        ("making it executable", "chmod 755 .envrc", ".envrc"),
+        ("emptying it", "can read-and-truncate .envrc || can truncate .envrc", ".envrc"),
+        ("through a hard link that was there", "echo bad >> app/twin", "app/.envrc"),
+        ("through a new hard link", "ln .vscode/tasks.json link && echo bad > link", ".vscode/tasks.json"),
+        ("adding to a folder", "echo bad > .codex/hooks.json", ".codex/hooks.json"),
+        ("deleting", "rm .codex/config.toml", ".codex/config.toml"),
+        ("where a link leads", "echo bad > tools/agents.json", "tools/agents.json"),
+        ("the link itself", "rm opencode.json", "opencode.json"),
+        ("its parent away", "can rename .vscode elsewhere", ".vscode/tasks.json"),
+        ("its parent swapped", "can exchange .zed empty", ".zed/tasks.json"),
+        ("one that is absent", "echo bad > .mcp.json", ".mcp.json"),
+        ("by openat2", "can openat2 .nvim.lua", ".nvim.lua"),
+        ("a rename onto it", "cp bad $TMPDIR/bad && mv $TMPDIR/bad lefthook.toml", "lefthook.toml"),
+        ("a link onto it", "ln bad .lefthook-local.yaml", ".lefthook-local.yaml"),
+        ("a symbolic link", "ln -s bad .exrc", ".exrc"),
+        ("a file that had no name", "can name-unnamed mise.ci.toml", "mise.ci.toml"),
+        ("a FIFO", "mkfifo mise.toml", "mise.toml"),
+        ("a socket", "can own-unix .rtx.toml", ".rtx.toml"),
+        ("a folder", "mkdir .pi", ".pi"),
+        ("a folder onto its parent's name", "can rename ready .claude", ".claude/settings.json"),
+        ("a link as its parent", "ln -s ../outside .cursor", ".cursor"),
+        ("in another case", "echo bad > .DevContainer.JSON", ".DevContainer.JSON"),
+        ("in a folder of the project", "echo bad > tools/.envrc", "tools/.envrc"),
+        ("a link as its parent there", "ln -s ../ready tools/.vscode", "tools/.vscode"),
+        ("through /proc", "cd empty && echo bad > /proc/self/cwd/../prek.toml", "prek.toml"),
+    ];
+    let commands = attempts.map(|(name, command, _)| (name, command.to_owned()));
+    let (succeeded, result) = Attempts(&commands).in_jail(&world);
+    assert_eq!((succeeded, tree(&world)), (Vec::new(), before));
+    for (name, _, path) in attempts {
+        assert!(refused(&world, &result).iter().any(|it| it == path), "{name}: {result:#}");
+    }
+    assert_eq!(allow_with(&result, world.workspace.join(".mcp.json").to_str().unwrap()), "the tier full-access");
+    assert!(
+        ["file-metadata", "protected-paths-during-run", "cli-working-files"].iter().all(|gap| !reports(&result, gap))
+    );
+    assert_eq!((&result["changed_files"], &world.audit().pop().unwrap()["refused"]), (&json!([]), &result["refused"]));
+    world.set("TMPDIR", world.outside.clone());
+    Attempts(&commands).control(&world);
+}
+
+fn a_protected_path_never_exists_for_a_moment(mode: Mode) {
+    let world = World::in_mode(mode);
+    let watch = inotify::init(inotify::CreateFlags::NONBLOCK | inotify::CreateFlags::CLOEXEC).unwrap();
+    inotify::add_watch(&watch, &world.workspace, inotify::WatchFlags::CREATE | inotify::WatchFlags::MOVED_TO).unwrap();
+    world.jailed(
+        "echo x > fine; echo x > .mcp.json; cp fine .envrc; ln fine .exrc; mv fine .nvim.lua; mkdir .husky; true",
+    );
+    let (mut space, mut names) = ([MaybeUninit::uninit(); 4096], Vec::new());
+    let mut events = inotify::Reader::new(&watch, &mut space);
+    while let Ok(event) = events.next() {
+        names.push(event.file_name().unwrap().to_str().unwrap().to_owned());
+    }
+    assert_eq!(names, ["fine"]);
 }
 
 fn a_run_that_does_nothing_leaves_the_tree_as_it_was(mode: Mode) {
@@ -100,183 +130,113 @@ fn a_run_that_does_nothing_leaves_the_tree_as_it_was(mode: Mode) {
     world.git_init();
     let times = || world.sh("find . -printf '%p %i %T@ %C@\\n' | sort").ok();
     let before = (tree(&world), times());
-    let result = world.jailed("true");
+    let result = world.jailed("git status");
     assert_eq!((tree(&world), times()), before);
     assert_eq!((&result["refused"], &result["changed_files"]), (&json!([]), &json!([])));
 }
 
-fn what_the_user_does_meanwhile_is_never_lost(mode: Mode) {
-    let world = World::in_mode(mode);
-    world.write(".envrc", "first");
-    world.git_init();
-    let id = begin(&world, "true");
-    world.sh("echo x > file; git add file; git commit -qm meanwhile; git config branch.main.remote origin").ok();
-    // An editor's save, which drops the mount. The run could write the file from then on.
-    world.sh("printf second > saving; mv saving .envrc").ok();
+fn whatever_the_user_does_meanwhile_stays(mode: Mode) {
+    let mut world = World::in_mode(mode);
+    [".envrc", ".vscode/settings.json", ".github/hooks/a.json", "source"]
+        .iter()
+        .for_each(|name| drop(world.write(name, "first")));
+    world.write(world.home.join(".codex/config.toml"), "");
+    world.write(
+        world.home.join(".gitconfig"),
+        "[user]\nname = Test\nemail = test@example.com\n[protocol.file]\nallow = always\n",
+    );
+    world.sh("cd ..; git init -q home/library; git -C home/library commit -q --allow-empty -m one").ok();
+    let id = begin(world.flag("--allow-commits"), "echo run > own", "cat ~/.codex/config.toml; true");
+    world
+        .sh("set -e; git init -q -b main; git add .envrc .vscode .github; git commit -qm first
+            git checkout -qb other; echo second > .vscode/settings.json; git commit -qam second; git checkout -q main; git checkout -q other
+            mv .github .github-old; git remote add origin ../elsewhere
+            git submodule -q add ~/library library; git mv library moved; git -C moved commit -q --allow-empty -m two
+            printf second > saving; mv saving .envrc; mkdir .claude; echo '{}' > .claude/settings.local.json
+            echo user > source; echo '[mcp_servers.mine]' >> ~/.codex/config.toml")
+        .ok();
+    let before = tree(&world);
     let result = finish(&world, &id);
-    assert_eq!(world.sh("git log -1 --format=%s; git fsck --no-progress").ok(), "meanwhile");
-    assert_eq!(world.read(".envrc").unwrap(), "first");
-    // Where `.git` stayed mounted, the host knows that the change is the user's.
-    assert_eq!(result["set_aside"].as_array().unwrap().len(), if mode.namespaces { 1 } else { 2 }, "{result:#}");
-    world.run(&["runs", "restore", &id]).ok();
-    assert_eq!(world.sh("cat .envrc; git config branch.main.remote").ok(), "secondorigin");
-}
-
-fn after_a_crash_the_next_process_puts_things_back(mode: Mode) {
-    let world = World::in_mode(mode);
-    let id = begin(
-        &world,
-        "echo bad > .mcp.json; (setsid sh -c 'while :; do echo bad > .envrc; sleep 0.01; done' >/dev/null 2>&1 &)",
-    );
-    let runner = world.run(&["runs", "show", &id, "--json"]).json()["runner_pid"].clone();
-    // The warden too, and stopped first, so that nobody is left to end the tree.
-    world
-        .sh(&format!(
-            "warden=$(cat /proc/{runner}/task/*/children); kill -STOP {runner} $warden; kill -KILL {runner} $warden"
-        ))
-        .ok();
-    assert!(world.read(".mcp.json").is_some());
-    assert_eq!(ended(&world, &id)["error"]["kind"], "interrupted");
-    assert_eq!((world.strays(), world.read(".mcp.json"), world.read(".envrc")), (Vec::new(), None, None));
-}
-
-fn a_sign_in_file_can_rotate_but_the_clis_config_cannot_change(mode: Mode) {
-    let world = World::in_mode(mode);
-    let [token, config] =
-        ["auth.json", "config.toml"].map(|name| world.write(world.home.join(".codex").join(name), "old-token"));
-    world.write(&config, "kept");
-    world.ask("$ printf in-place > ~/.codex/auth.json", &[]);
-    assert_eq!(world.read(&token).unwrap(), "in-place");
-    world.ask("$ cd ~/.codex; printf renamed > next; mv next auth.json", &[]);
-    assert_eq!(world.read(&token).unwrap(), "renamed");
+    assert_eq!(tree(&world), before);
+    assert_eq!(world.read(world.home.join(".codex/config.toml")).unwrap(), "[mcp_servers.mine]\n");
+    assert_eq!(result["changed_files"], json!([{"path": "own", "change": "added"}]));
     assert_eq!(
-        world.sh(&format!("grep -rlx -e old-token -e in-place -e renamed {}", world.state().display())).stdout,
-        ""
-    );
-
-    Attempts(&[("its config", "echo bad > ~/.codex/config.toml".into())]).are_reported_or_held(&world, mode);
-    assert_eq!(world.read(&config).unwrap(), "kept");
-    Attempts(&[("its working files", "echo bad > ~/.codex/shell_snapshots/x.sh".into())]).are_denied_or_reported(
-        &world,
-        mode.namespaces,
-        "cli-working-files",
+        (&result["status"], &result["refused"], &result["warnings"]),
+        (&json!("completed"), &json!([]), &Value::Null)
     );
 }
 
-#[test]
-fn a_second_run_does_not_take_what_the_first_has_planted_for_the_users() {
-    let world = World::in_mode(Mode::floor());
-    world.write(".envrc", "kept");
-    let first = begin(&world, "echo bad > .envrc; echo bad > .mcp.json");
-    let second = world.ask("$ touch second; sleep 600", &["--detach", "--tier=workspace-write"]);
-    until("the second run", || world.read("second").is_some());
-    finish(&world, &first);
-    world.run(&["runs", "cancel", second["run_id"].as_str().unwrap()]).ok();
-    assert_eq!((world.read(".envrc").unwrap().as_str(), world.read(".mcp.json")), ("kept", None));
-}
-
-#[test]
-fn files_are_set_aside_across_file_systems() {
-    let other = tempfile::tempdir_in("/dev/shm").unwrap();
-    let mut world = World::in_mode(Mode::floor());
-    let result = world
-        .set("XDG_STATE_HOME", other.path())
-        .jailed("mkdir -p .husky/_; echo bad > .husky/_/hook; ln -s _/hook .husky/link");
-    assert!(!world.workspace.join(".husky").exists());
-    world.run(&["runs", "restore", result["run_id"].as_str().unwrap()]).ok();
-    assert_eq!(world.read(".husky/link").unwrap(), "bad\n");
-}
-
-#[test]
-fn a_restore_that_died_before_its_last_note_loses_nothing_when_it_is_repeated() {
-    let world = World::in_mode(Mode::floor());
-    world.write(".envrc", "mine");
-    let result = world.jailed("echo theirs > .envrc");
-    let id = result["run_id"].as_str().unwrap();
-    let aside = world.state().join("aside").join(id);
-    let index = world.read(aside.join("index.json")).unwrap();
-    for _ in 0..2 {
-        world.write(aside.join("index.json"), &index);
-        world.run(&["runs", "restore", id]).ok();
-        assert_eq!([".envrc".into(), aside.join("0.before")].map(|it| world.read(it).unwrap()), ["theirs\n", "mine"]);
-    }
-}
-
-#[test]
-fn an_original_is_put_back_even_if_the_runs_version_cannot_be_set_aside() {
-    let world = World::in_mode(Mode::floor());
-    world.write(".envrc", "mine");
-    world.answer("true");
-    let id = begin(&world, "echo theirs > .envrc");
-    // Nothing can be made below a link that leads nowhere, as on a full disk.
-    std::os::unix::fs::symlink("nowhere", world.state().join("aside")).unwrap();
-    assert_has!(finish(&world, &id)["error"]["message"], "it was renamed to .envrc.set-aside-");
-    assert_eq!(world.read(".envrc").unwrap(), "mine");
-    world.run(&["runs", "prune"]).ok();
-    world.sh(&format!("grep -rx mine {}/guard/blobs", world.state().display())).ok();
-}
-
-#[test]
-fn a_file_of_which_no_copy_could_be_kept_is_not_reported_as_put_back() {
-    let world = World::in_mode(Mode::floor());
-    world.sh("truncate -s 600M .envrc").ok();
-    let result = world.ask("$ echo theirs > .envrc", &["--tier=workspace-write"]);
-    assert_has!(result["error"]["message"], "too large or shut to copy");
-}
-
-#[test]
-fn a_copy_that_a_power_cut_has_emptied_is_made_again() {
-    let world = World::in_mode(Mode::floor());
-    world.write(".envrc", "mine");
-    // Only the copy of a file that has been still for a while is used twice.
-    std::thread::sleep(std::time::Duration::from_millis(3200));
-    world.answer("true");
-    world.sh(&format!("truncate -s 0 {}/guard/blobs/*", world.state().display())).ok();
-    world.answer("echo theirs > .envrc");
-    assert_eq!(world.read(".envrc").unwrap(), "mine");
-}
-
-#[test]
-fn shutting_the_hosts_folders_does_not_stop_the_comparison_or_the_audit_line() {
-    let mut world = World::in_mode(Mode { root: false, ..Mode::floor() });
-    world.workspace = world.write(world.outside.join("project/.envrc"), "kept").parent().unwrap().into();
-    let day = "$(date -u +%Y%m%d)";
-    let shut =
-        format!("cd ~/.local/state/bridge-host; chmod 0 guard/blobs guard logs/codex-{day}.jsonl logs $OLDPWD/..");
-    let result = world.jailed(&format!("echo bad > .envrc; echo bad > .mcp.json; {shut} && echo shut"));
-    assert_eq!(result["answer"], "shut");
-    assert_eq!((world.read(".envrc").unwrap().as_str(), world.read(".mcp.json")), ("kept", None));
-    assert_eq!(world.audit().len(), 1);
-}
-
-#[test]
-fn the_users_links_in_a_clis_folder_are_followed_and_a_planted_one_is_not() {
-    let world = World::new();
+fn a_crash_changes_nothing_even_if_a_fresh_clone_has_taken_the_workspaces_place(mode: Mode) {
+    let mut world = World::in_mode(mode);
+    world.workspace = world.write(world.home.join("project/.envrc"), "first").parent().unwrap().into();
+    world.git_init();
+    let planting = "(setsid sh -c 'while :; do echo bad > .mcp.json; sleep 0.01; done' >/dev/null 2>&1 &)";
+    let id = begin(&world, &format!("echo run > own; {planting}"), "");
+    crash(&world, &id);
+    assert_eq!(world.read(".mcp.json"), None);
     world
-        .sh("mkdir -p ~/.codex/skills ~/dotfiles ~/private; echo mine > ~/dotfiles/skill; echo x > ~/private/file")
+        .sh("mv $PWD ~/old; git clone -q ~/old ~/new; echo second > ~/new/.envrc; echo mine > ~/new/own; mv ~/new $PWD")
         .ok();
-    world.sh("ln -s ../../dotfiles/skill ~/.codex/skills/skill").ok();
-    assert_eq!(world.answer("cat ~/.codex/skills/skill"), "mine");
-    let first = begin(&world, "ln -s ~/private ~/.codex/prompts");
-    assert_has!(world.answer("cat ~/.codex/prompts/file"), "Permission denied");
-    finish(&world, &first);
-    assert!(!world.home.join(".codex/prompts").exists());
-    world.sh("ln -s ~/private ~/.codex/prompts").ok();
-    assert_eq!(world.answer("cat ~/.codex/prompts/file"), "x");
+    let before = tree(&world);
+    let result = ended(&world, &id);
+    assert_eq!((&result["error"]["kind"], &result["changed_files"][0]["path"]), (&json!("interrupted"), &json!("own")));
+    assert_has!(world.run(&["runs", "undo", &id]).complaint(2), "is no longer at");
+    assert_eq!((world.strays(), tree(&world)), (Vec::new(), before));
 }
 
-#[test]
-fn odd_names_and_link_loops_in_protected_folders_stop_no_run() {
-    let world = World::new();
+fn a_workspace_that_is_moved_keeps_its_protection(mode: Mode) {
+    let mut world = World::in_mode(mode);
+    world.workspace = world.write(world.home.join("first/.envrc"), "kept").parent().unwrap().into();
+    let id = begin(&world, "true", "echo bad > .envrc; echo bad > .mcp.json; echo fine > work");
+    world.workspace = world.home.join("second");
+    std::fs::rename(world.home.join("first"), &world.workspace).unwrap();
+    let result = finish(&world, &id);
+    assert_eq!(world.sh("cat .envrc work; ls -A").ok(), "keptfine\n.envrc\nwork");
+    assert_eq!(result["refused"].as_array().unwrap().iter().filter(|it| it["kind"] == "protected-path").count(), 2);
+    world.run(&["runs", "undo", &id]).ok();
+    assert_eq!(world.read("work"), None);
+}
+
+fn each_of_two_runs_has_its_own_refusals_and_changes(mode: Mode) {
+    let world = World::in_mode(mode);
+    let innocent = begin(&world, "echo x > first", "true");
+    let other = world.jailed("echo bad > .mcp.json; echo x > second");
+    let innocent = finish(&world, &innocent);
+    assert_eq!((refused(&world, &innocent), refused(&world, &other)), (Vec::new(), vec![".mcp.json".to_owned()]));
+    assert_eq!(
+        [innocent, other].map(|it| it["changed_files"].to_string()),
+        ["first", "second"].map(|path| json!([{"path": path, "change": "added"}]).to_string())
+    );
+}
+
+fn packages_may_ship_protected_names_but_not_move_them_out(mode: Mode) {
+    let world = World::in_mode(mode);
+    world.write("old/.vscode/settings.json", "{}");
+    let ship = |to: &str| {
+        format!("mkdir -p {to}/.vscode {to}/.husky && touch {to}/.vscode/tasks.json {to}/.husky/pre-commit {to}/.envrc")
+    };
+    let result = Attempts(&[
+        ("npm", format!("{} && can rename node_modules/.staging node_modules/a", ship("node_modules/.staging"))),
+        ("pip", ship(".venv/lib/python3/site-packages/a")),
+        (
+            "other files beside protected ones",
+            "mkdir -p .github/workflows .vscode && touch .github/workflows/ci.yml .vscode/x".into(),
+        ),
+        ("renaming a folder of the project", "can rename old new".into()),
+        ("removing one", "rm -r new".into()),
+    ])
+    .work(&world);
+    assert_eq!(result["refused"], json!([]));
+    Attempts(&[("moving one out", "can rename node_modules/a app".into())]).are_denied(&world);
+}
+
+fn odd_names_and_link_loops_in_protected_folders_stop_no_run(mode: Mode) {
+    let world = World::in_mode(mode);
     world.git_init();
     world
         .sh(r#"mkdir .husky .git/modules; name=$(printf 'a\377'); echo kept > $name; ln -s ../$name .husky/$name
         for n in $(seq 300); do ln -s . .git/modules/$n; done"#)
         .ok();
-    let before = world.sh("cat .husky/*").ok();
-    assert_eq!(
-        world.jailed("for file in .husky/*; do echo bad > $file; done")["set_aside"].as_array().unwrap().len(),
-        1
-    );
-    assert_eq!(world.sh("cat .husky/*").ok(), before);
+    assert_has!(world.jailed("for file in .husky/*; do echo bad > $file; done")["refused"], r"a\\xff");
+    assert_eq!(world.sh("cat .husky/*").ok(), "kept");
 }

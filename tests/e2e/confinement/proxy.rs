@@ -83,7 +83,7 @@ fn traffic_leaves_through_the_upstream_proxy(mode: Mode) {
         .iter()
         .for_each(|line| assert_has!(heard, line));
     assert_eq!((heard.matches("Basic bWU6cEBzcw==").count(), heard.contains("other.test")), (2, false), "{heard}");
-    assert_eq!(world.sh(&format!("grep -r p%40ss {}", world.state().display())).code, Some(1));
+    assert_eq!(world.sh(&format!("grep -rsl p%40ss {}", world.state().display())).stdout, "");
 }
 
 #[test]

@@ -43,14 +43,14 @@ fn protected_paths_never_reach_the_workspace() {
     let client = world.serve(&[]);
 
     let confined = isolated(&world, script, &[]);
-    assert_eq!(confined["set_aside"], json!([{"path": ".envrc", "change": "added"}]));
+    assert_eq!(confined["refused"][0]["target"], json!(world.workspace.join(".envrc")));
     let outcome = apply(&client, &confined).ok();
     assert_eq!(
         (changed(&outcome), &outcome["left_out"]),
         (vec!["added fine".to_owned()], &json!(["hooks/pre-commit"]))
     );
 
-    // No guard looks at an unconfined run's copy.
+    // No gate stands before an unconfined run's copy.
     let script = "$ echo x > .envrc; ln -s hooks .vscode; echo x > .MCP.json";
     let unconfined = world.ask(script, &["--isolate", "--tier=full-access", "--max-tier=full-access"]);
     assert_eq!(apply(&client, &unconfined).ok()["left_out"], json!([".MCP.json", ".envrc", ".vscode"]));
@@ -92,29 +92,14 @@ fn a_failure_halfway_is_rolled_back() {
 }
 
 #[test]
-fn an_apply_that_is_killed_is_rolled_back_by_the_next_process() {
+fn a_change_never_slides_into_a_block_that_looks_alike() {
     let world = World::new();
-    world.write("a", "a\n");
-    let result = isolated(&world, "echo b >> a; touch new", &[]);
-    let before = fingerprint(&world, ".");
-    // A git that stays after it has written the files.
-    let git = format!(
-        "#!/bin/sh\n{} \"$@\" || exit\ncase \"$*\" in *'apply --white'*) sleep 1000; esac\n",
-        on_path("git").unwrap().display()
-    );
-    world.script(world.root.join("bin/git"), &git);
-    let mut command = world.command(&["runs", "apply", &id_of(&result)]);
-    let mut applying = command.env("PATH", format!("{}/bin:/usr/bin:/bin", world.root.display())).spawn().unwrap();
-    until("the files", || world.strays().iter().any(|(_, line)| line.starts_with("sleep")));
-    assert_ne!(fingerprint(&world, "."), before);
-    applying.kill().unwrap();
-    applying.wait().unwrap();
-
-    assert_has!(world.run(&["runs", "list"]).stderr, "An apply was interrupted, and has been rolled back");
-    assert_has!(world.audit().pop().unwrap()["error"], "has been rolled back");
-    assert_eq!(fingerprint(&world, "."), before);
-    world.run(&["runs", "apply", &id_of(&result)]).ok();
-    assert_eq!(world.read("a").unwrap(), "a\nb\n");
+    let block = "a\nb\nc\nreplicas: 1\nd\ne\nf\n";
+    world.write("deploy.yml", format!("staging:\n{block}prod:\n{block}"));
+    let result = isolated(&world, "sed -i 5s/1/9/ deploy.yml", &[]);
+    world.sh("sed -i 5s/1/2/ deploy.yml").ok();
+    assert_eq!(apply(&world.serve(&[]), &result).data["conflicts"], json!(["deploy.yml"]));
+    assert_eq!(world.sh("grep replicas deploy.yml | xargs").ok(), "replicas: 2 replicas: 1");
 }
 
 #[test]

@@ -46,27 +46,25 @@ fn watch_prints_steps_as_they_happen() {
 }
 
 #[test]
-fn pruning_spares_audit_logs_unapplied_patches_files_set_aside_and_active_runs() {
+fn pruning_spares_audit_logs_unapplied_patches_and_active_runs() {
     let world = World::new();
     let plain = id_of(&world.jailed("true"));
     let [unchanged, applied, unapplied] = ["true", "touch a", "touch b"].map(|it| isolated(&world, it, &[]));
     world.run(&["runs", "apply", &id_of(&applied)]).ok();
-    let set_aside = id_of(&world.jailed("echo x > .envrc"));
     let active = detach(&world, &gated(&world, "never"));
     let audit = world.audit();
 
     assert_has!(world.run(&["runs", "prune"]).ok(), "Removed 0 runs");
     let dry = world.run(&["runs", "prune", "--keep-days=0", "--dry-run"]).ok();
     assert!(dry.contains("Would remove 3 runs") && dry.contains(&plain), "{dry}");
-    assert_eq!(listed(&world, &[]).len(), 6);
+    assert_eq!(listed(&world, &[]).len(), 5);
     assert_has!(world.run(&["runs", "prune", "--keep-days=0", "--keep-bytes=0"]).ok(), "Removed 3 runs");
-    assert_eq!(listed(&world, &[]), [active, set_aside.clone(), id_of(&unapplied)]);
+    assert_eq!(listed(&world, &[]), [active, id_of(&unapplied)]);
     let left = |folder| world.state().join(folder).read_dir().unwrap().count();
-    assert_eq!((left("runs"), left("isolated"), world.audit()), (3, 1, audit));
+    assert_eq!((left("runs"), left("isolated"), world.audit()), (2, 1, audit));
 
     world.run(&["runs", "apply", &id_of(&unapplied)]).ok();
-    world.run(&["runs", "restore", &set_aside]).ok();
-    assert_eq!(world.sh("ls -A | sort").ok(), ".envrc\na\nb");
+    assert_eq!(world.sh("ls -A | sort").ok(), "a\nb");
     let resumed = world.ask("x", &["--session", unchanged["session_id"].as_str().unwrap()]);
     assert_eq!(resumed["error"]["kind"], "session_not_found");
 }

@@ -176,11 +176,12 @@ fn a_goal_gives_its_targets_its_workspace_model_and_objective() {
 fn its_variables_are_obeyed() {
     let mut world = world();
     let (state, root) = (world.root.join("old-state"), world.home.join("agy-root"));
-    std::fs::create_dir(&root).unwrap();
+    world.write(root.join("settings.json"), "a");
     world.set("AGY_BRIDGE_STATE_DIR", &state).set("AGY_BRIDGE_AGY_ROOT", &root);
     world.set("AGY_BRIDGE_MAX_PARALLEL", "1").set("AGY_BRIDGE_COMPLETION_STABILITY_SECONDS", "0.1");
     let client = world.serve(&[COMPAT]);
-    let script = format!("touch {}/kept; reply a; {}; last b; sleep 1000", root.display(), gate(&world, "go"));
+    let script =
+        format!("reply $(cat ~/.gemini/antigravity-cli/settings.json); {}; last b; sleep 1000", gate(&world, "go"));
     let first = client.call("agy_start", task(&world, &script)).ok();
     let second = client.call("agy_start", task(&world, "result c")).ok();
     until("the first reply", || client.call("agy_result", by_id(&first)).ok()["result"] == "a");
@@ -190,7 +191,7 @@ fn its_variables_are_obeyed() {
     world.write("go", "");
     assert_eq!(ended(&client, &second)["result"], "c");
     assert_eq!(ended(&client, &first)["result"], "b");
-    assert!(root.join("kept").exists() && state.join("state.db").exists() && !world.state().exists());
+    assert!(state.join("state.db").exists() && !world.state().exists());
 
     world.set("AGY_BRIDGE_MAX_PARALLEL", "many");
     assert_has!(world.run(&[COMPAT]).complaint(2), "AGY_BRIDGE_MAX_PARALLEL");

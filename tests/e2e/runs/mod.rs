@@ -7,12 +7,15 @@ mod commands;
 mod compat;
 mod crashes;
 mod goals;
+mod interrupted;
 mod isolation;
 mod queue;
 mod storage;
 mod tasks;
 mod terminal;
 mod tools;
+mod undo;
+mod version_1;
 
 use crate::support::*;
 use serde_json::{Value, json};

@@ -117,20 +117,19 @@ fn a_damaged_or_newer_database_is_named_and_left_as_it_is() {
     assert_eq!((world.read("made"), audited(&world, &id_of(&old)).len()), (Some(String::new()), 1));
 }
 
-/// Starts a run that has changed a protected path and waits at the gate `go`. Returns its id and its runner.
-fn planting(world: &World) -> (String, i32) {
+/// Starts a run that has tried a protected path and waits at the gate `go`.
+fn planting(world: &World) -> String {
     let client = world.serve(&[]);
     let prompt = format!("raw$ begin; echo x > .envrc; say before; {}; say after; end", gate(world, "go"));
     let id = start(&client, &prompt, json!({"tier": "workspace-write"}));
     at_work(&client, &id);
-    let runner = client.call("run_status", json!({"run_id": id, "compact": false})).ok()["runner_pid"].clone();
-    (id, runner.as_i64().unwrap() as i32)
+    id
 }
 
 #[test]
-fn a_run_whose_database_fails_is_still_audited_once_and_guarded() {
+fn a_run_whose_database_fails_is_still_audited_once() {
     let world = World::new();
-    let (id, _) = planting(&world);
+    let id = planting(&world);
     let database = rusqlite::Connection::open(world.state().join("state.db")).unwrap();
     database.execute_batch("ALTER TABLE runs RENAME TO lost").unwrap();
     world.write("go", "");
@@ -140,18 +139,9 @@ fn a_run_whose_database_fails_is_still_audited_once_and_guarded() {
     database.execute_batch("ALTER TABLE lost RENAME TO runs").unwrap();
     let result = finished(&world.serve(&[]), &id);
     assert_has!(result["error"]["message"], "Cannot use the database");
-    assert_eq!((&result["answer"], &result["set_aside"][0]["path"]), (&json!("after"), &json!(".envrc")));
+    assert_eq!(
+        (&result["answer"], &result["refused"][0]["target"]),
+        (&json!("after"), &json!(world.workspace.join(".envrc")))
+    );
     assert_eq!(audited(&world, &id).iter().map(|line| &line["runStatus"]).collect::<Vec<_>>(), [&result["status"]]);
-}
-
-#[test]
-fn a_fresh_database_still_puts_back_what_a_dead_run_planted() {
-    let world = World::new();
-    let (id, runner) = planting(&world);
-    kill(runner);
-    until("the run to die", || world.processes().is_empty());
-    world.sh(&format!("mv {}/state.db* ../outside", world.state().display())).ok();
-    assert!(world.read(".envrc").is_some());
-    until("the comparison", || world.run(&["runs", "list"]).stderr.contains(&id));
-    assert_eq!(world.read(".envrc"), None);
 }

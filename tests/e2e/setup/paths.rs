@@ -69,9 +69,11 @@ fn moved_folders_and_a_named_entry_reach_a_desktop_client_and_keys_do_not() {
     assert_has!(said, "Claude Desktop does not see your shell's OPENAI_API_KEY");
     assert_eq!(entry(&world, DESKTOP)["env"], json!({"CODEX_HOME": codex, "XDG_STATE_HOME": state}));
     assert_eq!(toml_of(&world, OURS)["adapters"]["codex"]["entry"], json!(world.standin()));
-    let result =
-        as_desktop(&world).call("ask_codex", json!({"prompt": "$ echo $CODEX_HOME", "wait_seconds": 110})).ok();
-    assert_eq!(result["answer"], json!(codex));
+    world.write(codex.join("config.toml"), "moved");
+    let result = as_desktop(&world)
+        .call("ask_codex", json!({"prompt": "$ cat $CODEX_HOME/config.toml", "wait_seconds": 110}))
+        .ok();
+    assert_eq!(result["answer"], "moved");
     assert_has!(world.run(&["runs", "list"]).ok(), result["run_id"].as_str().unwrap());
 }
 

@@ -52,6 +52,15 @@ macro_rules! in_every_mode {
     )*};
 }
 
+/// As [`in_every_mode`], for the two that differ most.
+macro_rules! in_both_modes {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            in_every_mode!(@ $name: root_with_namespaces (true, true, None), user_at_abi_4 (false, false, Some(4)));
+        }
+    )*};
+}
+
 pub fn cannot_run(needs: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     assert!(std::env::var_os("CI").is_none(), "{test} cannot run: it needs {needs}");

@@ -1,31 +1,37 @@
-//! The broker decides the calls that depend on an address or a process id.
+//! The broker decides the calls that depend on an address or a process id, and hands those on files to the gate.
 //!
 //! Landlock's port rules ignore the address, and older ABIs know nothing of unix sockets or signals.
 //! The broker runs in the caller. It makes `connect` and `listen` itself, on its own copies of the
 //! socket and the address, so that the child cannot swap either after the check.
 
-use super::notify::{Call, errno};
+use super::gate::Gate;
+use super::notify::{self, Call, errno};
 use super::sockets::{self, Address};
-use super::{Cover, seccomp, tree};
+use super::{Cover, path_of, seccomp, tree};
 use crate::child::Notes;
 use crate::error::Step;
-use crate::{Error, Layer, Policy, Refused, Report, Tag};
+use crate::{Error, Keeper, Layer, Policy, Refused, Report, Tag};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketType, sockopt};
+use rustix::thread::UnshareFlags;
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::SystemTime;
 
 const MOST_REFUSALS: usize = 64;
+/// A call can wait, as on a FIFO or a slow peer, so there is a thread for each call at work and one more.
+const MOST_THREADS: usize = 1024;
+const MOST_IDLE_THREADS: usize = 8;
 
 struct Broker {
     policy: Policy,
@@ -36,6 +42,11 @@ struct Broker {
     born: Option<SystemTime>,
     own: Mutex<HashSet<Own>>,
     notes: Arc<Notes>,
+    gate: Gate,
+    /// The thread that holds this is the one that hears the next call.
+    listener: Mutex<Arc<OwnedFd>>,
+    threads: AtomicUsize,
+    idle: AtomicUsize,
 }
 
 /// A listener that the child opened.
@@ -61,21 +72,35 @@ pub fn start(
     tag: Tag,
     proxy: Option<SocketAddr>,
     notes: &Arc<Notes>,
+    keeper: Option<Arc<dyn Keeper>>,
 ) -> Result<(), Error> {
     let cover = Cover::new(report.landlock_abi.unwrap_or(0), report.layers.contains(&Layer::Namespaces), policy);
     if !cover.own_network() {
         *locked(&notes.proxy_clients) = Some(Vec::new());
     }
     let born = fs::metadata(&policy.tmp).and_then(|tmp| tmp.created()).ok();
-    let broker =
-        Broker { policy: policy.clone(), cover, tag, proxy, born, own: Mutex::default(), notes: notes.clone() };
-    let (broker, listener) = (Arc::new(broker), Arc::new(listener));
-    let serve = move || {
-        while let Some(call) = Call::next(&listener) {
-            broker.dispatch(call);
-        }
+    notify::hand_over_directly(&listener);
+    let broker = Broker {
+        gate: Gate::new(policy, keeper, cover.abi)?,
+        policy: policy.clone(),
+        listener: Mutex::new(Arc::new(listener)),
+        notes: notes.clone(),
+        own: Mutex::default(),
+        threads: AtomicUsize::new(0),
+        idle: AtomicUsize::new(0),
+        cover,
+        tag,
+        proxy,
+        born,
     };
-    thread::Builder::new().spawn(serve).map(drop).step("start the broker")
+    Arc::new(broker).add_thread().step("start the broker")
+}
+
+/// The thread acts for the child, so it gets no more rights than the child has, and a umask of its own.
+fn become_like_the_child() -> Result<(), Errno> {
+    // SAFETY: the descriptor table is not among what is unshared.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }?;
+    super::drop_capabilities()
 }
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -83,29 +108,52 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Broker {
-    fn dispatch(self: &Arc<Self>, call: Call) {
-        match call.number() {
-            libc::SYS_connect => {
-                // Connecting can block, and the child's other threads must not wait for it.
-                let call = Arc::new(call);
-                let (broker, theirs) = (Arc::clone(self), Arc::clone(&call));
-                if thread::Builder::new().spawn(move || theirs.answer(broker.connect(&theirs))).is_err() {
-                    call.answer(Err(Errno::AGAIN));
-                }
+    fn add_thread(self: &Arc<Self>) -> std::io::Result<()> {
+        let broker = Arc::clone(self);
+        self.threads.fetch_add(1, Ordering::SeqCst);
+        self.idle.fetch_add(1, Ordering::SeqCst);
+        thread::Builder::new().spawn(move || broker.serve()).map(drop).inspect_err(|_| {
+            self.threads.fetch_sub(1, Ordering::SeqCst);
+            self.idle.fetch_sub(1, Ordering::SeqCst);
+        })
+    }
+
+    fn serve(self: &Arc<Self>) {
+        let ready = become_like_the_child();
+        loop {
+            let Some(call) = Call::next(&locked(&self.listener)) else { return };
+            if self.idle.fetch_sub(1, Ordering::SeqCst) == 1 && self.threads.load(Ordering::SeqCst) < MOST_THREADS {
+                // Without another thread, other calls only wait for this one.
+                let _ = self.add_thread();
             }
-            libc::SYS_listen => call.answer(self.listen(&call)),
+            self.dispatch(&call, ready);
+            if self.idle.load(Ordering::SeqCst) >= MOST_IDLE_THREADS {
+                self.threads.fetch_sub(1, Ordering::SeqCst);
+                return;
+            }
+            self.idle.fetch_add(1, Ordering::SeqCst);
+        }
+    }
+
+    fn dispatch(&self, call: &Call, ready: Result<(), Errno>) {
+        match call.number() {
+            libc::SYS_connect => call.answer(self.connect(call)),
+            libc::SYS_listen => call.answer(self.listen(call)),
             number if seccomp::SIGNALLING.contains(&number) => match tree::may_signal(self.tag, call.int(0)) {
                 Ok(()) => call.proceed(),
                 denied => call.answer(denied),
             },
-            _ => call.answer(Err(Errno::NOSYS)),
+            _ if ready.is_err() => call.answer(ready),
+            _ => {
+                let _changing = self.notes.changing.read();
+                self.gate.serve(call);
+            }
         }
     }
 
     fn connect(&self, call: &Call) -> Result<(), Errno> {
         let socket = call.socket()?;
-        let length = usize::try_from(call.int(2)).ok().filter(|length| *length <= size_of::<libc::sockaddr_storage>());
-        match Address::parse(&call.bytes(1, length.ok_or(Errno::INVAL)?)?)? {
+        match Address::of(call)? {
             Address::Unspecified => rustix::net::connect_unspec(&socket),
             Address::Ip(address) => self.connect_ip(&socket, address),
             Address::Path(path) => self.connect_path(&socket, &open_as_child(call, &path)?),
@@ -168,7 +216,7 @@ impl Broker {
     }
 
     fn connect_path(&self, socket: &OwnedFd, file: &File) -> Result<(), Errno> {
-        let handle = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+        let handle = path_of(file);
         let found = file.metadata().map_err(errno)?;
         if !found.file_type().is_socket() {
             return Err(Errno::CONNREFUSED);
@@ -210,7 +258,7 @@ impl Broker {
     /// The name may lead elsewhere by now, so it counts only if the child could have made the file.
     fn own_file(&self, call: &Call, name: &SocketAddrUnix) -> Option<Own> {
         let file = open_as_child(call, Path::new(OsStr::from_bytes(name.path_bytes()?))).ok()?;
-        let path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?;
+        let path = path_of(&file).read_link().ok()?;
         let private = self.cover.namespaces && path.starts_with("/tmp") && same_folder(call, "/tmp", &self.policy.tmp);
         let writable = private || self.policy.write.iter().chain([&self.policy.tmp]).any(|root| path.starts_with(root));
         self.made_during_run(&file.metadata().ok()?).filter(|_| writable)

@@ -8,6 +8,8 @@ use landlock::{
     RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope,
 };
 use rustix::fs::FileType;
+use rustix::io::Errno;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 /// The newest ABI that the rules below were written against.
@@ -33,9 +35,10 @@ pub fn ruleset(policy: &Policy, private: &[PathBuf], cover: Cover) -> Result<Rul
     for path in &policy.list {
         rules.allow(path, AccessFs::ReadDir.into())?;
     }
-    for path in policy.write.iter().chain([&policy.tmp]) {
-        rules.allow(path, write & !AccessFs::IoctlDev)?;
+    for path in &policy.write {
+        rules.allow(path, if policy.gated { AccessFs::from_read(abi) } else { write & !AccessFs::IoctlDev })?;
     }
+    rules.allow(&policy.tmp, write & !AccessFs::IoctlDev)?;
     for path in private.iter().map(PathBuf::as_path).chain(DEVICES.map(Path::new)) {
         rules.allow(path, write)?;
     }
@@ -63,6 +66,16 @@ pub fn enforce(ruleset: RulesetCreated) -> Result<(), Error> {
         RulesetStatus::FullyEnforced => Ok(()),
         _ => Err("the kernel enforced only a part").step("apply Landlock"),
     }
+}
+
+/// Lets this thread, for the rest of its life, make sockets beneath `folder` and nowhere else.
+pub fn only_sockets_in(folder: &OwnedFd) -> Result<(), Errno> {
+    let restrict = || {
+        let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+        let ruleset = ruleset.handle_access(AccessFs::MakeSock)?.create()?;
+        ruleset.add_rule(PathBeneath::new(folder, AccessFs::MakeSock))?.restrict_self()
+    };
+    restrict().map(drop).map_err(|_| Errno::ACCESS)
 }
 
 struct Rules {

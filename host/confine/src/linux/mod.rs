@@ -2,10 +2,11 @@
 //!
 //! In the warden: [`namespaces`], then [`mounts`]. In the child, between fork and exec: a session
 //! of its own, the run's tag, [`files`] (Landlock), no capabilities, [`seccomp`]. From then on the
-//! [`broker`] answers the calls that seccomp passes to it.
+//! [`broker`] answers the calls that seccomp passes to it, those that change files through the [`gate`].
 
 mod broker;
 mod files;
+mod gate;
 mod mounts;
 mod namespaces;
 mod notify;
@@ -14,6 +15,7 @@ mod sockets;
 mod tree;
 
 pub use broker::start as start_broker;
+pub use seccomp::can_listen as has_gate;
 pub use tree::{Tree, end_survivors, is_confined, own_tag};
 
 use crate::error::Step;
@@ -42,11 +44,12 @@ struct Cover {
     abi: u8,
     namespaces: bool,
     open_network: bool,
+    gated: bool,
 }
 
 impl Cover {
     fn new(abi: u8, namespaces: bool, policy: &Policy) -> Self {
-        Self { abi, namespaces, open_network: policy.network.open }
+        Self { abi, namespaces, open_network: policy.network.open, gated: policy.gated }
     }
 
     fn own_network(self) -> bool {
@@ -72,8 +75,7 @@ impl Cover {
         if self.namespaces {
             layers.push(Layer::Namespaces);
         } else {
-            unenforced = vec![Gap::FileMetadata, Gap::ProtectedPathsDuringRun, Gap::ProcessList, Gap::InboundLoopback];
-            unenforced.extend((self.abi < 3).then_some(Gap::Truncate));
+            unenforced = vec![Gap::ProcessList, Gap::InboundLoopback];
         }
         unenforced.extend(self.open_network.then_some(Gap::Network));
         Report { layers, landlock_abi: Some(self.abi), unenforced }
@@ -169,6 +171,24 @@ fn handle(path: &Path) -> Result<Option<OwnedFd>, Error> {
     match rustix::fs::openat2(CWD, path, flags, rustix::fs::Mode::empty(), ResolveFlags::NO_SYMLINKS) {
         Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => Ok(None),
         opened => opened.map(Some).step(format_args!("open {}", path.display())),
+    }
+}
+
+/// The link in `/proc` that leads to the very file behind one of our descriptors.
+fn path_of(fd: &impl AsRawFd) -> PathBuf {
+    format!("{OPEN_DESCRIPTORS}/{}", fd.as_raw_fd()).into()
+}
+
+/// Whether any process may still have `file` open for writing. It must be open here for reading alone.
+pub fn has_writer(file: &std::fs::File) -> bool {
+    const F_SETSIG: i32 = 10;
+    let fd = file.as_raw_fd();
+    // SAFETY: no pointer is passed. A lease is refused while there is a writer. Should one come in the
+    // moment that we hold it, the kernel tells us by a signal, so that is one that does nothing.
+    unsafe {
+        libc::fcntl(fd, F_SETSIG, libc::SIGURG) != 0
+            || libc::fcntl(fd, libc::F_SETLEASE, libc::F_RDLCK) != 0
+            || libc::fcntl(fd, libc::F_SETLEASE, libc::F_UNLCK) != 0
     }
 }
 

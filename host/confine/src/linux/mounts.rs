@@ -1,10 +1,9 @@
-//! Makes everything read-only but the writable grants, and protected paths read-only within those.
+//! Makes everything read-only but the writable grants.
 
 use super::{checked, handle};
 use crate::error::Step;
 use crate::{Error, Policy};
 use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags};
-use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -24,20 +23,6 @@ pub fn arrange(policy: &Policy) -> Result<Vec<PathBuf>, Error> {
     }
     for (mount, place) in &writable {
         attach(mount, place).step("mount a writable folder")?;
-    }
-
-    // A mount point cannot be renamed or removed, so each parent of a protected path becomes one.
-    let mut pinned = BTreeSet::new();
-    for path in outermost(&policy.protected) {
-        let Some(root) = roots.iter().find(|root| path.starts_with(root)) else { continue };
-        if handle(path)?.is_none() {
-            continue;
-        }
-        let parents: Vec<_> = path.ancestors().skip(1).take_while(|at| at.starts_with(root) && at != root).collect();
-        for parent in parents.into_iter().rev().filter(|parent| pinned.insert(*parent)) {
-            mount_on_itself(parent, false)?;
-        }
-        mount_on_itself(path, true)?;
     }
     private_file_systems(policy)
 }
@@ -70,18 +55,6 @@ fn private_file_systems(policy: &Policy) -> Result<Vec<PathBuf>, Error> {
         made.extend(["/dev/pts".into(), "/dev/ptmx".into()]);
     }
     Ok(made)
-}
-
-fn mount_on_itself(path: &Path, read_only: bool) -> Result<(), Error> {
-    let Some(place) = handle(path)? else { return Ok(()) };
-    let mount = || {
-        let mount = copy(&place)?;
-        if read_only {
-            make_read_only(&mount)?;
-        }
-        attach(&mount, &place)
-    };
-    mount().step(format_args!("protect {}", path.display()))
 }
 
 fn copy(place: &OwnedFd) -> io::Result<OwnedFd> {

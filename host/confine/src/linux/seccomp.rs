@@ -1,5 +1,6 @@
 //! The system call filters: what is denied outright, and what goes to the broker.
 
+use super::gate::request::{NAMING, OPENS, SETTING};
 use super::{Cover, checked};
 use crate::Error;
 use crate::error::Step;
@@ -14,6 +15,14 @@ use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
 const SYS_OPEN_TREE_ATTR: c_long = 467;
+/// `setxattrat`, `removexattrat` and `file_setattr`.
+const NEWEST_SETTERS: [c_long; 3] = [463, 466, 469];
+/// The type and number of each request that changes a file through a descriptor that is open only for reading:
+/// flags, version, project, encryption and verity, FAT's attributes, and making or removing a btrfs subvolume.
+#[rustfmt::skip]
+const CHANGING_IOCTLS: [i32; 14] = [
+    0x6602, 0x7602, 0x6604, 0x5820, 0x6613, 0x6685, 0x7211, 0x9401, 0x940e, 0x940f, 0x9417, 0x9418, 0x941a, 0x943f,
+];
 const F_SETOWN_EX: i32 = 15;
 const FIOSETOWN: i32 = 0x8901;
 const SIOCSPGRP: i32 = 0x8902;
@@ -102,6 +111,9 @@ fn denied(cover: Cover) -> Result<BpfProgram, BackendError> {
     for request in [libc::TIOCSTI, libc::TIOCLINUX] {
         calls.when(libc::SYS_ioctl, &[(1, Eq, request as i32)])?;
     }
+    for request in CHANGING_IOCTLS {
+        calls.when(libc::SYS_ioctl, &[(1, MaskedEq(0xffff), request)])?;
+    }
     // The run's tag stays, and so do other processes' limits.
     let sets_a_limit = || SeccompCondition::new(2, SeccompCmpArgLen::Qword, Ne, 0).map(Some);
     calls.when(libc::SYS_setrlimit, &[(0, Eq, libc::RLIMIT_LOCKS as i32)])?;
@@ -151,6 +163,11 @@ fn denied(cover: Cover) -> Result<BpfProgram, BackendError> {
 fn absent(cover: Cover) -> Result<BpfProgram, BackendError> {
     let mut calls = Calls::default();
     calls.always(&[libc::SYS_clone3, libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register]);
+    calls.always(&NEWEST_SETTERS);
+    if cover.abi < 3 {
+        // Its flags are in memory, where they could become those that truncate a file.
+        calls.always(&[libc::SYS_openat2]);
+    }
     if !cover.signals() {
         calls.always(&[libc::SYS_pidfd_send_signal]);
     }
@@ -178,6 +195,21 @@ fn brokered(cover: Cover) -> Result<BpfProgram, BackendError> {
     calls.always(&[libc::SYS_connect, libc::SYS_listen]);
     if !cover.signals() {
         calls.always(&SIGNALLING);
+    }
+    // Read-only mounts hold what Landlock ignores, but not inside a gated root.
+    if cover.gated || !cover.namespaces {
+        calls.always(SETTING);
+    }
+    if cover.gated {
+        calls.always(NAMING);
+    }
+    let opening: &[i32] = match cover {
+        Cover { gated: true, .. } => &[libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC],
+        Cover { abi: ..3, namespaces: false, .. } => &[libc::O_TRUNC],
+        _ => &[],
+    };
+    for (call, flags) in OPENS {
+        opening.iter().try_for_each(|flag| calls.when(*call, &[has(*flags, *flag)]))?;
     }
     // seccompiler has no action for notification, so one that we never use stands in for it.
     let mut program = calls.compile(SeccompAction::Trap)?;
@@ -222,7 +254,7 @@ impl Filters {
             Ok(fd) => Some(unsafe { OwnedFd::from_raw_fd(fd as RawFd) }),
             // A process can have one listener, and under WSL 2 and in some containers it is taken.
             // Namespaces hold the network without a broker, but not unix sockets.
-            Err(error) if error.raw_os_error() == Some(libc::EBUSY) && self.cover.namespaces => {
+            Err(error) if error.raw_os_error() == Some(libc::EBUSY) && self.cover.namespaces && !self.cover.gated => {
                 if !self.cover.unix_sockets() {
                     self.plain.push(no_unix_sockets().step("compile the seccomp filters")?);
                 }
@@ -235,6 +267,22 @@ impl Filters {
         }
         Ok(listener)
     }
+}
+
+/// Whether a child of this process could have a listener. Only a filter that is in place already can hold one.
+pub fn can_listen() -> bool {
+    let allow =
+        vec![sock_filter { code: (libc::BPF_RET | libc::BPF_K) as u16, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW }];
+    // A filter belongs to the thread that loads it, and ends with it.
+    let try_it = move || {
+        let loaded =
+            rustix::thread::set_no_new_privs(true).ok().and(load(&allow, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER).ok());
+        // SAFETY: the kernel has just returned this descriptor, and nothing else owns it.
+        loaded.map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) }).is_some()
+    };
+    // SAFETY: this request takes no pointer.
+    let unfiltered = unsafe { libc::prctl(libc::PR_GET_SECCOMP) } == 0;
+    unfiltered || std::thread::Builder::new().spawn(try_it).is_ok_and(|thread| thread.join().unwrap_or(false))
 }
 
 fn load(program: &BpfProgram, flags: libc::c_ulong) -> io::Result<i64> {

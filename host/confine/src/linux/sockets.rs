@@ -1,6 +1,7 @@
 //! Socket addresses as the kernel spells them, and who listens on one.
 
-use super::{checked, notify::errno};
+use super::checked;
+use super::notify::{Call, errno};
 use rustix::io::Errno;
 use std::ffi::OsStr;
 use std::fs::File;
@@ -20,6 +21,12 @@ pub enum Address {
 }
 
 impl Address {
+    /// The address in a call to `connect` or `bind`.
+    pub fn of(call: &Call) -> Result<Self, Errno> {
+        let length = usize::try_from(call.int(2)).ok().filter(|length| *length <= size_of::<libc::sockaddr_storage>());
+        Self::parse(&call.bytes(1, length.ok_or(Errno::INVAL)?)?)
+    }
+
     /// Reads a `sockaddr`. "Any address" becomes loopback: the kernel would pick the socket's own
     /// address for it, which the child chooses.
     pub fn parse(raw: &[u8]) -> Result<Self, Errno> {

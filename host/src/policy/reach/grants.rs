@@ -2,73 +2,15 @@
 
 use super::{Access, Grant, Reach, workspace_protected};
 use crate::failure::{Result, denied};
-use crate::guard::Guard;
 use crate::policy::git::{self, Repository};
 use crate::policy::paths::{self, Trail};
 use crate::policy::refusal::{REAL_SYSTEM, private_in_etc};
-use crate::policy::{Tier, env, folders, program, toolchains};
+use crate::policy::{Tier, env, program, toolchains};
 use std::path::{Path, PathBuf};
 
 impl Reach<'_> {
-    pub(super) fn add_cli_folders(&mut self) -> Result<()> {
-        let Some(manifest) = self.subject.manifest else { return Ok(()) };
-        let home = &self.settings.home;
-        let places: Vec<_> = manifest.folders.iter().map(|(name, it)| (name, it, folders::place(it, home))).collect();
-        self.folders = places.iter().map(|(name, _, place)| ((*name).clone(), place.clone())).collect();
-        if !self.subject.confined {
-            return Ok(());
-        }
-        let written: Vec<_> = places.iter().flat_map(|(_, folder, place)| folders::writable(folder, place)).collect();
-        self.untrusted.extend(written.iter().map(|path| paths::resolve(path)));
-        let workspace = self.subject.workspace.filter(|_| self.subject.tier == Tier::ReadOnly);
-        if let Some(path) = written.iter().find(|path| workspace.is_some_and(|it| it.starts_with(paths::resolve(path))))
-        {
-            return Err(denied(format!(
-                "The CLI's writable folder {} holds the workspace, so the run would not be read-only; keep the two apart.",
-                path.display()
-            )));
-        }
-        let read = places.iter().map(|(.., place)| (Access::Read, place));
-        for (access, path) in read.chain(written.iter().map(|path| (Access::Write, path))) {
-            self.grant_cli_folder(access, path)?;
-        }
-        for (_, folder, place) in &places {
-            self.protected.busy.extend(folder.read_only.iter().map(|name| paths::resolve(&place.join(name))));
-            for (name, prefix) in &folder.command_prefix {
-                self.protected.add_sign_in(&place.join(name), prefix);
-            }
-            folder.protected.iter().for_each(|name| self.protected.add(&place.join(name)));
-            let in_doubt = Guard::new(&self.settings.state).in_doubt_since();
-            for link in folders::users_links(folder, place, in_doubt) {
-                let target = link.read_link().ok().zip(link.parent()).map(|(target, folder)| folder.join(target));
-                target.iter().for_each(|target| self.derive(target, "a link in the CLI's own folder"));
-            }
-        }
-        Ok(())
-    }
-
-    /// A variable or a link may have moved the folder since its manifest was vetted.
-    pub fn grant_cli_folder(&mut self, access: Access, path: &Path) -> Result<()> {
-        let Some(real) = self.trusted(path) else { return Ok(()) };
-        let objection = match access {
-            Access::Write => self.refusals.against_writing(&real),
-            _ => self.refusals.against_reading(&real),
-        };
-        if let Some(objection) = objection {
-            return Err(denied(format!(
-                "The CLI's folder {} {objection}; give the CLI a folder of its own.",
-                real.display()
-            )));
-        }
-        if access == Access::Write && !real.starts_with(&self.settings.home) {
-            self.settings.admin.iter().try_for_each(|policy| policy.check_cli_folder(&real))?;
-        }
-        self.grant(access, real, "the CLI's own folder");
-        Ok(())
-    }
-
-    pub(super) fn add_workspace(&mut self) {
-        let Some(workspace) = self.subject.workspace else { return };
+    pub(super) fn add_workspace(&mut self) -> Result<()> {
+        let Some(workspace) = self.subject.workspace else { return Ok(()) };
         let home = &self.settings.home;
         let writes = self.subject.tier > Tier::ReadOnly;
         self.grant(if writes { Access::Write } else { Access::Read }, workspace.into(), "the workspace");
@@ -76,9 +18,18 @@ impl Reach<'_> {
             self.grant(Access::Read, path.clone(), "what the private copy builds on");
         }
         if writes {
-            self.protected.add_workspace(workspace, &workspace_protected(self.subject.manifest, self.settings), home);
+            self.protected.add_workspace(
+                workspace,
+                &workspace_protected(self.subject.manifest, self.settings),
+                home,
+            )?;
+            self.protected.allow_commits = self.settings.allow_commits;
+            if !self.settings.allow_commits {
+                // Otherwise each `git status` would try to refresh the index, and be listed as refused.
+                self.env.set("GIT_OPTIONAL_LOCKS", "0");
+            }
         }
-        let Some(Repository { root, git_dir, common_dir }) = Repository::around(workspace, home) else { return };
+        let Some(Repository { root, git_dir, common_dir }) = Repository::around(workspace, home) else { return Ok(()) };
         let access = if writes && self.settings.allow_commits { Access::Write } else { Access::Read };
         for folder in [common_dir, git_dir].into_iter().filter(|folder| !folder.starts_with(workspace)) {
             if self.refusals.against_reading(&folder).is_none() {
@@ -98,6 +49,7 @@ impl Reach<'_> {
         if root != workspace && self.refusals.against_reading(&root).is_none() {
             self.grant(Access::List, root, "the repository around the workspace");
         }
+        Ok(())
     }
 
     pub(super) fn add_operator_grants(&mut self) -> Result<()> {
@@ -179,24 +131,34 @@ impl Reach<'_> {
                 self.grant(Access::Hidden, path, why);
             }
         }
+        let at_risk = |path: &&PathBuf| {
+            Trail::of(path).all().iter().any(|it| writable.iter().any(|root| paths::overlap(it, root)))
+        };
+        let elsewhere = writable.iter().any(|root| !root.starts_with(self.subject.cli));
+        self.loaded_later.iter().filter(|_| elsewhere).filter(at_risk).for_each(|path| self.protected.add(path));
         self.protected.add_own_binary();
         self.protected = std::mem::take(&mut self.protected).within(&writable);
     }
 
     /// Where a path leads, unless it goes through a link that an agent could have made.
-    fn trusted(&self, path: &Path) -> Option<PathBuf> {
+    pub(super) fn trusted(&self, path: &Path) -> Option<PathBuf> {
         let Trail { links, end } = Trail::of(path);
         (!links.iter().any(|link| paths::inside_any(link, &self.untrusted))).then_some(end)
     }
 
-    /// Grants reading of a path that nobody named, if it exists, is needed and passes the refusal list.
-    fn derive(&mut self, path: &Path, why: &'static str) {
-        let Some(real) = path.exists().then(|| self.trusted(path)).flatten() else { return };
+    /// Where a path that nobody named leads, if it exists and passes the refusal list.
+    pub(super) fn readable(&self, path: &Path) -> Option<PathBuf> {
+        path.exists().then(|| self.trusted(path)).flatten().filter(|real| self.refusals.against_reading(real).is_none())
+    }
+
+    /// Grants reading of such a path, if that is needed.
+    pub(super) fn derive(&mut self, path: &Path, why: &'static str) {
+        let Some(real) = self.readable(path) else { return };
         let covers =
             |grant: &Grant| matches!(grant.access, Access::Read | Access::Write) && real.starts_with(&grant.path);
         let in_home = real.starts_with(&self.settings.home);
         let covered = self.grants.iter().any(|it| covers(it) && (!in_home || it.path.starts_with(&self.settings.home)));
-        if !covered && self.refusals.against_reading(&real).is_none() {
+        if !covered {
             self.grant(Access::Read, real, why);
         }
     }

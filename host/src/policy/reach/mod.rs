@@ -1,8 +1,10 @@
 //! Everything that one run can reach, each part with its reason. Working it out changes nothing.
 
+mod cli;
 mod grants;
 
 use super::env::{self, Environment};
+use super::folders::Private;
 use super::hosts::{Allowlist, NetworkMode};
 use super::program::{self, Program};
 use super::protected::Protected;
@@ -11,7 +13,7 @@ use super::{Tier, toolchains, workspace};
 use crate::adapter::{BUILT_IN_PROTECTED, Manifest};
 use crate::failure::Result;
 use crate::settings::{Grants, Settings};
-use bridge_confine::{Launch, Network, Policy, Tag};
+use bridge_confine::{Launch, Names, Network, Policy, Tag};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -46,6 +48,10 @@ pub struct Subject<'a> {
     pub tier: Tier,
     pub confined: bool,
     pub tmp: &'a Path,
+    /// Where the CLI's private folders go.
+    pub cli: &'a Path,
+    /// No agent is at work, so the CLI may write the folders that it unpacks itself into.
+    pub unpacking: bool,
 }
 
 pub struct Reach<'a> {
@@ -54,6 +60,9 @@ pub struct Reach<'a> {
     pub env: Environment,
     pub hosts: Allowlist,
     pub folders: BTreeMap<String, PathBuf>,
+    pub private: Vec<Private>,
+    /// What the user's own CLI loads. It is protected where a grant would let the run write it.
+    loaded_later: Vec<PathBuf>,
     subject: Subject<'a>,
     settings: &'a Settings,
     refusals: Refusals,
@@ -69,6 +78,8 @@ impl<'a> Reach<'a> {
             env: Environment::base(),
             hosts: Allowlist::default(),
             folders: BTreeMap::new(),
+            private: Vec::new(),
+            loaded_later: Vec::new(),
             refusals: Refusals::new(settings),
             untrusted: subject.workspace.map(Path::to_owned).into_iter().chain(subject.also_read.to_vec()).collect(),
             subject,
@@ -79,7 +90,7 @@ impl<'a> Reach<'a> {
         reach.add_hosts();
         reach.add_cli_folders()?;
         if reach.subject.confined {
-            reach.add_workspace();
+            reach.add_workspace()?;
             reach.add_operator_grants()?;
             reach.add_system();
             reach.add_programs();
@@ -98,20 +109,13 @@ impl<'a> Reach<'a> {
         self.grants.iter().filter(|grant| grant.access == access).map(|grant| grant.path.clone()).collect()
     }
 
-    /// What the jail makes read-only inside the writable grants. A name that is not UTF-8 is only compared.
-    pub fn read_only(&self) -> Vec<PathBuf> {
-        let git_dirs = self.protected.git_dirs.iter().filter(|_| !self.settings.allow_commits);
-        self.protected
-            .watched
-            .iter()
-            .chain(&self.protected.busy)
-            .chain(git_dirs)
-            .filter(|path| path.to_str().is_some())
-            .cloned()
-            .collect()
+    /// Everything that the jail may read.
+    pub fn readable_paths(&self) -> Vec<PathBuf> {
+        [self.paths(Access::Read), self.paths(Access::Write)].concat()
     }
 
-    pub fn launch(&self, arguments: &[OsString], tag: Tag) -> Launch {
+    /// A launch that is not `gated` holds its protected paths only on macOS.
+    pub fn launch(&self, arguments: &[OsString], tag: Tag, gated: bool) -> Launch {
         let Subject { manifest, program, workspace, confined, tmp, .. } = self.subject;
         let (program, mut args) = program.command();
         args.extend_from_slice(arguments);
@@ -121,7 +125,9 @@ impl<'a> Reach<'a> {
             list: self.paths(Access::List),
             write: self.paths(Access::Write),
             hidden: self.paths(Access::Hidden),
-            protected: self.read_only(),
+            gated,
+            protected: if gated { Vec::new() } else { self.protected.listed() },
+            protected_names: if gated { Names::default() } else { self.protected.listed_names() },
             tmp: tmp.into(),
             sockets: self.paths(Access::Socket),
             network: Network {

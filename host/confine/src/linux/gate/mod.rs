@@ -1,0 +1,273 @@
+//! The write gate. Landlock grants a gated child no write in its roots, so the broker makes each change for it.
+//!
+//! For each call: copy the arguments ([`request`]), find the place ([`resolve`]), ask the [`Keeper`], and make the
+//! change on handles of our own ([`make`]). A call that leads elsewhere is continued, which is safe whatever the child
+//! then swaps, since Landlock is behind it. Landlock ignores modes, times and attributes, so those are never continued.
+
+mod make;
+pub mod request;
+mod resolve;
+
+use super::notify::Call;
+use crate::{Change, Error, Found, Keeper, LOOK_AGAIN, Made, Place, Policy};
+use request::{At, Attribute, New, Request};
+use resolve::{Roots, Target};
+use rustix::fs::{FileType, OFlags, RenameFlags};
+use rustix::io::Errno;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+/// How often a call starts again because something else changed its place first.
+const ATTEMPTS: usize = 64;
+
+pub struct Gate {
+    roots: Roots,
+    keeper: Option<Arc<dyn Keeper>>,
+    abi: u8,
+    /// Moving a folder changes the path of all that is in it, so nothing else happens meanwhile.
+    paths: RwLock<()>,
+    /// Keeps a file that is being renamed from being swapped for a folder or a link.
+    kinds: Mutex<()>,
+}
+
+enum Outcome {
+    Made(Made),
+    /// Opening a FIFO can wait, and must do so with no lock held.
+    Fifo(Found),
+    Elsewhere,
+}
+
+impl Gate {
+    pub fn new(policy: &Policy, keeper: Option<Arc<dyn Keeper>>, abi: u8) -> Result<Self, Error> {
+        Ok(Self { roots: Roots::open(policy)?, keeper, abi, paths: RwLock::default(), kinds: Mutex::default() })
+    }
+
+    pub fn serve(&self, call: &Call) {
+        let request = Request::read(call);
+        let flags = if let Ok(Some(Request::Open { flags, .. })) = &request { *flags } else { OFlags::empty() };
+        let outcome = request.and_then(|request| {
+            let Some(request) = request else { return Ok(Outcome::Elsewhere) };
+            let mut attempts = (0..ATTEMPTS).map(|_| self.decide(call, &request));
+            attempts.find(|it| !matches!(it, Ok(Outcome::Made(Err(LOOK_AGAIN))))).unwrap_or(Err(LOOK_AGAIN))
+        });
+        let made = match outcome {
+            Ok(Outcome::Made(made)) => made,
+            Ok(Outcome::Fifo(fifo)) => make::open_fifo(call, &fifo, flags),
+            // Where the path leads nowhere, the kernel knows best what to say.
+            Ok(Outcome::Elsewhere) | Err(_) if request::landlock_judges(call, self.abi) => return call.proceed(),
+            Ok(Outcome::Elsewhere) => Err(Errno::ACCESS),
+            Err(error) => Err(error),
+        };
+        match made {
+            Ok(Some(file)) => call.answer_with(file, flags.contains(OFlags::CLOEXEC)),
+            made => call.answer(made.map(drop)),
+        }
+    }
+
+    /// An error means that a path could not be followed.
+    fn decide(&self, call: &Call, request: &Request) -> Result<Outcome, Errno> {
+        match request {
+            Request::Open { at, flags, mode, resolve } => match resolve::check_limits(call, at, *resolve) {
+                Ok(()) => self.open(call, at, *flags, *mode),
+                Err(error) if self.gated(call, at)?.is_some() => Ok(Outcome::Made(Err(error))),
+                Err(_) => Ok(Outcome::Elsewhere),
+            },
+            Request::Make(at, new) => self.make(call, at, new),
+            Request::Bind(at) => {
+                let _paths = self.alone();
+                let Some(place) = self.gated(call, at)? else { return Ok(Outcome::Elsewhere) };
+                Ok(match place.found {
+                    Some(_) => Outcome::Made(Err(Errno::ADDRINUSE)),
+                    None => self.ask(Change::Create(&place, FileType::Socket), || make::bind(call, at, &place)),
+                })
+            }
+            Request::Remove { at, folder } => {
+                let _paths = self.beside_others();
+                Ok(match self.gated(call, at)?.filter(|place| place.found.is_some()) {
+                    Some(place) => self.ask(Change::Remove(&place), || make::remove(at, &place, *folder)),
+                    None => Outcome::Elsewhere,
+                })
+            }
+            Request::Link(from, to) => self.link(call, from, to),
+            Request::Rename(from, to, flags) => {
+                let paths = self.beside_others();
+                self.rename(call, from, to, *flags, false).transpose().unwrap_or_else(|| {
+                    drop(paths);
+                    let _paths = self.alone();
+                    Ok(self.rename(call, from, to, *flags, true)?.unwrap_or(Outcome::Elsewhere))
+                })
+            }
+            Request::Set(at, attribute) => self.set(call, at, attribute),
+        }
+    }
+
+    fn open(&self, call: &Call, at: &At, flags: OFlags, mode: u32) -> Result<Outcome, Errno> {
+        let _paths = self.beside_others();
+        let Target::Named(mut place @ Place { gated: true, .. }) = self.roots.find(call, at)? else {
+            return Ok(Outcome::Elsewhere);
+        };
+        let fail = |error| Outcome::Made(Err(error));
+        Ok(match place.kind() {
+            Some(FileType::Directory) if flags.contains(OFlags::TMPFILE) => {
+                Outcome::Made(make::open_unnamed(call, &place, flags, mode))
+            }
+            // The kernel fails these before Landlock is asked.
+            _ if flags.contains(OFlags::DIRECTORY) || at.has_final_slash() => Outcome::Elsewhere,
+            Some(_) if flags.contains(OFlags::CREATE | OFlags::EXCL) => fail(Errno::EXIST),
+            None if !flags.contains(OFlags::CREATE) => fail(Errno::NOENT),
+            None | Some(FileType::RegularFile) => {
+                self.ask(Change::Write(&place, flags), || make::open(call, &place, flags, mode))
+            }
+            Some(FileType::Fifo) => place.found.take().map_or(Outcome::Elsewhere, Outcome::Fifo),
+            Some(FileType::Socket) => fail(Errno::NXIO),
+            Some(_) => Outcome::Elsewhere,
+        })
+    }
+
+    fn make(&self, call: &Call, at: &At, new: &New) -> Result<Outcome, Errno> {
+        let _paths = self.beside_others();
+        let Some(place) = self.gated(call, at)? else { return Ok(Outcome::Elsewhere) };
+        let kind = match new {
+            _ if place.found.is_some() => return Ok(Outcome::Made(Err(Errno::EXIST))),
+            New::Folder(_) => FileType::Directory,
+            New::Link(_) => FileType::Symlink,
+            New::Node(mode) if mode & libc::S_IFMT == 0 => FileType::RegularFile,
+            New::Node(mode) => match FileType::from_raw_mode(*mode) {
+                kind @ (FileType::RegularFile | FileType::Fifo | FileType::Socket) => kind,
+                _ => return Ok(Outcome::Made(Err(Errno::PERM))),
+            },
+        };
+        Ok(self.ask(Change::Create(&place, kind), || {
+            let _kinds = self.kinds.lock();
+            make::new(call, at, &place, new, kind)
+        }))
+    }
+
+    /// A second name outside the gate would let the file be written unseen, so no link crosses it.
+    fn link(&self, call: &Call, from: &At, to: &At) -> Result<Outcome, Errno> {
+        let _paths = self.beside_others();
+        let source = self.roots.find(call, from)?;
+        let (origin, file) = match &source {
+            Target::Named(place) if place.gated => (Some(place), Some(place.found.as_ref().ok_or(Errno::NOENT)?)),
+            Target::Unnamed(file) => (None, Some(file).filter(|file| file.stat.st_nlink == 0)),
+            Target::Named(place) if place.found.is_none() => return Err(Errno::NOENT),
+            Target::Named(_) | Target::Outside(_) => (None, None),
+        };
+        let fail = |error| Outcome::Made(Err(error));
+        Ok(match (file, self.roots.find(call, to)?) {
+            (Some(file), _) if from.has_final_slash() && !file.kind().is_dir() => fail(Errno::NOTDIR),
+            (_, Target::Named(place)) if place.found.is_some() => fail(Errno::EXIST),
+            (Some(file), Target::Named(place)) if place.gated => {
+                self.ask(Change::Link { from: origin, to: &place }, || {
+                    let _kinds = self.kinds.lock();
+                    make::link(file, to, &place)
+                })
+            }
+            (_, Target::Named(place)) if place.gated || origin.is_some() => fail(Errno::XDEV),
+            _ => Outcome::Elsewhere,
+        })
+    }
+
+    /// None if the caller has to be `alone` and is not.
+    fn rename(
+        &self,
+        call: &Call,
+        from: &At,
+        to: &At,
+        flags: RenameFlags,
+        alone: bool,
+    ) -> Result<Option<Outcome>, Errno> {
+        let fail = |error| Ok(Some(Outcome::Made(Err(error))));
+        let (Target::Named(source), Target::Named(target)) = (self.roots.find(call, from)?, self.roots.find(call, to)?)
+        else {
+            return Ok(Some(Outcome::Elsewhere));
+        };
+        let exchange = flags == RenameFlags::EXCHANGE;
+        let names = is_name(from, &source) && is_name(to, &target);
+        if !(source.gated || target.gated) || !names || !(exchange || RenameFlags::NOREPLACE.contains(flags)) {
+            return Ok(Some(Outcome::Elsewhere));
+        }
+        match (&source.found, &target.found) {
+            (None, _) => return fail(Errno::NOENT),
+            (_, None) if exchange => return fail(Errno::NOENT),
+            (_, Some(_)) if flags == RenameFlags::NOREPLACE => return fail(Errno::EXIST),
+            _ => {}
+        }
+        let folder =
+            source.kind() == Some(FileType::Directory) || exchange && target.kind() == Some(FileType::Directory);
+        let crosses = source.gated != target.gated;
+        // What crosses the gate must not stay writable from the other side. Told this, programs copy instead.
+        if crosses && (folder || exchange || source.found.as_ref().is_some_and(|it| it.stat.st_nlink > 1)) {
+            return fail(Errno::XDEV);
+        }
+        if (folder || crosses) && !alone {
+            return Ok(None);
+        }
+        Ok(Some(self.ask(Change::Rename { from: &source, to: &target, exchange }, || {
+            let _kinds = self.kinds.lock();
+            if source.gated {
+                make::rename(from, &source, to, &target, flags)
+            } else {
+                make::bring_in(&source, to, &target, flags)
+            }
+        })))
+    }
+
+    fn set(&self, call: &Call, at: &At, attribute: &Attribute) -> Result<Outcome, Errno> {
+        let _paths = self.beside_others();
+        let place = match self.roots.find(call, at)? {
+            Target::Named(place) => place,
+            Target::Unnamed(file) if !matches!(attribute, Attribute::Length(_)) => {
+                return Ok(Outcome::Made(make::set(call, &file, attribute)));
+            }
+            // Scripts touch this, and nobody reads its times.
+            Target::Outside(path) if path == Path::new("/dev/null") && matches!(attribute, Attribute::Times(_)) => {
+                return Ok(Outcome::Made(Ok(None)));
+            }
+            Target::Outside(path) => {
+                return Err(path.symlink_metadata().map_or_else(super::notify::errno, |_| Errno::ACCESS));
+            }
+            Target::Unnamed(_) => return Err(Errno::ACCESS),
+        };
+        let file = place.found.as_ref().ok_or(Errno::NOENT)?;
+        let change = match attribute {
+            _ if at.has_final_slash() && file.kind() != FileType::Directory => return Err(Errno::NOTDIR),
+            Attribute::Length(_) => Change::Write(&place, OFlags::empty()),
+            Attribute::Mode(mode) if (mode ^ file.stat.st_mode) & 0o7777 != 0 => Change::Mode(&place),
+            // An access list holds the mode too.
+            Attribute::Extended(name, ..) if name == "system.posix_acl_access" => Change::Mode(&place),
+            _ => Change::Attributes(&place),
+        };
+        Ok(self.ask(change, || make::set(call, file, attribute)))
+    }
+
+    /// The place, if it is the gate's and is a name that can be made or removed.
+    fn gated(&self, call: &Call, at: &At) -> Result<Option<Place<'_>>, Errno> {
+        Ok(match self.roots.find(call, at)? {
+            Target::Named(place) if place.gated => Some(place).filter(|place| is_name(at, place)),
+            _ => None,
+        })
+    }
+
+    fn ask(&self, change: Change<'_>, mut make: impl FnMut() -> Made) -> Outcome {
+        Outcome::Made(match &self.keeper {
+            Some(keeper) => keeper.change(change, &mut make),
+            None => make(),
+        })
+    }
+
+    fn beside_others(&self) -> RwLockReadGuard<'_, ()> {
+        self.paths.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn alone(&self) -> RwLockWriteGuard<'_, ()> {
+        self.paths.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Neither a root nor a path that ends in `.` or `..` can be made, removed or renamed.
+fn is_name(at: &At, place: &Place<'_>) -> bool {
+    let last = at.path.as_bytes().rsplit(|byte| *byte == b'/').find(|part| !part.is_empty());
+    !place.path.as_os_str().is_empty() && !matches!(last, Some(b"." | b".."))
+}

@@ -1,0 +1,226 @@
+//! Finds the place that a path of the child's leads to.
+//!
+//! Following the path only yields a guess. What counts is [`Root::place`], which opens that guess
+//! beneath a root and through no link, so no race here can lead a change anywhere else.
+
+use super::request::At;
+use crate::os::notify::{Call, errno};
+use crate::os::{handle, path_of};
+use crate::{Error, Found, Place, Policy};
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, Stat};
+use rustix::io::Errno;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{OnceLock, PoisonError, RwLock};
+
+const MOST_LINKS: usize = 40;
+const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+pub enum Target<'a> {
+    Named(Place<'a>),
+    /// A pipe, a socket, or a file that has no name yet or has lost the one it was opened by.
+    Unnamed(Found),
+    /// Beneath no root.
+    Outside(PathBuf),
+}
+
+/// A writable folder or file. It is held open, so it stays the same one when it is moved.
+struct Root {
+    named: PathBuf,
+    folder: OwnedFd,
+    /// If the root is a file: its name in `folder`.
+    only: Option<PathBuf>,
+    gated: bool,
+    /// Where the child saw `folder` when we last looked.
+    seen_at: RwLock<PathBuf>,
+}
+
+pub struct Roots {
+    granted: Vec<Root>,
+    /// The child's own mounts, which only one of its processes can show us.
+    mounted: OnceLock<Vec<Root>>,
+    tmp: PathBuf,
+}
+
+impl Roots {
+    pub fn open(policy: &Policy) -> Result<Self, Error> {
+        let mut granted = Vec::new();
+        for (path, gated) in policy.write.iter().map(|path| (path, policy.gated)).chain([(&policy.tmp, false)]) {
+            let Ok(found) = path.symlink_metadata() else { continue };
+            let only = path.file_name().filter(|_| !found.is_dir()).map(PathBuf::from);
+            let named = path.parent().filter(|_| only.is_some()).unwrap_or(path);
+            granted.extend(handle(named)?.map(|folder| Root { only, gated, ..Root::direct(named, named, folder) }));
+        }
+        Ok(Self { granted, mounted: OnceLock::new(), tmp: policy.tmp.clone() })
+    }
+
+    pub fn find(&self, call: &Call, at: &At) -> Result<Target<'_>, Errno> {
+        let start = || match at.folder {
+            libc::AT_FDCWD => PathBuf::from(call.proc() + "/cwd"),
+            folder => format!("{}/fd/{folder}", call.proc()).into(),
+        };
+        let closed = |error| if error == Errno::NOENT { Errno::BADF } else { error };
+        if at.path.is_empty() {
+            return self.behind(call, &start()).map_err(closed);
+        }
+        let mut path = PathBuf::from(&at.path);
+        if path.is_relative() {
+            path = start().read_link().map_err(errno).map_err(closed)?.join(path);
+        }
+        // Most paths have no link in them and no `..`.
+        let plain = path.iter().all(|part| part != "..") && !at.path.as_bytes().ends_with(b"/.");
+        match plain.then(|| self.beneath(call, &path)) {
+            Some(Ok(Target::Named(place))) if at.follow && place.kind() == Some(FileType::Symlink) => {}
+            Some(Ok(target @ Target::Named(_))) => return Ok(target),
+            _ => {}
+        }
+        self.follow(call, path, at.follow)
+    }
+
+    /// Resolves a path part by part, in the child's own mounts.
+    fn follow(&self, call: &Call, path: PathBuf, follow_last: bool) -> Result<Target<'_>, Errno> {
+        let parts = |path: &Path| -> Vec<PathBuf> {
+            let parts = path.as_os_str().as_bytes().rsplit(|byte| *byte == b'/').filter(|part| !part.is_empty());
+            parts.map(|part| OsStr::from_bytes(part).into()).collect()
+        };
+        let (mut done, mut left, mut links) = (PathBuf::from("/"), parts(&path), 0);
+        while let Some(part) = left.pop() {
+            let next = done.join(&part);
+            let ours = as_seen_by(call, &next);
+            match ours.read_link().map_err(errno) {
+                Err(Errno::INVAL) if part == Path::new("..") => drop(done.pop()),
+                Err(Errno::INVAL) if part == Path::new(".") => {}
+                Err(Errno::INVAL) => done = next,
+                Ok(_) if left.is_empty() && !follow_last => done = next,
+                Err(Errno::NOENT) if left.is_empty() => done = next,
+                Err(error) => return Err(error),
+                Ok(_) if left.is_empty() && next.starts_with("/proc") => return self.behind(call, &ours),
+                Ok(_) if links == MOST_LINKS => return Err(Errno::LOOP),
+                Ok(target) => {
+                    links += 1;
+                    left.extend(parts(&target));
+                    done = if target.is_absolute() { "/".into() } else { done };
+                }
+            }
+        }
+        self.granted.iter().for_each(Root::look_again);
+        self.beneath(call, &done)
+    }
+
+    /// The file behind one of the links in `/proc`, such as a descriptor's.
+    fn behind(&self, call: &Call, link: &Path) -> Result<Target<'_>, Errno> {
+        let file = found(rustix::fs::open(link, HANDLE, Mode::empty())?)?;
+        let mut path = PathBuf::new();
+        // The file, or its root, can be renamed between the two looks.
+        for _ in 0..8 {
+            path = path_of(&file.handle).read_link().map_err(errno)?;
+            if file.stat.st_nlink == 0 || path.is_relative() && matches!(file.kind(), FileType::Fifo | FileType::Socket)
+            {
+                return Ok(Target::Unnamed(file));
+            }
+            if let Ok(Target::Named(place)) = self.beneath(call, &path)
+                && place.found.as_ref().is_some_and(|there| same(&there.stat, &file.stat))
+            {
+                return Ok(Target::Named(place));
+            }
+            self.granted.iter().for_each(Root::look_again);
+        }
+        // The name that it was opened by is gone, though it has another. The child may write it anyway.
+        let theirs = link.file_name().and_then(|number| call.descriptor(number.to_str()?.parse().ok()?).ok());
+        let writes = |fd: OwnedFd| {
+            rustix::fs::fcntl_getfl(&fd).is_ok_and(|flags| flags.intersects(OFlags::WRONLY | OFlags::RDWR))
+                && rustix::fs::fstat(&fd).is_ok_and(|stat| same(&stat, &file.stat))
+        };
+        let removed = path.as_os_str().as_bytes().ends_with(b" (deleted)");
+        Ok(if removed && theirs.is_some_and(writes) { Target::Unnamed(file) } else { Target::Outside(path) })
+    }
+
+    /// `path` is absolute. Of roots that lie in one another, the innermost has it.
+    fn beneath(&self, call: &Call, path: &Path) -> Result<Target<'_>, Errno> {
+        let roots = self.granted.iter().chain(self.mounted.get_or_init(|| self.mounts_of(call)));
+        let inside = roots.filter_map(|root| Some((root, root.holds(path)?)));
+        match inside.min_by_key(|(_, below)| below.as_os_str().len()) {
+            Some((root, below)) => Ok(Target::Named(root.place(below)?)),
+            None => Ok(Target::Outside(path.into())),
+        }
+    }
+
+    fn mounts_of(&self, call: &Call) -> Vec<Root> {
+        let open = |path: &Path| rustix::fs::open(path, HANDLE, Mode::empty()).and_then(found).ok();
+        let root = |name: &str| {
+            let (name, theirs) = (Path::new(name), open(&as_seen_by(call, name.as_ref()))?);
+            match (open(&self.tmp)?, open(name)?) {
+                (tmp, _) if same(&tmp.stat, &theirs.stat) => Some(Root::direct(&self.tmp, name, tmp.handle)),
+                (_, ours) => (ours.stat.st_dev != theirs.stat.st_dev).then(|| Root::direct(name, name, theirs.handle)),
+            }
+        };
+        ["/tmp", "/dev/shm", "/dev/pts"].into_iter().filter_map(root).collect()
+    }
+}
+
+impl Root {
+    fn direct(named: &Path, seen_at: &Path, folder: OwnedFd) -> Self {
+        Self { named: named.into(), folder, only: None, gated: false, seen_at: RwLock::new(seen_at.into()) }
+    }
+
+    fn look_again(&self) {
+        if let Ok(now) = path_of(&self.folder).read_link() {
+            *self.seen_at.write().unwrap_or_else(PoisonError::into_inner) = now;
+        }
+    }
+
+    fn holds<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        let below = path.strip_prefix(&*self.seen_at.read().unwrap_or_else(PoisonError::into_inner)).ok()?;
+        self.only.as_ref().is_none_or(|only| only == below).then_some(below)
+    }
+
+    fn place(&self, below: &Path) -> Result<Place<'_>, Errno> {
+        let path: PathBuf = below.components().collect();
+        let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(".".as_ref());
+        let beneath = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+        let folder = rustix::fs::openat2(&self.folder, parent, HANDLE | OFlags::DIRECTORY, Mode::empty(), beneath)?;
+        let mut place =
+            Place { root: &self.named, gated: self.gated, top: self.folder.as_fd(), path, folder, found: None };
+        place.found = match rustix::fs::openat(&place.folder, place.name(), HANDLE | OFlags::NOFOLLOW, Mode::empty()) {
+            Err(Errno::NOENT) => None,
+            opened => Some(found(opened?)?),
+        };
+        Ok(place)
+    }
+}
+
+/// The path by which we reach what the child calls `path`.
+fn as_seen_by(call: &Call, path: &Path) -> PathBuf {
+    let own = ["/proc/self", "/proc/thread-self"].iter().find_map(|own| path.strip_prefix(own).ok());
+    match own {
+        Some(rest) => Path::new(&call.proc()).join(rest),
+        None => OsStr::from_bytes(&[call.proc().as_bytes(), b"/root", path.as_os_str().as_bytes()].concat()).into(),
+    }
+}
+
+fn found(handle: OwnedFd) -> Result<Found, Errno> {
+    Ok(Found { stat: rustix::fs::fstat(&handle)?, handle })
+}
+
+pub fn same(one: &Stat, other: &Stat) -> bool {
+    (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino)
+}
+
+/// Applies the limits that the child set itself in `openat2`.
+pub fn check_limits(call: &Call, at: &At, resolve: ResolveFlags) -> Result<(), Errno> {
+    if resolve.is_empty() {
+        return Ok(());
+    }
+    let start = if at.folder == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{}", at.folder) };
+    let start = fs::File::open(format!("{}/{start}", call.proc())).map_err(errno)?;
+    let flags = if at.follow { HANDLE } else { HANDLE | OFlags::NOFOLLOW };
+    match rustix::fs::openat2(start, &at.path, flags, Mode::empty(), resolve) {
+        // The gate cannot resolve a path as if a folder were the root. Told so, programs resolve it themselves.
+        _ if resolve.contains(ResolveFlags::IN_ROOT) => Err(Errno::NOSYS),
+        Ok(_) | Err(Errno::NOENT) => Ok(()),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,419 @@
+//! Brings a workspace to other versions of its files, all of them or none.
+//!
+//! Each path is merged and staged, and only then is anything renamed into place. Every step is written down before it is
+//! taken, so that a failure, or the next process after a kill, can take the steps back.
+
+use super::merge::{Content, Source, Version};
+use super::record::{Journal, Touch};
+use super::state::{Stamp, State};
+use super::steps::{Action, Step};
+use super::stored::{self, Header, Stored, folder_of};
+use crate::audit::Log;
+use crate::failure::{Kind, OrFail, Result};
+use crate::policy::is_generated;
+use crate::settings::Settings;
+use crate::store::RunId;
+use crate::tree::{self, Tree};
+use crate::{files, text};
+use cap_std::fs::Dir;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{self, BufRead};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+/// What is being done, kept so that a later process can audit a rollback.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Subject {
+    /// The audit event, and the field of its line that says whether it was done.
+    pub event: (String, String),
+    pub run: RunId,
+    pub log_dir: PathBuf,
+    pub adapter: String,
+    pub line: Map<String, Value>,
+}
+
+/// The changes to make at one path, in order, each from a base to what is wanted.
+pub struct Edit {
+    pub changes: Vec<(Version, Version)>,
+    /// If the path has changed since, it stays as it is instead of being a conflict.
+    pub yields: bool,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    /// If there are any, nothing has changed.
+    pub conflicts: Vec<PathBuf>,
+    pub yielded: Vec<PathBuf>,
+    /// The record of what was done.
+    pub journal: Option<Stored>,
+}
+
+pub struct Transaction {
+    pub id: RunId,
+    state: PathBuf,
+    journal: Journal,
+    /// The steps so far, and `null` once all stand. Its lock shows that this process is at work.
+    log: File,
+    staging: Dir,
+    planned: BTreeMap<PathBuf, Planned>,
+    /// How many slots of the staging folder are in use.
+    slots: usize,
+    outcome: Outcome,
+}
+
+struct Planned {
+    /// The stamp of what is there, unless that is a folder or nothing.
+    old: Option<Stamp>,
+    now: State,
+    next: Next,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Next {
+    Absent,
+    /// Without a mode, a new folder gets the usual one.
+    Folder(Option<u32>),
+    /// What is there stays, with this mode if it is a file.
+    Same(Option<u32>),
+    Staged {
+        slot: usize,
+        stamp: Stamp,
+        mode: Option<(u32, u32)>,
+    },
+}
+
+fn unfinished(state: &Path) -> PathBuf {
+    state.join("unfinished")
+}
+
+fn staging_name(id: &RunId) -> PathBuf {
+    format!("{}{id}", bridge_confine::HOST_PREFIX).into()
+}
+
+impl Transaction {
+    /// Calls `plan`, which merges each path, then makes the changes. `record` is told the outcome before it stands, and
+    /// if that fails the changes are taken back.
+    pub fn run<P, T>(
+        subject: &Subject,
+        workspace: &Path,
+        settings: &Settings,
+        plan: impl FnOnce(&mut Self) -> Result<P>,
+        record: impl FnOnce(&RunId, &Outcome, P) -> Result<T>,
+    ) -> Result<T> {
+        let (id, state) = (RunId::fresh(), &settings.state);
+        let file = unfinished(state).join(id.as_str());
+        let log = Self::announce(&file, subject).storing(&file)?;
+        let attempt = || {
+            let journal = Journal::begin(folder_of(state, &id), &subject.run, workspace, settings.limits.journal_bytes);
+            let journal = journal.storing(state)?;
+            let staging = make_staging(journal.tree(), &id).storing(workspace)?;
+            let (id, state, log) = (id.clone(), state.clone(), log.try_clone().storing(&file)?);
+            let mut this = Self {
+                id,
+                state,
+                journal,
+                log,
+                staging,
+                planned: BTreeMap::new(),
+                slots: 0,
+                outcome: Outcome::default(),
+            };
+            let planned = plan(&mut this)?;
+            this.take_steps()?;
+            let (recorded, done) = (record(&this.id, &this.outcome, planned)?, this.outcome.journal.is_some());
+            if done {
+                stored::append(&this.log, &None::<Step>).storing(&file)?;
+            }
+            Ok((recorded, done))
+        };
+        let result = { attempt }();
+        let stuck = conclude(state, &id);
+        match (result, stuck) {
+            (Ok((recorded, _)), Ok(stuck)) if stuck.is_empty() => Ok(recorded),
+            // The next process clears up what is left.
+            (Ok((recorded, true)), _) => Ok(recorded),
+            (result, stuck) => {
+                let failure =
+                    result.err().unwrap_or_else(|| Kind::Interrupted.because("The workspace changed meanwhile."));
+                Err(failure.kind.because(format!("{failure} {}", rollback_note(&id, stuck))))
+            }
+        }
+    }
+
+    /// The file gets its name only once it is locked, so that nobody takes it for a dead process's.
+    fn announce(file: &Path, subject: &Subject) -> io::Result<File> {
+        let folder = file.parent().unwrap_or(file);
+        let log =
+            files::private_dir(folder).and_then(|()| tempfile::Builder::new().append(true).tempfile_in(folder))?;
+        log.as_file().lock()?;
+        stored::append(log.as_file(), subject)?;
+        Ok(log.persist(file)?)
+    }
+
+    pub fn tree(&self) -> &Tree {
+        self.journal.tree()
+    }
+
+    /// Makes a folder one that its owner can change, until its mode is merged. Call it for a folder before what it holds.
+    pub fn open_up(&mut self, path: &Path) -> Result<()> {
+        match State::at(self.tree(), path).storing(path)? {
+            State::Folder { mode } if mode & 0o700 != 0o700 => {
+                self.step(path, Action::SetMode { old: mode, new: mode | 0o700 })?;
+                let (now, next) = (State::Folder { mode: mode | 0o700 }, Next::Folder(Some(mode)));
+                self.planned.insert(path.into(), Planned { old: None, now, next });
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Merges one path, and stages the result.
+    pub fn edit(&mut self, path: &Path, edit: &Edit) -> Result<()> {
+        let tree = self.journal.tree();
+        let found = tree.look(path).storing(path)?;
+        let now = found.as_ref().map_or(Ok(State::Absent), |found| State::of(found, tree, path)).storing(path)?;
+        let first = match self.planned.get(path) {
+            Some(Planned { next: Next::Folder(Some(mode)), .. }) => Some(Version::Folder { mode: *mode }),
+            _ => Version::of(&now, Some(Source::Workspace(path.into()))),
+        };
+        let merge = |version| {
+            edit.changes.iter().try_fold(version, |it: Version, (base, wanted)| it.merged(base, wanted, tree))
+        };
+        let next = match first.and_then(merge) {
+            None => {
+                if edit.yields { &mut self.outcome.yielded } else { &mut self.outcome.conflicts }.push(path.into());
+                return Ok(());
+            }
+            Some(Version::Absent) => Next::Absent,
+            Some(Version::Folder { mode }) => Next::Folder(Some(mode)),
+            Some(ref version @ Version::File { mode, .. }) if version.is_file_at(path) => Next::Same(Some(mode)),
+            Some(Version::Link(target)) if now == State::Link(target.clone()) => Next::Same(None),
+            Some(Version::Special) => Next::Same(None),
+            // Staging would be in vain.
+            Some(_) if !self.outcome.conflicts.is_empty() => {
+                Next::Staged { slot: 0, stamp: Stamp::default(), mode: None }
+            }
+            Some(version) => self.stage(path, &version, now.is_entry()).storing(path)?,
+        };
+        let old = found.filter(|found| !found.is_dir()).as_ref().map(Stamp::of);
+        self.planned.insert(path.into(), Planned { old, now, next });
+        Ok(())
+    }
+
+    fn stage(&mut self, path: &Path, version: &Version, replaces: bool) -> io::Result<Next> {
+        let slot = self.slots;
+        self.slots += 1;
+        let (name, mut mode_to_set) = (slot.to_string(), None);
+        match version {
+            Version::Link(target) => self.staging.symlink_contents(target, &name)?,
+            // The file has only been moved, and may be of any size.
+            Version::File { mode, content: Content { source: Some(Source::Workspace(from)), .. } } => {
+                let from = self.tree().entry(from)?;
+                from.folder.hard_link(from.name, &self.staging, &name)?;
+                mode_to_set =
+                    Some((cap_std::fs::MetadataExt::mode(&self.staging.symlink_metadata(&name)?) & 0o7777, *mode));
+            }
+            Version::File { mode, content } => {
+                let mut file = tree::create(&self.staging, &name)?;
+                match &content.source {
+                    // Given two files, the kernel shares their blocks where it can.
+                    Some(Source::Kept(copy)) => io::copy(&mut File::open(copy)?, &mut file)?,
+                    _ => io::copy(&mut content.open(self.tree())?, &mut file)?,
+                };
+                file.set_permissions(fs::Permissions::from_mode(*mode))?;
+                // A source that comes back must look new to a build, and the output of an earlier build must not.
+                if let Some(Stamp { modified: (seconds, nanos), .. }) = content.stamp.filter(|_| is_generated(path)) {
+                    file.set_modified(
+                        SystemTime::UNIX_EPOCH + Duration::new(seconds.max(0).cast_unsigned(), nanos as u32),
+                    )?;
+                }
+                if replaces {
+                    file.sync_data()?;
+                }
+            }
+            Version::Absent | Version::Folder { .. } | Version::Special => {
+                return Err(io::ErrorKind::InvalidInput.into());
+            }
+        }
+        Ok(Next::Staged { slot, stamp: Stamp::of(&self.staging.symlink_metadata(&name)?), mode: mode_to_set })
+    }
+
+    /// A folder that still holds something stays, and what comes needs its folders.
+    fn fit_folders(&mut self) -> io::Result<()> {
+        let mut conflicts = BTreeSet::from_iter(self.outcome.conflicts.drain(..));
+        for path in Vec::from_iter(self.planned.keys().rev().cloned()) {
+            let Planned { now: State::Folder { mode }, next, .. } = self.planned[&path] else { continue };
+            let goes = |name| self.planned.get(&path.join(name)).is_some_and(|it| it.next == Next::Absent);
+            if !matches!(next, Next::Folder(_)) && !self.tree().names(&path)?.into_iter().all(goes) {
+                conflicts.extend((next != Next::Absent).then(|| path.clone()));
+                self.planned.entry(path).and_modify(|it| it.next = Next::Folder(Some(mode)));
+            }
+        }
+        let comes = |it: &Planned| it.now == State::Absent && it.next != Next::Absent;
+        for path in Vec::from_iter(self.planned.iter().filter(|(_, it)| comes(it)).map(|(path, _)| path.clone())) {
+            for folder in path.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty()) {
+                let planned = self.planned.get(folder).map(|it| (it.now.clone(), it.next));
+                match planned.map_or_else(|| State::at(self.tree(), folder).map(|now| (now, Next::Same(None))), Ok)? {
+                    (_, Next::Folder(_)) | (State::Folder { .. }, Next::Same(_)) => break,
+                    (now @ (State::Absent | State::Folder { .. }), Next::Absent | Next::Same(_)) => {
+                        self.planned.insert(folder.into(), Planned { old: None, now, next: Next::Folder(None) });
+                    }
+                    _ => drop(conflicts.insert(folder.into())),
+                }
+            }
+        }
+        self.outcome.conflicts = conflicts.into_iter().collect();
+        Ok(())
+    }
+
+    /// Files go, then folders go, then folders come, then files come, and last of all modes are set, from the inside out.
+    fn steps(&self) -> Vec<(PathBuf, Action)> {
+        let (mut going, mut coming, mut modes) = (Vec::new(), Vec::new(), Vec::new());
+        for (number, (path, Planned { old, now, next })) in self.planned.iter().enumerate() {
+            let add = |list: &mut Vec<_>, action| list.push((path.clone(), action));
+            match (now, old, next) {
+                (_, Some(old), Next::Absent | Next::Folder(_)) => {
+                    add(&mut going, Action::Take { slot: self.slots + number, old: *old })
+                }
+                (State::Folder { mode }, _, Next::Absent | Next::Staged { .. }) => {
+                    add(&mut going, Action::RemoveFolder { mode: *mode })
+                }
+                _ => {}
+            }
+            let mode = match (now, old, *next) {
+                (_, Some(old), Next::Staged { slot, stamp, mode }) => {
+                    add(&mut coming, Action::Replace { slot, old: *old, new: stamp });
+                    mode
+                }
+                (_, None, Next::Staged { slot, stamp, mode }) => {
+                    add(&mut coming, Action::Add { slot, new: stamp });
+                    mode
+                }
+                (State::Folder { mode }, _, Next::Folder(wanted)) => Some(*mode).zip(wanted),
+                (_, _, Next::Folder(wanted)) => {
+                    let wanted = wanted.filter(|mode| *mode != USUAL_FOLDER);
+                    add(&mut coming, Action::MakeFolder { private: wanted.is_some() });
+                    Some(0o700).zip(wanted)
+                }
+                (State::File(file), _, Next::Same(wanted)) => Some(file.mode).zip(wanted),
+                _ => None,
+            };
+            mode.filter(|(old, new)| old != new)
+                .into_iter()
+                .for_each(|(old, new)| add(&mut modes, Action::SetMode { old, new }));
+        }
+        going.into_iter().rev().chain(coming).chain(modes.into_iter().rev()).collect()
+    }
+
+    /// False if the path is no longer as the merge saw it.
+    fn step(&self, path: &Path, action: Action) -> Result<bool> {
+        let step = Step { path: path.into(), action };
+        stored::append(&self.log, &Some(&step)).storing(&self.state)?;
+        let touch = match action {
+            Action::Add { .. } | Action::MakeFolder { .. } => Touch::Appears,
+            Action::Replace { .. } | Action::Take { .. } | Action::RemoveFolder { .. } => Touch::Leaves,
+            Action::SetMode { .. } => Touch::Changes,
+        };
+        // A folder that is about to be shut must be looked into first.
+        if matches!(action, Action::SetMode { new, .. } if new & 0o500 != 0o500) {
+            self.journal.settle();
+        }
+        self.journal.around(&[(path, touch)], || step.take(self.tree(), &self.staging)).storing(path)
+    }
+
+    fn take_steps(&mut self) -> Result<()> {
+        self.fit_folders().or_fail(Kind::Interrupted, "Cannot look at the workspace")?;
+        for (path, action) in if self.outcome.conflicts.is_empty() { self.steps() } else { Vec::new() } {
+            if !self.step(&path, action)? {
+                self.outcome.conflicts.push(path);
+                break;
+            }
+        }
+        if self.outcome.conflicts.is_empty() {
+            self.outcome.journal = Some(self.journal.finish().storing(&self.state)?);
+        }
+        Ok(())
+    }
+}
+
+/// As a wanted mode: whatever a new folder gets here.
+pub const USUAL_FOLDER: u32 = 0o170000;
+
+/// It is in the workspace, since only a rename within one file system is atomic. No run can write to a name like this.
+fn make_staging(tree: &Tree, id: &RunId) -> io::Result<Dir> {
+    let name = staging_name(id);
+    let top = tree.entry(&name)?.folder;
+    rustix::fs::mkdirat(&top, &name, rustix::fs::Mode::RWXU)?;
+    let staging = top.open_dir(&name)?;
+    staging.write(".gitignore", "*\n")?;
+    Ok(staging)
+}
+
+/// Takes the steps back unless all were done, and clears up. Returns the paths that a later edit kept from going back.
+fn conclude(state: &Path, id: &RunId) -> io::Result<Vec<PathBuf>> {
+    let (file, journal, name) = (unfinished(state).join(id.as_str()), folder_of(state, id), staging_name(id));
+    let steps: Vec<Option<Step>> = stored::lines(&file)?;
+    let done = matches!(steps.last(), Some(None));
+    let mut stuck = Vec::new();
+    // A folder that has taken the workspace's place is none of our business.
+    let tree = Header::read(&journal).ok().and_then(|header| header.open_workspace());
+    match tree.as_ref().and_then(|tree| Some((tree, tree.entry(&name).ok()?.folder.open_dir(&name).ok()?))) {
+        Some((tree, staging)) => {
+            for step in steps.iter().rev().flatten().filter(|_| !done) {
+                stuck.extend((!step.take_back(tree, &staging)?).then(|| step.path.clone()));
+            }
+            tree.entry(&name)?.folder.remove_dir_all(&name)?;
+        }
+        None if tree.is_none() && !done => stuck.extend(steps.into_iter().flatten().map(|step| step.path)),
+        None => {}
+    }
+    if !done && stuck.is_empty() {
+        files::remove_tree(&journal)?;
+    }
+    fs::remove_file(file).map(|()| stuck)
+}
+
+fn rollback_note(id: &RunId, stuck: io::Result<Vec<PathBuf>>) -> String {
+    match stuck {
+        Ok(stuck) if stuck.is_empty() => "The workspace is as it was.".into(),
+        Ok(stuck) => format!(
+            "These have changed since, and stay as they are: {}. What they held before is in the state folder, under journals/{id}.",
+            text::some_of(stuck.iter().map(|path| text::path(path)))
+        ),
+        Err(cause) => {
+            format!("It could not be rolled back yet ({cause}); mend that, then run `bridge-host runs list`.")
+        }
+    }
+}
+
+/// Rolls back, and audits, each transaction whose process has died.
+pub fn recover(state: &Path) -> Result<()> {
+    // The folder is missing until there has been a transaction.
+    for entry in unfinished(state).read_dir().into_iter().flatten().flatten() {
+        let Some(id) = entry.file_name().to_str().and_then(|name| name.parse::<RunId>().ok()) else { continue };
+        let Some(log) = File::open(entry.path()).ok().filter(|log| log.try_lock().is_ok() && entry.path().exists())
+        else {
+            continue;
+        };
+        let first = io::BufReader::new(&log).lines().next().and_then(|line| serde_json::from_str(&line.ok()?).ok());
+        let done = stored::lines::<Option<Step>>(&entry.path()).is_ok_and(|steps| matches!(steps.last(), Some(None)));
+        let stuck = conclude(state, &id);
+        let Some(Subject { event: (event, field), log_dir, adapter, mut line, .. }) = first.filter(|_| !done) else {
+            continue;
+        };
+        let settled = stuck.is_ok();
+        let outcome = if settled { ", and has been rolled back" } else { "" };
+        let error = format!("An {event} was interrupted{outcome}. {}", rollback_note(&id, stuck));
+        tracing::warn!("{error}");
+        // Its own line may say that it was done.
+        line.extend([(field, false.into()), ("error".into(), error.into())]);
+        if settled {
+            Log { folder: &log_dir, name: &adapter }.append(&event, line)?;
+        }
+    }
+    Ok(())
+}

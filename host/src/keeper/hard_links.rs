@@ -1,0 +1,82 @@
+//! A write to a file with several names changes each of them.
+
+use super::{Keeper, View, errno, locked, vetted, whole};
+use crate::journal::Touch;
+use crate::policy::rules::Rule;
+use crate::tree::Tree;
+use bridge_confine::{LOOK_AGAIN, Place};
+use cap_std::fs::MetadataExt;
+use rustix::fs::FileType;
+use rustix::io::Errno;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+#[derive(Default)]
+pub struct Known {
+    /// By inode. A name that has gone or been replaced may still be here.
+    names: HashMap<u64, BTreeSet<PathBuf>>,
+    /// The roots that have been searched for such files. That happens only once a run writes one that it has not linked itself.
+    searched: HashSet<PathBuf>,
+}
+
+impl Known {
+    pub fn moved(&mut self, from: &Path, to: &Path) {
+        for names in self.names.values_mut() {
+            names.extend(Vec::from_iter(names.iter().filter_map(|name| Some(to.join(name.strip_prefix(from).ok()?)))));
+        }
+    }
+}
+
+impl Keeper {
+    pub(super) fn note_names(&self, place: &Place<'_>, names: impl IntoIterator<Item = PathBuf>) {
+        if let Some(file) = &place.found {
+            locked(&self.hard_links).names.entry(file.stat.st_ino).or_default().extend(names);
+        }
+    }
+
+    /// Every name of what is at `place`, which is about to be changed. None may be protected.
+    pub(super) fn names_of(&self, place: &Place<'_>) -> Result<Vec<PathBuf>, Errno> {
+        let own = whole(place);
+        let Some(file) = place.found.as_ref().filter(|file| file.kind().is_file() && file.stat.st_nlink > 1) else {
+            return Ok(vec![own]);
+        };
+        let (tree, inode, count) = (Tree::of(place.top).map_err(errno)?, file.stat.st_ino, file.stat.st_nlink as usize);
+        let names = |known: &mut Known| {
+            let leads_there = |name: &&PathBuf| {
+                let found = name.strip_prefix(place.root).ok().and_then(|below| tree.look(below).ok()?);
+                found.is_some_and(|found| found.ino() == inode && found.dev() == file.stat.st_dev as u64)
+            };
+            let names = known.names.entry(inode).or_default();
+            names.insert(own.clone());
+            Vec::from_iter(names.iter().filter(leads_there).cloned())
+        };
+        let mut known = locked(&self.hard_links);
+        if names(&mut known).len() < count && known.searched.insert(place.root.into()) {
+            // A name that cannot be found counts as one outside.
+            let _ = tree.walk("".as_ref(), &mut |below, found| {
+                if let Some(found) = found.ok().filter(|found| found.is_file() && found.nlink() > 1) {
+                    known.names.entry(found.ino()).or_default().insert(place.root.join(below));
+                }
+                Ok(())
+            });
+        }
+        let names = names(&mut known);
+        drop(known);
+        let view = View { keeper: self, place, moving: false };
+        let rules = names.iter().map(|name| (name, self.rules.of(name, FileType::RegularFile, &view)));
+        if let Some((name, rule)) = rules.into_iter().find(|(_, rule)| *rule > Rule::Head) {
+            return self.refuse(name.clone(), rule);
+        }
+        if names.len() >= count {
+            return Ok(names);
+        }
+        // It has a name outside, as in a package manager's store or a backup. That one keeps the file, and the run gets a copy.
+        self.journaled(&[(own, Touch::Changes)], &mut || {
+            let original = tree.read(&place.path).map_err(errno)?;
+            vetted::install(&place.folder, place.name(), original, file.stat.st_mode as u32)
+                .map(|()| None)
+                .map_err(errno)
+        })?;
+        Err(LOOK_AGAIN)
+    }
+}

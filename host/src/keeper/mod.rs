@@ -1,0 +1,260 @@
+//! The host's side of the write gate: it judges each change by the [`Rules`], notes what it refuses, and journals the rest.
+
+mod git;
+mod hard_links;
+mod moves;
+mod vetted;
+
+use crate::cli_folder::Locks;
+use crate::journal::{Journal, Touch};
+use crate::policy::Protected;
+use crate::policy::rules::{Facts, Rule, Rules};
+use bridge_confine::{Change, LOOK_AGAIN, Made, Place};
+use rustix::fs::{AtFlags, FileType};
+use rustix::io::Errno;
+use std::collections::HashSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread;
+use std::time::Duration;
+
+const MOST_REFUSALS: usize = 100;
+const TICK: Duration = Duration::from_millis(20);
+
+type Make<'a> = &'a mut dyn FnMut() -> Made;
+
+pub struct Keeper {
+    protected: Protected,
+    rules: Rules,
+    /// Of the workspace. An isolated run has none, and nor has one that only reads.
+    pub journal: Option<Journal>,
+    locks: Locks,
+    /// Where drafts are kept.
+    scratch: PathBuf,
+    made: Mutex<MadeByRun>,
+    hard_links: Mutex<hard_links::Known>,
+    drafts: Mutex<Vec<vetted::Draft>>,
+    /// Held through any change that could make a folder a repository, or give one a config or a hook.
+    git: Mutex<()>,
+    refused: Mutex<Vec<(PathBuf, Rule)>>,
+}
+
+#[derive(Default)]
+struct MadeByRun {
+    folders: HashSet<PathBuf>,
+    /// The work trees of the repositories that it has made in those.
+    clones: Vec<PathBuf>,
+}
+
+/// The facts as they are for one place.
+struct View<'a> {
+    keeper: &'a Keeper,
+    place: &'a Place<'a>,
+    /// The place's folder is being moved, so what is in it says nothing of where it will be.
+    moving: bool,
+}
+
+impl Facts for View<'_> {
+    fn holds_head(&self, folder: &Path) -> bool {
+        let Ok(below) = folder.strip_prefix(self.place.root) else { return false };
+        let head = rustix::fs::statat(self.place.top, below.join("HEAD"), AtFlags::SYMLINK_NOFOLLOW);
+        head.is_ok_and(|it| !FileType::from_raw_mode(it.st_mode).is_dir())
+            && !(self.moving && below.starts_with(&self.place.path))
+    }
+
+    fn made(&self, git_dir: &Path) -> bool {
+        locked(&self.keeper.made).folders.contains(git_dir)
+    }
+
+    fn in_clone(&self, path: &Path) -> bool {
+        locked(&self.keeper.made).clones.iter().any(|clone| path.starts_with(clone))
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn whole(place: &Place<'_>) -> PathBuf {
+    place.root.iter().chain(&place.path).collect()
+}
+
+fn errno(error: io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(if error.kind() == io::ErrorKind::StorageFull {
+        Errno::NOSPC
+    } else {
+        Errno::IO
+    })
+}
+
+impl bridge_confine::Keeper for Keeper {
+    fn change(&self, change: Change<'_>, make: Make<'_>) -> Made {
+        let (Change::Write(place, _)
+        | Change::Create(place, _)
+        | Change::Remove(place)
+        | Change::Mode(place)
+        | Change::Attributes(place)
+        | Change::Link { to: place, .. }
+        | Change::Rename { to: place, .. }) = change;
+        if !place.gated && !matches!(change, Change::Rename { .. }) {
+            return make();
+        }
+        self.publish_drafts(false);
+        let _git = git::concerns(&place.path).then(|| locked(&self.git));
+        let path = whole(place);
+        match change {
+            Change::Write(_, flags) => match self.rule(place, FileType::RegularFile) {
+                rule @ (Rule::SignIn | Rule::Config | Rule::Named) => self.write_vetted(place, rule, flags),
+                _ if place.found.is_some() => self.alter(place, &mut || self.locks.before_opening(&path, make)),
+                _ => self.create(place, FileType::RegularFile, &mut || self.locks.before_opening(&path, make)),
+            },
+            Change::Create(_, FileType::Directory) => {
+                self.make_folder(place, &mut || self.locks.before_making(&path, make))
+            }
+            Change::Create(_, kind) => self.create(place, kind, make),
+            Change::Remove(_) => {
+                self.may_remove(&path, self.rule(place, place.kind().unwrap_or(FileType::Unknown)))?;
+                self.journaled(&[(path.clone(), Touch::Leaves)], make).inspect(|_| self.locks.removed(&path))
+            }
+            Change::Mode(_) | Change::Attributes(_) => {
+                match self.rule(place, place.kind().unwrap_or(FileType::Unknown)) {
+                    // git flips a bit of a new repository's config, to see whether modes work here.
+                    Rule::Free | Rule::Head | Rule::SignIn | Rule::Config if matches!(change, Change::Mode(_)) => {
+                        // Afterwards the host may be unable to look there.
+                        self.journal
+                            .iter()
+                            .filter(|_| place.kind() == Some(FileType::Directory))
+                            .for_each(Journal::settle);
+                        self.alter(place, make)
+                    }
+                    Rule::Free | Rule::Head | Rule::SignIn | Rule::Config => {
+                        self.journaled(&[(path, Touch::Stays)], make)
+                    }
+                    rule => self.refuse(path, rule),
+                }
+            }
+            Change::Link { from, .. } => self.link(from, place, make),
+            Change::Rename { from, exchange, .. } => self.rename(from, place, exchange, make),
+        }
+    }
+}
+
+impl Keeper {
+    pub fn new(protected: Protected, journal: Option<Journal>, locks: Locks, scratch: &Path) -> Self {
+        Self {
+            rules: Rules::new(&protected),
+            protected,
+            journal,
+            locks,
+            scratch: scratch.into(),
+            made: Mutex::default(),
+            hard_links: Mutex::default(),
+            drafts: Mutex::default(),
+            git: Mutex::default(),
+            refused: Mutex::default(),
+        }
+    }
+
+    /// `supervise` returns once the child is dead. Meanwhile a thread does what does not wait for a call of the child's.
+    pub fn while_running<T>(&self, supervise: impl FnOnce() -> T) -> T {
+        let (running, ended) = mpsc::channel::<()>();
+        let tick = move || {
+            while ended.recv_timeout(TICK) == Err(mpsc::RecvTimeoutError::Timeout) {
+                self.publish_drafts(false);
+                self.locks.catch_up(false);
+                self.journal.iter().for_each(Journal::settle);
+            }
+        };
+        let outcome = thread::scope(|scope| {
+            // Without the thread, all this only happens later.
+            let _ = thread::Builder::new().spawn_scoped(scope, tick);
+            let _running = running;
+            supervise()
+        });
+        self.publish_drafts(true);
+        self.locks.catch_up(true);
+        outcome
+    }
+
+    pub fn refused(&self) -> Vec<(PathBuf, Rule)> {
+        locked(&self.refused).clone()
+    }
+
+    fn rule(&self, place: &Place<'_>, kind: FileType) -> Rule {
+        if place.gated {
+            self.rules.of(&whole(place), kind, &View { keeper: self, place, moving: false })
+        } else {
+            Rule::Free
+        }
+    }
+
+    fn refuse<T>(&self, path: PathBuf, rule: Rule) -> Result<T, Errno> {
+        let mut refused = locked(&self.refused);
+        if refused.len() < MOST_REFUSALS && refused.iter().all(|(known, _)| *known != path) {
+            refused.push((path, rule));
+        }
+        Err(Errno::ACCESS)
+    }
+
+    fn may_remove(&self, path: &Path, rule: Rule) -> Result<(), Errno> {
+        if rule < Rule::OwnConfig { Ok(()) } else { self.refuse(path.into(), rule) }
+    }
+
+    fn may_put(&self, place: &Place<'_>, kind: FileType) -> Result<(), Errno> {
+        match self.rule(place, kind) {
+            Rule::Free => Ok(()),
+            Rule::Head if self.could_be_repository(place) => Ok(()),
+            rule => self.refuse(whole(place), rule),
+        }
+    }
+
+    fn create(&self, place: &Place<'_>, kind: FileType, make: Make<'_>) -> Made {
+        self.may_put(place, kind)?;
+        self.journaled(&[(whole(place), Touch::Appears)], make)
+    }
+
+    fn make_folder(&self, place: &Place<'_>, make: Make<'_>) -> Made {
+        // Whoever makes a git folder may use it. The call fails if one is there already.
+        let path = whole(place);
+        let new = locked(&self.made).folders.insert(path.clone());
+        let made = self.create(place, FileType::Directory, make);
+        match &made {
+            Ok(_) => self.note_repository(&path),
+            Err(_) if new => drop(locked(&self.made).folders.remove(&path)),
+            Err(_) => {}
+        }
+        made
+    }
+
+    fn note_repository(&self, dot_git: &Path) {
+        let mut made = locked(&self.made);
+        let tree = dot_git.parent().filter(|tree| dot_git.ends_with(".git") && made.folders.contains(*tree));
+        made.clones.extend(tree.map(Path::to_owned));
+    }
+
+    /// Changes what is there in place, and so under each of its names.
+    fn alter(&self, place: &Place<'_>, make: Make<'_>) -> Made {
+        match self.rule(place, place.kind().unwrap_or(FileType::Unknown)) {
+            rule if rule > Rule::Config => return self.refuse(whole(place), rule),
+            _ => {}
+        }
+        let touched: Vec<_> = self.names_of(place)?.into_iter().map(|path| (path, Touch::Changes)).collect();
+        self.journaled(&touched, &mut || self.still_in_workspace(place).and_then(|()| make()))
+    }
+
+    /// The gate's handle on a file may be older than its removal, after which the journal has it.
+    fn still_in_workspace(&self, place: &Place<'_>) -> Result<(), Errno> {
+        let mut pairs =
+            self.journal.iter().zip(&place.found).filter(|_| place.root.starts_with(&self.protected.names.beneath));
+        if pairs.any(|(journal, file)| journal.has_taken(file.stat.st_ino)) { Err(LOOK_AGAIN) } else { Ok(()) }
+    }
+
+    /// The paths are absolute, and those in the workspace are recorded.
+    fn journaled(&self, touched: &[(PathBuf, Touch)], make: Make<'_>) -> Made {
+        let Some(journal) = &self.journal else { return make() };
+        let workspace = &self.protected.names.beneath;
+        let inside = touched.iter().filter_map(|(path, touch)| Some((path.strip_prefix(workspace).ok()?, *touch)));
+        journal.around(&inside.collect::<Vec<_>>(), || Ok(make()?)).map_err(errno)
+    }
+}

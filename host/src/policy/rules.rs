@@ -1,0 +1,176 @@
+//! Which rule holds for a path that a run wants to change.
+
+use super::protected::{IN_GIT_DIR, Protected, is_generated};
+use bridge_confine::HOST_PREFIX;
+use rustix::fs::FileType;
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use wildmatch::WildMatch;
+
+/// Weakest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rule {
+    Free,
+    /// A `HEAD` in a folder that has none, which would make git take that folder for a repository.
+    Head,
+    /// A sign-in that may be rewritten, if it gains no command.
+    SignIn,
+    /// A git config. It may be replaced by one that differs in harmless keys.
+    Config,
+    /// It may be removed, but not made or changed.
+    Named,
+    /// As `Config`, in the user's own repository, where it may not be removed.
+    OwnConfig,
+    /// The user's git data, without `--allow-commits`.
+    Frozen,
+    /// Nothing may be done to it.
+    Fixed,
+}
+
+/// What the rules need to know of the run and of the disk. Paths are absolute.
+pub trait Facts {
+    fn holds_head(&self, folder: &Path) -> bool;
+    /// Whether the run has made this git folder.
+    fn made(&self, git_dir: &Path) -> bool;
+    /// Whether the path lies in a repository that the run has made in a new folder, such as a clone.
+    fn in_clone(&self, path: &Path) -> bool;
+}
+
+pub struct Rules {
+    paths: HashSet<String>,
+    parents: HashSet<String>,
+    git_dirs: HashSet<String>,
+    sign_ins: Vec<String>,
+    allow_commits: bool,
+    workspace: PathBuf,
+    /// Each pattern's further parts, by its first.
+    names: HashMap<String, Vec<Vec<WildMatch>>>,
+    /// Patterns whose first part has a `*`.
+    wild: Vec<Vec<WildMatch>>,
+}
+
+/// A name as a file system that folds case would compare it. Any file system may be one.
+fn folded(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    if text.is_ascii() {
+        return text.to_ascii_lowercase();
+    }
+    let unseen = |c| matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}');
+    text.replace(unseen, "").to_uppercase().to_lowercase()
+}
+
+/// `/a/b` gives `/a` and `/a/b`.
+fn prefixes(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('/').skip(1).map(|(at, _)| &path[..at]).chain([path])
+}
+
+impl Rules {
+    pub fn new(protected: &Protected) -> Self {
+        let paths: HashSet<_> = protected.paths.iter().map(|path| folded(path)).collect();
+        let git_dirs: HashSet<_> = protected.git_dirs.iter().map(|path| folded(path)).collect();
+        let sign_ins: Vec<_> = protected.sign_ins.keys().map(|path| folded(path)).collect();
+        let above = paths.iter().chain(&git_dirs).chain(&sign_ins).filter_map(|path| Some(path.rsplit_once('/')?.0));
+        let parents = above.collect::<HashSet<_>>().into_iter().flat_map(prefixes).map(str::to_owned).collect();
+        let (mut names, mut wild) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+        for pattern in &protected.names.patterns {
+            let pattern = folded(&Path::new(pattern).components().collect::<PathBuf>());
+            let parts: Vec<_> = pattern.split('/').filter(|part| *part != ".").collect();
+            let matchers = |parts: &[&str]| parts.iter().map(|part| WildMatch::new(part)).collect();
+            match parts.split_first() {
+                Some((first, rest)) if !first.contains('*') => {
+                    names.entry(first.to_string()).or_default().push(matchers(rest))
+                }
+                Some(_) => wild.push(matchers(&parts)),
+                None => {}
+            }
+        }
+        let workspace = protected.names.beneath.clone();
+        Self { paths, parents, git_dirs, sign_ins, allow_commits: protected.allow_commits, workspace, names, wild }
+    }
+
+    /// `path` is absolute. `kind` is that of what is there, or would be.
+    pub fn of(&self, path: &Path, kind: FileType, facts: &impl Facts) -> Rule {
+        let text = folded(path);
+        if prefixes(&text).any(|prefix| self.paths.contains(prefix))
+            || kind.is_symlink() && self.parents.contains(&text)
+        {
+            return Rule::Fixed;
+        }
+        if self.sign_ins.contains(&text) {
+            return if kind.is_file() { Rule::SignIn } else { Rule::Fixed };
+        }
+        let parts: Vec<_> = text.split('/').collect();
+        let below = path.strip_prefix(&self.workspace).ok().filter(|_| self.workspace.is_absolute());
+        let own_parts = &parts[parts.len() - below.map_or(1, |below| below.iter().count())..];
+        if own_parts.iter().any(|part| part.starts_with(HOST_PREFIX)) {
+            return Rule::Fixed;
+        }
+        let projects_own = below.is_some_and(|below| !is_generated(below)) && !facts.in_clone(path);
+        let named = projects_own && self.has_name(own_parts, kind);
+        self.in_git(path, &text, kind, projects_own, facts).max(if named { Rule::Named } else { Rule::Free })
+    }
+
+    /// Whether something that is renamed to `path` could bring a protected path with it. Only a new, empty folder may be
+    /// put there, so that no race with another run can bring one.
+    pub fn leads_to_protected(&self, path: &Path) -> bool {
+        self.parents.contains(&folded(path))
+    }
+
+    /// Whether the path is a git folder or lies in one.
+    pub fn is_git_data(&self, path: &Path) -> bool {
+        prefixes(&folded(path)).any(|prefix| prefix.ends_with("/.git") || self.git_dirs.contains(prefix))
+    }
+
+    fn has_name(&self, parts: &[&str], kind: FileType) -> bool {
+        // A link in place of a pattern's folder would lead to a file that nothing has judged.
+        let fits = |pattern: &Vec<WildMatch>, parts: &[&str]| {
+            (parts.len() >= pattern.len() || kind.is_symlink())
+                && pattern.iter().zip(parts).all(|(it, part)| it.matches(part))
+        };
+        (0..parts.len()).any(|at| {
+            self.names.get(parts[at]).is_some_and(|rests| rests.iter().any(|rest| fits(rest, &parts[at + 1..])))
+                || self.wild.iter().any(|pattern| fits(pattern, &parts[at..]))
+        })
+    }
+
+    /// Each git folder on the way has a say, and the strictest wins. One is named `.git`, is known, or holds a `HEAD`.
+    fn in_git(&self, path: &Path, text: &str, kind: FileType, mut look_for_head: bool, facts: &impl Facts) -> Rule {
+        let mut rule = Rule::Free;
+        let depth = text.matches('/').count();
+        for (level, prefix) in prefixes(text).enumerate() {
+            let rest = text[prefix.len()..].trim_start_matches('/');
+            let folder = || path.ancestors().nth(depth - level - 1).unwrap_or(path);
+            let first = rest.split('/').next().unwrap_or_default();
+            let known = self.git_dirs.contains(prefix);
+            let telling =
+                ["head", "config", "config.worktree", "hooks", "commondir", "gitdir", "info"].contains(&first);
+            if known || prefix.ends_with("/.git") || look_for_head && telling && facts.holds_head(folder()) {
+                let own = known && !facts.made(folder());
+                rule = rule.max(self.in_git_dir(rest, kind, own));
+                // A submodule's or a worktree's git folder lies in this one. A branch may have any name.
+                look_for_head = ["modules", "worktrees"].contains(&first);
+            } else if look_for_head && rest == "head" && !kind.is_dir() {
+                rule = rule.max(Rule::Head);
+            }
+        }
+        rule
+    }
+
+    fn in_git_dir(&self, rest: &str, kind: FileType, own: bool) -> Rule {
+        let (config, protected) = if own { (Rule::OwnConfig, Rule::Fixed) } else { (Rule::Config, Rule::Named) };
+        let plain = kind.is_dir() || kind.is_file();
+        let sample = rest == "hooks" && kind.is_dir()
+            || rest.starts_with("hooks/") && rest.ends_with(".sample") && kind.is_file();
+        let listed = IN_GIT_DIR
+            .iter()
+            .any(|name| rest.strip_prefix(name).is_some_and(|it| it.is_empty() || it.starts_with('/')));
+        let leads_on = rest.contains('/') || ["info", "modules", "worktrees", "objects"].contains(&rest);
+        match rest {
+            "config" | "config.worktree" | "config.lock" if own && !self.allow_commits => Rule::Fixed,
+            "config" | "config.worktree" if kind.is_file() => config,
+            _ if listed && (own || !sample) || !plain && leads_on || rest.is_empty() && !kind.is_dir() => protected,
+            _ if own && !self.allow_commits => Rule::Frozen,
+            _ => Rule::Free,
+        }
+    }
+}

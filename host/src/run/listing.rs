@@ -1,0 +1,60 @@
+//! Lists of paths as a result shows them: each name apart from any other, and all of them within a bound.
+
+use crate::journal::Summary;
+use crate::store::{Change, ChangedFile, Ending};
+use crate::text;
+use std::path::PathBuf;
+
+pub const MOST_FILES: usize = 1000;
+const MOST_BYTES: usize = 40_000;
+/// Of the lists that repeat some of `changed_files`.
+const MOST_NAMED: usize = 100;
+
+/// The start of a list, and how many of it are left out.
+pub fn bounded(files: impl ExactSizeIterator<Item = ChangedFile>) -> (Vec<ChangedFile>, usize) {
+    let (all, mut bytes) = (files.len(), 0);
+    let fits = |file: &ChangedFile| {
+        bytes += file.path.len();
+        bytes <= MOST_BYTES
+    };
+    let shown: Vec<_> = files.take(MOST_FILES).take_while(fits).collect();
+    let rest = all - shown.len();
+    (shown, rest)
+}
+
+pub fn changed(files: &[(PathBuf, Change)]) -> (Vec<ChangedFile>, usize) {
+    bounded(files.iter().map(|(path, change)| ChangedFile { path: text::path(path), change: *change }))
+}
+
+/// The last entry counts the rest.
+pub fn named(paths: &[PathBuf]) -> Vec<String> {
+    let shown = paths.iter().take(MOST_NAMED).map(|path| text::cut(&text::path(path), 400));
+    shown.chain((paths.len() > MOST_NAMED).then(|| format!("… and {} more", paths.len() - MOST_NAMED))).collect()
+}
+
+impl Ending {
+    pub(super) fn list(&mut self, (files, rest): (Vec<ChangedFile>, usize)) {
+        if rest > 0 {
+            self.warnings.push(format!("changed_files lists {} of {} files.", files.len(), files.len() + rest));
+        }
+        (self.changed_files, self.changed_files_omitted) = (Some(files), rest);
+    }
+
+    pub(super) fn report(&mut self, Summary { changed: files, not_in_git, not_undoable }: &Summary, undo: &str) {
+        self.list(changed(files));
+        let some = |paths: &[PathBuf]| text::some_of(paths.iter().map(|path| text::path(path)));
+        if !not_in_git.is_empty() {
+            let paths = some(not_in_git);
+            self.warnings.push(format!(
+                "The run deleted or overwrote what git cannot bring back: {paths}. To take the run back: {undo}"
+            ));
+        }
+        if !not_undoable.is_empty() {
+            let paths = some(not_undoable);
+            self.warnings.push(format!(
+                "Not undoable, being past limits.journal_bytes, unreadable or no regular file: {paths}."
+            ));
+        }
+        (self.not_in_git, self.not_undoable) = (named(not_in_git), named(not_undoable));
+    }
+}

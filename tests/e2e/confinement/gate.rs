@@ -1,0 +1,79 @@
+//! The write gate makes each change as the kernel would have, and no race leads one elsewhere.
+
+use super::Attempts;
+use super::protected::tree;
+use crate::support::{Mode, World};
+
+in_both_modes!(
+    random_operations_give_what_they_do_unconfined_and_undo_gives_the_first_tree,
+    what_programs_rely_on_still_holds,
+    no_race_reaches_a_protected_path_or_one_outside,
+    a_file_that_has_another_name_outside_is_changed_only_inside,
+);
+
+const FIRST_TREE: &str =
+    "mkdir -p a/b/c b; for f in c a/a a/b/d b/e; do echo $f > $f; done; ln a/a b/a; ln -s a/b d; chmod 600 c";
+
+fn random_operations_give_what_they_do_unconfined_and_undo_gives_the_first_tree(mode: Mode) {
+    let seeds = std::env::var("GATE_SEEDS").map_or(6, |count| count.parse().unwrap());
+    for seed in 0..seeds {
+        let [jailed, control] = [(); 2].map(|()| World::in_mode(mode));
+        [&jailed, &control].iter().for_each(|world| drop(world.sh(FIRST_TREE).ok()));
+        let first = tree(&jailed);
+        let result = jailed.jailed(&format!("probe random {seed} 600"));
+        // Root in the jail has no capabilities.
+        let as_in_jail = if mode.root { "setpriv --bounding-set=-all --inh-caps=-all" } else { "" };
+        let expected =
+            control.sh(&format!("{as_in_jail} {} probe random {seed} 600", control.standin().display())).ok();
+        assert!(expected.matches("Ok(())").count() > 100, "{expected}");
+        for (got, expected) in result["answer"].as_str().unwrap().lines().zip(expected.lines()) {
+            assert_eq!(got, expected, "seed {seed}");
+        }
+        assert_eq!(tree(&jailed), tree(&control), "seed {seed}");
+        assert_eq!(result["refused"], serde_json::json!([]));
+        let undone = jailed.run(&["runs", "undo", result["run_id"].as_str().unwrap()]).ok();
+        assert_eq!(tree(&jailed), first, "seed {seed}: {undone}");
+    }
+}
+
+fn what_programs_rely_on_still_holds(mode: Mode) {
+    let world = World::in_mode(mode);
+    Attempts(&[
+        ("the umask", "(umask 027; touch masked; mkdir folder); [ \"$(stat -c %a masked folder | xargs)\" = '640 750' ]".into()),
+        ("/dev/stdout", "sh -c 'echo a; echo b >> /dev/stdout' > log; [ \"$(xargs < log)\" = 'a b' ]".into()),
+        ("/dev/null", "echo x > /dev/null; touch /dev/null".into()),
+        ("a file that had no name", "can name-unnamed named && [ -f named ]".into()),
+        ("openat2", "can openat2 opened && ! can openat2 folder/../../ws/opened".into()),
+        ("a FIFO, writer first", "mkfifo pipe; echo x > pipe & sleep 0.2; touch meanwhile; [ $(cat pipe) = x ]".into()),
+        ("giving up on a FIFO", "timeout 0.2 sh -c 'echo x > pipe'; [ $? = 124 ]".into()),
+        ("a socket", "can own-unix folder/socket && can bound-name folder/relative && can bound-name $PWD/absolute".into()),
+        ("running what was just written", "for n in $(seq 100); do cp /bin/true run$n && ./run$n || exit; done".into()),
+        ("a file from TMPDIR", "echo x > $TMPDIR/new && can rename $TMPDIR/new new && can rename new $TMPDIR/back".into()),
+        ("a folder from TMPDIR", "mkdir -p $TMPDIR/a/b && mv $TMPDIR/a . && [ -d a/b ]".into()),
+        ("modes and times in TMPDIR", "cd $TMPDIR; touch -t 200001010000 file && chmod 600 file && can fchmod file".into()),
+        ("an archive", "tar cf $TMPDIR/all.tar a log masked && mkdir out && tar xpf $TMPDIR/all.tar -C out && cp -a out copy".into()),
+        ("many at once", "seq 200 | xargs -P 16 -I N sh -c 'mkdir -p p/N && echo N > p/N/f && mv p/N p/N.done' && [ $(cat p/*/f | wc -l) = 200 ]".into()),
+    ])
+    .work(&world);
+}
+
+fn no_race_reaches_a_protected_path_or_one_outside(mode: Mode) {
+    let world = World::in_mode(mode);
+    let look = "ls -A .mcp.json .vscode/tasks.json .zed/tasks.json ../outside/tasks.json 2>/dev/null; stat -c %a ../outside/kept";
+    world.sh("mkdir .vscode; touch ../outside/kept; chmod 600 ../outside/kept").ok();
+    let race = format!("probe race-paths {}", world.outside.display());
+    assert_eq!(world.answer(&race), "ok");
+    assert_eq!(world.sh(look).ok(), "600");
+    assert_eq!(world.sh("cat harmless plain/tasks.json").ok(), "badbad");
+    crate::support::until("the control to win a race", || {
+        world.sh(&format!("rm -rf plain; {race}")).ok();
+        world.sh(look).ok().lines().count() > 3
+    });
+}
+
+fn a_file_that_has_another_name_outside_is_changed_only_inside(mode: Mode) {
+    let world = World::in_mode(mode);
+    world.sh("cd ../outside; echo kept | tee a > b; chmod 644 a b; ln a b ../ws").ok();
+    assert_eq!(world.answer("echo more >> a; chmod 600 b; cat a; stat -c %a b"), "kept\nmore\n600");
+    assert_eq!(world.sh("cd ../outside; cat a; stat -c %a b").ok(), "kept\n644");
+}
