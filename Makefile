@@ -2,7 +2,7 @@
 
 CARGO_TARGET_DIR ?= $(CURDIR)/target
 
-.PHONY: help build install demo test test-clis lint check-macos bench soak fuzz dist check-dist wasm-target
+.PHONY: help build install demo test test-clis test-slow lint check-macos bench soak fuzz dist check-dist wasm-target
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -20,11 +20,15 @@ demo: wasm-target ## Run the real codex, confined, against a scripted model; nee
 
 test: wasm-target ## Run the tests, those with the real codex included
 	scripts/install-clis codex mcp-sdk
-	cargo test --locked --workspace
+	cargo test --locked --workspace -- --skip ::slow_
 
 test-clis: wasm-target ## Run the tests of every real CLI, each at its pinned version
 	scripts/install-clis
-	cargo test --locked --workspace -- --ignored clis::
+	cargo test --locked --workspace -- --ignored clis:: --skip ::slow_
+
+test-slow: wasm-target ## Repeat the real CLIs' tests in the other modes, and search the write gate for longer
+	scripts/install-clis
+	GATE_SEEDS=200 cargo test --locked --workspace -- --include-ignored ::slow_ random_operations
 
 lint: wasm-target ## Check formatting, and lint the Rust, shell, JavaScript and Python
 	cargo fmt --all --check

@@ -1,19 +1,18 @@
 // Measures bridge-host beside codex-mcp-server and sandbox-runtime, taking turns. docs/performance.md has the method.
-// usage: bench.mjs [start] [call] [output] [scale]
+// usage: bench.mjs [start] [call] [output] [scale] [unpack] [cargo] [npm] [edit]
 
 import { execFileSync } from "node:child_process";
 import { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { cpus, release } from "node:os";
 import { join } from "node:path";
 import { DatabaseSync } from "node:sqlite";
-import { setTimeout as sleep } from "node:timers/promises";
+import * as gate from "./gate.mjs";
 import { Client, machine, median, memory, procFile, processes, required } from "./rig.mjs";
+import { inTurns, row } from "./table.mjs";
 
 const MANY = 100_000;
 const peers = join(required("BENCH_PEERS"), "node_modules/.bin");
 const world = machine();
-
-/** @typedef {() => Promise<unknown>} Task */
 
 /**
  * @param {string[]} flags
@@ -49,41 +48,6 @@ async function askPeer(client, prompt = "ping", expected = `did ${prompt}`) {
   if (isError || !content[0].text.includes(expected)) throw new Error(content[0].text.slice(0, 500));
 }
 
-/**
- * The median milliseconds of each task. A task that returns a function has it run afterwards, untimed.
- * @param {number} rounds
- * @param {Task[]} tasks
- */
-async function inTurns(rounds, tasks) {
-  /** @type {number[][]} */
-  const times = tasks.map(() => []);
-  for (let round = -1; round < rounds; round++) {
-    for (const [at, task] of tasks.entries()) {
-      const start = performance.now();
-      const after = await task();
-      if (round >= 0) times[at].push(performance.now() - start);
-      if (typeof after === "function") await after();
-      // What one task leaves to the kernel must not slow the next.
-      await sleep(25);
-    }
-  }
-  return times.map(median);
-}
-
-/**
- * @param {string} what
- * @param {number} value
- * @param {string} unit
- * @param {number} [base] What it is compared with.
- * @param {number} [most] The target for the ratio.
- */
-function row(what, value, unit, base, most) {
-  const ratio = base ? value / base : 0;
-  const compared = base ? `${base.toFixed(1)} ${unit} | ${ratio.toFixed(3)}` : " | ";
-  const target = most ? `${most.toFixed(2)}: ${ratio <= most ? "met" : "MISSED"}` : "";
-  console.log(`| ${what} | ${value.toFixed(1)} ${unit} | ${compared} | ${target} |`);
-}
-
 async function start() {
   /** @type {number[][]} */
   const sizes = [[], []];
@@ -99,15 +63,13 @@ async function start() {
 async function call() {
   const clients = [ours(), ours(["--no-namespaces", "--landlock-abi=4"]), peer(), sandboxedPeer()];
   const [best, floor, plain, sandboxed] = await Promise.all(clients.map((client) => client.open()));
-  const [read, them, low, write] = await inTurns(201, [
+  const [read, them, low] = await inTurns(201, [
     () => ask(best),
     () => askPeer(plain),
     () => ask(floor, "ping", "read-only", 2),
-    () => ask(best, "write", "workspace-write"),
   ]);
   row("A `read-only` call", read, "ms", them, 4);
   row("The same without namespaces, at ABI 4", low, "ms", them);
-  row("A writing call in a git repository", write, "ms", them);
   const forget = () => rmSync(join(world.home, ".cache/bridge-host"), { recursive: true });
   const [cold, wrapped] = await inTurns(7, [() => ask(best).then(() => forget), () => askPeer(sandboxed)]);
   row("The first call, with a cold cache", cold, "ms", them);
@@ -180,7 +142,7 @@ async function scale() {
 }
 
 /** @type {Record<string, () => Promise<void>>} */
-const parts = { start, call, output, scale };
+const parts = { start, call, output, scale, ...gate.parts };
 console.log(`${cpus().length} x ${cpus()[0].model}, Linux ${release()}, Node ${process.versions.node}\n`);
-console.log("| | bridge-host | The peer | Ratio | Target |\n|---|---|---|---|---|");
+console.log("| | bridge-host | Compared with | Ratio | Target |\n|---|---|---|---|---|");
 for (const name of process.argv.length > 2 ? process.argv.slice(2) : Object.keys(parts)) await parts[name]();

@@ -1,7 +1,7 @@
 //! The benchmark's stand-in for codex. It has no dependencies, so `rustc` alone builds it.
 //!
 //! The prompt is the last argument, or stdin if that is `-`. Its first word says what to do: `flood BYTES`,
-//! `crash`, `hang`, `write`, or anything else to answer at once with the prompt.
+//! `crash`, `hang`, `write`, `sh SCRIPT`, or anything else to answer at once with the prompt.
 
 use std::io::{self, Write};
 
@@ -17,6 +17,10 @@ fn main() -> io::Result<()> {
     match words.next() {
         Some("flood") => flood(&mut out, words.next().and_then(|bytes| bytes.parse().ok()).unwrap_or(0))?,
         Some("write") => std::fs::write("written.txt", nanoseconds().to_string())?,
+        Some("sh") => {
+            let done = std::process::Command::new("sh").args(["-ec", &prompt[2..]]).stdout(io::stderr()).status()?;
+            done.success().then_some(()).ok_or(io::ErrorKind::Other)?;
+        }
         Some("crash") => out.flush().map(|()| std::process::abort())?,
         Some("hang") => {
             out.flush()?;

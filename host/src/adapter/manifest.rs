@@ -131,6 +131,8 @@ pub struct Crossing {
     /// The CLI has no variable for its folder, so it gets another `HOME`.
     pub by_home: bool,
     pub config: Vec<String>,
+    /// As `config`, but the run may write its copy.
+    pub caches: Vec<String>,
     pub extracts: BTreeMap<String, Extract>,
     pub sign_in: Vec<String>,
     pub locks: Vec<String>,
@@ -278,7 +280,12 @@ impl Folder {
                     .ok_or_else(|| format!("`unmoved` must start with ~/, which `{source}` does not"))?,
             )?;
         }
-        let patterns = crossing.config.iter().chain(&crossing.sessions).chain(database.flat_map(|it| &it.also_from));
+        let patterns = crossing
+            .config
+            .iter()
+            .chain(&crossing.caches)
+            .chain(&crossing.sessions)
+            .chain(database.flat_map(|it| &it.also_from));
         for pattern in patterns {
             inside(pattern)?;
             ensure(Path::new(pattern).file_name().is_some(), || format!("`{pattern}` names nothing in `{path}`"))?;

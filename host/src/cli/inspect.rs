@@ -112,7 +112,7 @@ fn folder(folder: &Folder) -> Vec<[String; 2]> {
         (
             "reads",
             if folder.private.is_some() {
-                crossing.config.iter().cloned().chain(extracts).collect()
+                crossing.config.iter().chain(&crossing.caches).cloned().chain(extracts).collect()
             } else {
                 vec!["all of it".into()]
             },

@@ -23,7 +23,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
     let agent = Agent::find(&arguments.name, settings)?;
     let manifest = &agent.adapter.manifest;
-    let tier = Tier::choose(arguments.tier, &Map::new(), manifest, settings)?;
+    let tier = Tier::choose(arguments.tier, manifest.default_tier, &Map::new(), manifest, settings)?;
     let workspace = workspace::of(&agent.settings, settings)?;
     let found = agent.program(Some(&workspace), settings);
     let program = found.clone().unwrap_or_default();

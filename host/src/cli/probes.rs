@@ -229,7 +229,7 @@ pub fn run(settings: &Settings) -> Result<Findings> {
 
     let input = serde_json::to_vec(&Vec::from_iter(cases.iter().map(|case| &case.attempt)))
         .or_fail(Kind::Interrupted, failed)?;
-    let keeper = Arc::new(Keeper::new(reach.protected, None, Default::default(), targets.state.path()));
+    let keeper = Arc::new(Keeper::new(reach.protected, None, Default::default(), targets.state.path(), &settings.home));
     let mut done = jail::capture(&launch, &input, PATIENCE * 10, Some(keeper))?;
     done.report
         .unenforced

@@ -21,6 +21,7 @@ use std::fs;
 use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use wildmatch::WildMatch;
 
 /// A larger file of config, such as a program, is linked and not copied.
 const LARGEST_COPY: u64 = 1 << 20;
@@ -103,7 +104,10 @@ fn fill(folder: &Private, readable: &[PathBuf]) -> io::Result<()> {
         match small.and_then(|found| Some((found, fs::read(real).ok()?))) {
             Some((found, bytes)) => {
                 files::replace(&place, &bytes)?;
-                fs::set_permissions(place, fs::Permissions::from_mode(0o400 | found.permissions().mode() & 0o100))?;
+                let is_cache =
+                    folder.crossing.caches.iter().any(|it| WildMatch::new(it).matches(&name.to_string_lossy()));
+                let mode = if is_cache { 0o600 } else { 0o400 };
+                fs::set_permissions(place, fs::Permissions::from_mode(mode | found.permissions().mode() & 0o100))?;
             }
             None => symlink(real, place)?,
         }

@@ -19,11 +19,22 @@ const LONGEST_LINE: u64 = 256 << 20;
 /// CLIs cut a longer spelling of a path, and add a hash.
 const LONGEST_SPELLING: usize = 200;
 
-/// The regular files that `pattern` names below `root`.
-fn matching(root: &Path, pattern: &str, session: &str) -> Vec<PathBuf> {
-    let pattern = pattern.replace("{session}", session).replace("{session-start}", &session[..session.len().min(8)]);
-    let mut found = folders::matching(root, &pattern.replace("{workspace}", "*"));
-    found.retain(|path| root.join(path).symlink_metadata().is_ok_and(|it| it.is_file()));
+fn filled(pattern: &str, session: &str) -> String {
+    let start = &session[..session.len().min(8)];
+    pattern.replace("{session}", session).replace("{session-start}", start).replace("{workspace}", "*")
+}
+
+/// The regular files that `pattern` names in the user's folder.
+fn users_files(folder: &Private, pattern: &str, session: &str) -> Vec<PathBuf> {
+    let mut found = folders::matching_in(&folder.users, &filled(pattern, session));
+    found.retain(|path| folder.users.join(path).symlink_metadata().is_ok_and(|it| it.is_file()));
+    found
+}
+
+/// The same in the run's, where no link is followed.
+fn runs_files(tree: &Tree, pattern: &str, session: &str) -> Vec<PathBuf> {
+    let mut found = folders::matching(&filled(pattern, session), |path| tree.names(path));
+    found.retain(|path| tree.look(path).is_ok_and(|found| found.is_some_and(|it| it.is_file())));
     found
 }
 
@@ -42,7 +53,10 @@ fn spellings(session: &SessionId) -> Vec<String> {
 fn spells(name: &[u8], workspace: &Path) -> bool {
     let letters = |bytes: &[u8]| Vec::from_iter(percent_decode(bytes).filter(u8::is_ascii_alphanumeric));
     let path = workspace.as_os_str().as_bytes();
-    letters(name) == letters(path) || percent_encode(path, NON_ALPHANUMERIC).to_string().len() > LONGEST_SPELLING
+    let ends_in_hash =
+        name.rsplit(|byte| *byte == b'-').next().is_some_and(|end| end.len() > 4 && end.iter().any(u8::is_ascii_digit));
+    letters(name) == letters(path)
+        || ends_in_hash && percent_encode(path, NON_ALPHANUMERIC).to_string().len() > LONGEST_SPELLING
 }
 
 fn stamp(path: &Path) -> Option<String> {
@@ -54,7 +68,7 @@ pub fn bring_in(folder: &Private, resumed: Option<&SessionId>) -> io::Result<BTr
     let mut brought = BTreeMap::new();
     for pattern in &folder.crossing.sessions {
         let ids = if is_of_session(pattern) { resumed.map(spellings).unwrap_or_default() } else { vec![String::new()] };
-        for path in ids.iter().flat_map(|id| matching(&folder.users, pattern, id)) {
+        for path in ids.iter().flat_map(|id| users_files(folder, pattern, id)) {
             let (users, ours) = (folder.users.join(&path), folder.ours.join(&path));
             brought.extend(stamp(&users).map(|stamp| (path, stamp)));
             ours.parent().into_iter().try_for_each(files::private_dir)?;
@@ -74,22 +88,27 @@ pub fn take_out(
     workspace: &Path,
     brought: &BTreeMap<PathBuf, String>,
 ) -> io::Result<()> {
+    let tree = Tree::open(&folder.ours)?;
     let (ids, mut own, mut markers, mut users) = (spellings(session), Vec::new(), Vec::new(), Vec::new());
     for (pattern, id) in folder.crossing.sessions.iter().flat_map(|pattern| ids.iter().map(move |id| (pattern, id))) {
         let in_workspace = |path: &PathBuf| {
             let mut parts = pattern.split('/').zip(path).filter(|(part, _)| *part == "{workspace}");
             parts.all(|(_, name)| spells(name.as_bytes(), workspace))
         };
-        let found = matching(&folder.ours, pattern, id)
-            .into_iter()
-            .filter(|path| brought.contains_key(path) || in_workspace(path));
+        let found =
+            runs_files(&tree, pattern, id).into_iter().filter(|path| brought.contains_key(path) || in_workspace(path));
+        let found = Vec::from_iter(found);
+        let names_one_file = pattern.rsplit('/').next().is_some_and(is_of_session);
+        if names_one_file && found.iter().filter(|path| !brought.contains_key(*path)).count() > 1 {
+            return Err(io::Error::other("more than one file claims to be it"));
+        }
         if is_of_session(pattern) { own.extend(found) } else { markers.extend(found) }
     }
     if own.is_empty() {
         return Ok(());
     }
     for pattern in folder.crossing.sessions.iter().filter(|pattern| is_of_session(pattern)) {
-        users.extend(ids.iter().flat_map(|id| matching(&folder.users, pattern, id)));
+        users.extend(ids.iter().flat_map(|id| users_files(folder, pattern, id)));
     }
     // This also stops a CLI that reports another session's id as its own.
     if users.iter().any(|path| brought.get(path) != stamp(&folder.users.join(path)).as_ref()) {
@@ -105,11 +124,8 @@ pub fn take_out(
     if own.len() > MOST_FILES {
         return Err(io::Error::other(format!("it has over {MOST_FILES} files")));
     }
-    let tree = Tree::open(&folder.ours)?;
     for path in own {
-        // A file that the run reaches through a link is not its own.
-        let Ok(source) = tree.read(&path) else { continue };
-        copy_out(source, &folder.users.join(&path), &folder.crossing.without_lines)?;
+        copy_out(tree.read(&path)?, &folder.users.join(&path), &folder.crossing.without_lines)?;
     }
     Ok(())
 }

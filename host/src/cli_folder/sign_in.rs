@@ -4,32 +4,41 @@ use crate::files;
 use crate::policy::folders::Private;
 use crate::tree::Tree;
 use serde_json::Value;
-use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::Path;
 
 const LARGEST: u64 = 4 << 20;
 
-/// Whether every string in `new` that starts with `prefix` was in `old` too. What we cannot parse, the CLI might.
+/// Whether every string in `new` that starts with `prefix` had that very place in `old`. What we cannot parse, the CLI might.
 pub fn gains_no_command(old: &[u8], new: &[u8], prefix: &str) -> bool {
-    let commands = |bytes: &[u8]| {
-        let (mut found, mut pending) = (BTreeSet::new(), vec![serde_json::from_slice(bytes).ok()?]);
-        while let Some(value) = pending.pop() {
-            match value {
-                Value::String(text) if text.trim_start().starts_with(prefix) => drop(found.insert(text)),
-                Value::Array(items) => pending.extend(items),
-                Value::Object(fields) => pending.extend(fields.into_values()),
-                _ => {}
+    fn holds(old: &Value, new: &Value, prefix: &str) -> bool {
+        match new {
+            Value::String(text) => old == new || !text.trim_start().starts_with(prefix),
+            Value::Array(items) => items.iter().enumerate().all(|(at, item)| holds(&old[at], item, prefix)),
+            Value::Object(fields) => fields.iter().all(|(key, field)| holds(&old[key], field, prefix)),
+            _ => true,
+        }
+    }
+    serde_json::from_slice(new).is_ok_and(|new| holds(&serde_json::from_slice(old).unwrap_or_default(), &new, prefix))
+}
+
+/// Takes over each value that is set in `new`, and removes none.
+fn refresh(old: &mut Value, new: Value) {
+    match (old, new) {
+        (Value::Object(old), Value::Object(new)) => {
+            for (key, value) in new {
+                refresh(old.entry(key).or_insert_with(|| value.clone()), value);
             }
         }
-        Some(found)
-    };
-    commands(new).is_some_and(|new| new.is_subset(&commands(old).unwrap_or_default()))
+        (Value::Object(_), _) | (_, Value::Null) => {}
+        (old, new) if new != "" => *old = new,
+        _ => {}
+    }
 }
 
 /// The user's file with the run's changes since `base`. None while the run's is half written.
 ///
-/// A run cannot sign the user out, and where both have changed an entry the user's holds.
+/// A run cannot add an entry or empty one, and where both have changed an entry the user's holds.
 fn merged(base: &[u8], users: &[u8], runs: &[u8]) -> Option<Vec<u8>> {
     let Ok(Value::Object(first)) = serde_json::from_slice(base) else {
         return (!runs.is_empty()).then(|| if users == base { runs } else { users }.into());
@@ -40,7 +49,9 @@ fn merged(base: &[u8], users: &[u8], runs: &[u8]) -> Option<Vec<u8>> {
         return None;
     };
     let mut after = before.clone();
-    after.extend(changed.into_iter().filter(|(key, value)| !value.is_null() && before.get(key) == first.get(key)));
+    for (key, value) in changed.into_iter().filter(|(key, _)| before.get(key) == first.get(key)) {
+        after.get_mut(&key).into_iter().zip([value]).for_each(|(old, new)| refresh(old, new));
+    }
     if after == before { Some(users.into()) } else { serde_json::to_vec_pretty(&after).ok() }
 }
 
@@ -103,7 +114,7 @@ mod tests {
         };
         assert_eq!(merge(r#"{"a":2,"b":1}"#, r#"{"a":1,"b":3}"#).unwrap(), r#"{"a":2,"b":3}"#);
         assert_eq!(merge(r#"{"a":2,"b":1}"#, r#"{"a":3,"b":1}"#).unwrap(), r#"{"a":2,"b":1}"#);
-        assert_eq!(merge(r#"{"a":1,"b":1}"#, r#"{"a":null}"#).unwrap(), r#"{"a":1,"b":1}"#);
+        assert_eq!(merge(r#"{"a":1,"b":1}"#, r#"{"a":null,"b":"","c":1}"#).unwrap(), r#"{"a":1,"b":1}"#);
         assert_eq!(merge(r#"{"a":1,"b":1}"#, r#"{"a":"#), None);
     }
 }

@@ -8,7 +8,7 @@ use crate::policy::{git_config, is_generated};
 use crate::store::Change;
 use gix_hash::Kind;
 use gix_object::Exists;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -32,17 +32,31 @@ pub fn git_dir_of(path: &Path) -> Option<&Path> {
 impl Stored {
     /// The records that changed something, oldest first for each path.
     ///
-    /// A repository that was there before and still is keeps its history, since the user may have built on it.
+    /// A repository that was there before and still is keeps what the run added to its history, since the user may have built
+    /// on that. Objects and refs that it deleted do count, unless it may have packed them.
     pub(super) fn by_path(&self) -> BTreeMap<&Path, Vec<&Record>> {
         let mut found = BTreeMap::<_, Vec<_>>::new();
         self.records
             .iter()
             .filter(|it| it.is_change())
             .for_each(|it| found.entry(it.path.as_path()).or_default().push(it));
-        let came_or_went =
-            |path: &Path| found.get(path).and_then(|it| net_change(it)).is_some_and(|it| it != Change::Modified);
-        let counts =
-            |path: &Path| git_dir_of(path).is_none_or(|dir| came_or_went(dir) || came_or_went(&dir.join("HEAD")));
+        let came_or_went = |path: &Path| {
+            found
+                .get(path)
+                .is_some_and(|all| all.iter().any(|it| it.before == State::Absent || *it.after() == State::Absent))
+        };
+        let is_pack =
+            |dir: &Path, path: &Path| path == dir.join("packed-refs") || path.starts_with(dir.join("objects/pack"));
+        let packs = found.iter().filter(|(_, records)| net_change(records).is_some_and(|it| it != Change::Deleted));
+        let packed: HashSet<_> =
+            packs.filter_map(|(path, _)| git_dir_of(path).filter(|dir| is_pack(dir, path))).collect();
+        let lost = |dir: &Path, path: &Path| {
+            let is_history = ["objects", "refs", "packed-refs"].iter().any(|part| path.starts_with(dir.join(part)));
+            is_history && !packed.contains(dir) && net_change(&found[path]) == Some(Change::Deleted)
+        };
+        let counts = |path: &Path| {
+            git_dir_of(path).is_none_or(|dir| came_or_went(dir) || came_or_went(&dir.join("HEAD")) || lost(dir, path))
+        };
         let history: Vec<_> = found.keys().copied().filter(|path| !counts(path)).collect();
         history.into_iter().for_each(|path| drop(found.remove(path)));
         found
@@ -74,13 +88,19 @@ impl Stored {
                 summary.not_undoable.push(path.into());
             }
             let Some(change) = net_change(&records) else { continue };
-            // A repository that came or went is one entry.
-            let (listed, whole) = match git_dir_of(path) {
-                Some(dir) if path == dir.join("HEAD") => (dir, true),
-                Some(dir) if path != dir => continue,
-                _ => (path, false),
-            };
-            summary.changed.push((listed.into(), change));
+            // A repository is one entry.
+            let (listed, whole) = git_dir_of(path).filter(|dir| *dir != path).map_or((path, false), |dir| (dir, true));
+            match summary.changed.last_mut().filter(|(last, _)| whole && last == listed) {
+                Some((_, so_far)) if *so_far != change => *so_far = Change::Modified,
+                Some(_) => {}
+                None if whole
+                    && change == Change::Deleted
+                    && self.header.workspace.join(listed).join("HEAD").exists() =>
+                {
+                    summary.changed.push((listed.into(), Change::Modified));
+                }
+                None => summary.changed.push((listed.into(), change)),
+            }
             let Some(first) = records[0].before.file() else { continue };
             let kept_content =
                 records.iter().all(|it| it.after().file().is_some_and(|after| first.has_content_of(after)));
@@ -90,6 +110,7 @@ impl Stored {
                 summary.not_in_git.push(listed.into());
             }
         }
+        summary.not_in_git.dedup();
         summary
     }
 }

@@ -54,14 +54,16 @@ impl Content {
         files::read_at_most(self.open(tree).ok()?, LARGEST_MERGED).ok().filter(|bytes| !bytes.contains(&0))
     }
 
-    /// `self` is what is there now. Where the bytes cannot be compared, the stamps decide.
+    /// `self` is what is there now. Where the bytes cannot be compared, the times decide.
     fn equals(&self, other: &Self, tree: &Tree) -> bool {
         let by_bytes = || match (&other.source, &other.sha256) {
             (None, Some(hash)) => Ok(text::sha256(files::read_at_most(self.open(tree)?, self.length)?) == *hash),
             _ => files::same_bytes(self.open(tree)?, other.open(tree)?),
         };
         self.length == other.length
-            && (self.source == other.source || by_bytes().unwrap_or(self.stamp.is_some() && self.stamp == other.stamp))
+            && (self.source == other.source
+                || by_bytes()
+                    .unwrap_or(self.stamp.zip(other.stamp).is_some_and(|(one, other)| one.modified == other.modified)))
     }
 }
 

@@ -14,6 +14,6 @@ mod undo;
 
 pub use changes::Summary;
 pub use merge::{Content, Version};
-pub use record::{Journal, Touch};
+pub use record::{Journal, Room, Touch};
 pub use stored::{Header, Stored, folder_of};
 pub use transaction::{Edit, Outcome, Subject, Transaction, USUAL_FOLDER, recover};

@@ -12,13 +12,14 @@ use cap_std::fs::MetadataExt;
 use rustix::fs::{AtFlags, CWD};
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 /// A larger file is not merged line by line, so the version that the run left of it is not kept.
 pub const LARGEST_MERGED: u64 = 16 << 20;
+const MOST_WATCHED: usize = 256;
 /// How long after its journal's last sign of life a dead run may still have written.
 const LAST_BREATH: Duration = Duration::from_secs(1);
 
@@ -28,10 +29,26 @@ pub enum Touch {
     /// Something is made, by a call that fails if the name is taken.
     Appears,
     Changes,
+    /// What is there goes to another name, from where it can come back even if no copy is kept.
+    Moves,
     /// The name is removed or replaced, so what it held can be kept without a copy.
     Leaves,
     /// Only times or attributes change, which are not recorded.
     Stays,
+}
+
+/// How many bytes of kept files a journal may have when it takes one more.
+#[derive(Clone, Copy)]
+pub struct Room {
+    pub for_any: u64,
+    /// For dependencies, build output and moved files, so that they cannot crowd out what exists nowhere else.
+    pub for_replaceable: u64,
+}
+
+impl Room {
+    pub fn of(most_bytes: u64) -> Self {
+        Self { for_any: most_bytes, for_replaceable: most_bytes / 2 }
+    }
 }
 
 pub struct Journal {
@@ -39,7 +56,7 @@ pub struct Journal {
     header: Header,
     tree: Tree,
     log: File,
-    most_bytes: u64,
+    room: Room,
     book: Mutex<Book>,
     released: Condvar,
 }
@@ -53,6 +70,8 @@ struct Book {
     /// The paths that a thread is changing or looking at.
     busy: HashSet<PathBuf>,
     waiting: usize,
+    /// The file that the run has held open at a record's path since the last look. The user may save another over it.
+    watched: HashMap<usize, File>,
     /// The inodes that were kept by a link and have left the workspace.
     linked: HashSet<u64>,
     copies: u64,
@@ -75,18 +94,17 @@ impl Drop for Claim<'_> {
 }
 
 impl Journal {
-    /// `most_bytes` bounds the kept files.
-    pub fn begin(folder: PathBuf, run: &RunId, workspace: &Path, most_bytes: u64) -> io::Result<Self> {
+    pub fn begin(folder: PathBuf, run: &RunId, workspace: &Path, room: Room) -> io::Result<Self> {
         let tree = Tree::open(workspace)?;
         let header = Header::new(run, workspace, &tree)?;
         files::private_dir(&folder)?;
         let log = files::private().append(true).create_new(true).open(folder.join(LOG))?;
         stored::append(&log, &header)?;
-        Ok(Self { folder, header, tree, log, most_bytes, book: Mutex::default(), released: Condvar::new() })
+        Ok(Self { folder, header, tree, log, room, book: Mutex::default(), released: Condvar::new() })
     }
 
     /// Completes the journal of a run that died. A file that has changed since then is no longer as the run left it.
-    pub fn finish_dead(mut stored: Stored, most_bytes: u64) -> io::Result<Stored> {
+    pub fn finish_dead(mut stored: Stored, room: Room) -> io::Result<Stored> {
         let open: BTreeSet<_> = (0..stored.records.len()).filter(|at| stored.records[*at].after.is_none()).collect();
         let Some(tree) = stored.header.open_workspace().filter(|_| !open.is_empty()) else { return Ok(stored) };
         let log = files::private().append(true).open(stored.folder.join(LOG))?;
@@ -104,8 +122,7 @@ impl Journal {
         let (copies, bytes) = (numbers.max().map_or(0, |last| last + 1), files::tree_size(&stored.folder));
         let book =
             Mutex::new(Book { records: std::mem::take(&mut stored.records), open, copies, bytes, ..Book::default() });
-        Self { folder: stored.folder, header: stored.header, tree, log, most_bytes, book, released: Condvar::new() }
-            .finish()
+        Self { folder: stored.folder, header: stored.header, tree, log, room, book, released: Condvar::new() }.finish()
     }
 
     pub fn tree(&self) -> &Tree {
@@ -127,10 +144,16 @@ impl Journal {
 
     /// Returns the record, if it starts one.
     fn before(&self, path: &Path, touch: Touch) -> io::Result<Option<usize>> {
-        let latest = {
-            let book = self.book();
-            book.latest.get(path).map(|index| (*index, book.records[*index].after.clone()))
+        let mut latest = {
+            let mut book = self.book();
+            let latest = book.latest.get(path).map(|index| (*index, book.records[*index].after.clone()));
+            latest.iter().for_each(|(index, _)| drop(book.watched.remove(index)));
+            latest
         };
+        // A repository that takes the place of another is not the same one.
+        if let Some((index, after)) = latest.take_if(|_| touch == Touch::Appears && path.ends_with(".git")) {
+            after.is_none().then(|| self.close(index, State::Absent)).transpose()?;
+        }
         if matches!((&latest, touch), (Some((_, None)), _) | (None, Touch::Stays)) {
             return Ok(None);
         }
@@ -142,7 +165,8 @@ impl Journal {
             _ => {}
         }
         if let State::File(file) = &mut now {
-            file.kept = self.keep(path, file, touch == Touch::Leaves && found.is_some_and(|it| it.nlink() == 1))?;
+            let by_link = touch == Touch::Leaves && found.is_some_and(|it| it.nlink() == 1);
+            file.kept = self.keep(path, file, by_link, touch == Touch::Moves || is_generated(path))?;
         }
         let mut book = self.book();
         stored::append(&self.log, &Line::Before(path.into(), now.clone()))?;
@@ -151,6 +175,15 @@ impl Journal {
         book.latest.insert(path.into(), index);
         book.open.insert(index);
         Ok(Some(index))
+    }
+
+    /// If the line cannot be written, the record stays open.
+    fn close(&self, index: usize, after: State) -> io::Result<()> {
+        let mut book = self.book();
+        stored::append(&self.log, &Line::After(index, Some(after.clone())))?;
+        book.records[index].after = Some(after);
+        book.open.remove(&index);
+        Ok(())
     }
 
     fn reopen(&self, index: usize, after: &State) -> io::Result<()> {
@@ -185,18 +218,17 @@ impl Journal {
         }
     }
 
-    /// Finds room for a copy. Dependencies and build output get only half, so that they cannot crowd out the user's own files.
-    fn room_for(&self, path: &Path, length: u64) -> Option<(u64, PathBuf)> {
+    fn room_for(&self, length: u64, replaceable: bool) -> Option<(u64, PathBuf)> {
         let mut book = self.book();
-        let most = if is_generated(path) { self.most_bytes / 2 } else { self.most_bytes };
+        let most = if replaceable { self.room.for_replaceable } else { self.room.for_any };
         book.bytes = book.bytes.checked_add(length).filter(|bytes| *bytes <= most || length == 0)?;
         book.copies += 1;
         Some((book.copies - 1, self.folder.join((book.copies - 1).to_string())))
     }
 
     /// None if the file is past the limit or cannot be read.
-    fn keep(&self, path: &Path, file: &FileState, by_link: bool) -> io::Result<Option<u64>> {
-        let Some((number, copy)) = self.room_for(path, file.stamp.length) else { return Ok(None) };
+    fn keep(&self, path: &Path, file: &FileState, by_link: bool, replaceable: bool) -> io::Result<Option<u64>> {
+        let Some((number, copy)) = self.room_for(file.stamp.length, replaceable) else { return Ok(None) };
         if by_link && file.mode & 0o400 != 0 {
             let entry = self.tree.entry(path)?;
             if rustix::fs::linkat(&entry.folder, entry.name, CWD, &copy, AtFlags::empty()).is_ok() {
@@ -249,41 +281,39 @@ impl Journal {
             }
             drop(book);
             let _claim = Claim(self, vec![&path]);
-            // A path that cannot be looked at stays open, and so counts as changed.
-            let Ok(Some(after)) = self.after(&path, &before, last) else { continue };
-            let mut book = self.book();
-            if stored::append(&self.log, &Line::After(index, Some(after.clone()))).is_ok() || last {
-                book.records[index].after = Some(after);
-                book.open.remove(&index);
-            }
+            // A path that cannot be looked at or noted stays open, and so counts as changed.
+            let _ = self.after(index, &path, &before, last).map(|after| after.map(|after| self.close(index, after)));
         }
     }
 
     /// None if the run may still be writing there.
-    fn after(&self, path: &Path, before: &State, last: bool) -> io::Result<Option<State>> {
-        let Ok(mut open) = self.tree.read(path) else {
+    fn after(&self, index: usize, path: &Path, before: &State, last: bool) -> io::Result<Option<State>> {
+        let watched = self.book().watched.remove(&index);
+        let Some(mut open) = watched.or_else(|| self.tree.read(path).ok()) else {
             let now = State::at(&self.tree, path)?;
             return Ok((last || now.file().is_none()).then_some(now));
         };
         if !last && bridge_confine::has_writer(&open) {
+            let watched = &mut self.book().watched;
+            watched.extend((watched.len() < MOST_WATCHED).then_some((index, open)));
             return Ok(None);
         }
         let mut now = State::of(&cap_std::fs::Metadata::from_file(&open)?, &self.tree, path)?;
         let State::File(file) = &mut now else { return Ok(None) };
         let first = before.file().and_then(|first| Some((first.kept?, first.stamp.length)));
         let unchanged = |(number, length): &(u64, u64)| {
-            let compare =
-                || files::same_bytes(self.tree.read(path)?, File::open(self.folder.join(number.to_string()))?);
+            let compare = || files::same_bytes(&open, File::open(self.folder.join(number.to_string()))?);
             *length == file.stamp.length && compare().unwrap_or(false)
         };
         file.kept = first.filter(unchanged).map(|(number, _)| number);
         if file.kept.is_none() && file.stamp.length <= LARGEST_MERGED && !is_generated(path) {
             let mut bytes = Vec::with_capacity(file.stamp.length as usize + 1);
+            open.rewind()?;
             (&mut open).take(LARGEST_MERGED + 1).read_to_end(&mut bytes)?;
             file.sha256 = Some(text::sha256(&bytes));
             // Only a text that replaced another can be merged with a later edit.
             let room =
-                (first.is_some() && !bytes.contains(&0)).then(|| self.room_for(path, file.stamp.length)).flatten();
+                (first.is_some() && !bytes.contains(&0)).then(|| self.room_for(file.stamp.length, false)).flatten();
             file.kept = room.filter(|(_, copy)| files::replace(copy, &bytes).is_ok()).map(|(number, _)| number);
         }
         Ok(Some(now))

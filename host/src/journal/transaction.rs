@@ -4,7 +4,7 @@
 //! taken, so that a failure, or the next process after a kill, can take the steps back.
 
 use super::merge::{Content, Source, Version};
-use super::record::{Journal, Touch};
+use super::record::{Journal, LARGEST_MERGED, Room, Touch};
 use super::state::{Stamp, State};
 use super::steps::{Action, Step};
 use super::stored::{self, Header, Stored, folder_of};
@@ -108,7 +108,9 @@ impl Transaction {
         let file = unfinished(state).join(id.as_str());
         let log = Self::announce(&file, subject).storing(&file)?;
         let attempt = || {
-            let journal = Journal::begin(folder_of(state, &id), &subject.run, workspace, settings.limits.journal_bytes);
+            // What this removes may be all that is left of a file that was too large for the run's journal.
+            let room = Room { for_any: u64::MAX, ..Room::of(settings.limits.journal_bytes) };
+            let journal = Journal::begin(folder_of(state, &id), &subject.run, workspace, room);
             let journal = journal.storing(state)?;
             let staging = make_staging(journal.tree(), &id).storing(workspace)?;
             let (id, state, log) = (id.clone(), state.clone(), log.try_clone().storing(&file)?);
@@ -225,8 +227,11 @@ impl Transaction {
                     _ => io::copy(&mut content.open(self.tree())?, &mut file)?,
                 };
                 file.set_permissions(fs::Permissions::from_mode(*mode))?;
-                // A source that comes back must look new to a build, and the output of an earlier build must not.
-                if let Some(Stamp { modified: (seconds, nanos), .. }) = content.stamp.filter(|_| is_generated(path)) {
+                // A source that comes back must look new to a build, and the output of an earlier build must not. A file
+                // that has no hash is known again by its time.
+                if let Some(Stamp { modified: (seconds, nanos), .. }) =
+                    content.stamp.filter(|it| is_generated(path) || it.length > LARGEST_MERGED)
+                {
                     file.set_modified(
                         SystemTime::UNIX_EPOCH + Duration::new(seconds.max(0).cast_unsigned(), nanos as u32),
                     )?;
@@ -249,7 +254,8 @@ impl Transaction {
             let Planned { now: State::Folder { mode }, next, .. } = self.planned[&path] else { continue };
             let goes = |name| self.planned.get(&path.join(name)).is_some_and(|it| it.next == Next::Absent);
             if !matches!(next, Next::Folder(_)) && !self.tree().names(&path)?.into_iter().all(goes) {
-                conflicts.extend((next != Next::Absent).then(|| path.clone()));
+                // A part of a repository is of no use.
+                conflicts.extend((next != Next::Absent || path.ends_with(".git")).then(|| path.clone()));
                 self.planned.entry(path).and_modify(|it| it.next = Next::Folder(Some(mode)));
             }
         }
@@ -366,13 +372,17 @@ fn conclude(state: &Path, id: &RunId) -> io::Result<Vec<PathBuf>> {
             for step in steps.iter().rev().flatten().filter(|_| !done) {
                 stuck.extend((!step.take_back(tree, &staging)?).then(|| step.path.clone()));
             }
+            // Should this process die now, the next one must not miss the staging folder.
+            let first_line = fs::read(&file)?.iter().position(|byte| *byte == b'\n').map_or(0, |end| end + 1);
+            (!done).then(|| File::options().write(true).open(&file)?.set_len(first_line as u64)).transpose()?;
             tree.entry(&name)?.folder.remove_dir_all(&name)?;
         }
-        None if tree.is_none() && !done => stuck.extend(steps.into_iter().flatten().map(|step| step.path)),
-        None => {}
+        None => stuck.extend(steps.into_iter().flatten().filter(|_| !done).map(|step| step.path)),
     }
     if !done && stuck.is_empty() {
         files::remove_tree(&journal)?;
+    } else if let Some(dead) = Stored::read(&journal)?.filter(|_| !done) {
+        Journal::finish_dead(dead, Room::of(u64::MAX))?;
     }
     fs::remove_file(file).map(|()| stuck)
 }
@@ -381,7 +391,7 @@ fn rollback_note(id: &RunId, stuck: io::Result<Vec<PathBuf>>) -> String {
     match stuck {
         Ok(stuck) if stuck.is_empty() => "The workspace is as it was.".into(),
         Ok(stuck) => format!(
-            "These have changed since, and stay as they are: {}. What they held before is in the state folder, under journals/{id}.",
+            "These could not be taken back, and stay as they are: {}. What they held before is in the state folder, under journals/{id}; `bridge-host runs undo {id}` merges it in.",
             text::some_of(stuck.iter().map(|path| text::path(path)))
         ),
         Err(cause) => {

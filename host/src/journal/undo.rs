@@ -7,7 +7,7 @@ use super::stored::{Record, Stored};
 use super::transaction::{Edit, Transaction};
 use crate::failure::Result;
 use crate::policy::is_generated;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 impl Stored {
@@ -18,10 +18,11 @@ impl Stored {
         mut stays: impl FnMut(&Path) -> bool,
     ) -> Result<Vec<PathBuf>> {
         let paths = self.by_path();
-        for (path, _) in
-            paths.iter().filter(|(_, records)| records.iter().any(|it| matches!(it.after(), State::Folder { .. })))
-        {
-            transaction.open_up(path)?;
+        // The run may have shut a folder, or opened one for a moment.
+        let is_folder = |records: &[&Record]| records.iter().any(|it| matches!(it.after(), State::Folder { .. }));
+        let folders = paths.iter().flat_map(|(path, records)| path.ancestors().skip(usize::from(!is_folder(records))));
+        for folder in BTreeSet::from_iter(folders.filter(|folder| !folder.as_os_str().is_empty())) {
+            transaction.open_up(folder)?;
         }
         let mut left_at = self.left_at();
         let lost = |record: &&Record| record.before.file().is_some_and(|file| file.kept.is_none());

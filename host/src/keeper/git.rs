@@ -1,22 +1,24 @@
-//! What lets a run make a repository or a linked worktree, though it may give git nothing to run.
+//! What lets a run make a repository, a submodule or a linked worktree, though it may give git nothing to run.
 
-use super::{Keeper, vetted, whole};
+use super::{Keeper, locked, vetted, whole};
 use crate::files;
 use crate::journal::Touch;
-use crate::policy::git_config;
+use crate::policy::git::Repository;
+use crate::policy::git_config::{self, Setting};
+use crate::policy::paths;
 use crate::tree::Tree;
 use bridge_confine::Place;
 use cap_std::fs::MetadataExt;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// How a linked worktree's git folder names the repository that it lies in.
 const TWO_UP: &[u8] = b"../..\n";
 
 /// Whether a change at `path` could make a folder a repository, or give one a config or a hook.
 pub fn concerns(path: &Path) -> bool {
-    let telling = ["HEAD", "config", "config.worktree", "commondir", "hooks"];
+    let telling = ["HEAD", "config", "config.worktree", "commondir", "hooks", "rebase-merge"];
     path.iter().any(|part| !part.is_ascii() || telling.iter().any(|name| part.eq_ignore_ascii_case(name)))
 }
 
@@ -26,6 +28,15 @@ impl Keeper {
         let path = whole(head);
         let check = || {
             let folder = Tree::of(&head.folder)?;
+            // Another spelling counts only where the folder does not tell the two apart.
+            let folds = |name: &str| {
+                let [lower, upper] =
+                    [name.into(), name.to_uppercase()].map(|it| Some(folder.look(it.as_ref()).ok()??.ino()));
+                lower.is_some() && lower == upper
+            };
+            if head.name() != "HEAD" && !["hooks", "config", "config.worktree", "commondir"].into_iter().any(folds) {
+                return Ok(true);
+            }
             let is_sample = |name: &std::ffi::OsString| name.as_bytes().ends_with(b".sample");
             let mut harmless = match folder.look("hooks".as_ref())? {
                 Some(hooks) if hooks.is_dir() => folder.names("hooks".as_ref())?.iter().all(is_sample),
@@ -37,7 +48,7 @@ impl Keeper {
                 harmless = if name.ends_with("commondir") {
                     bytes == TWO_UP && self.is_in_worktrees(&path)
                 } else {
-                    git_config::changes_are_harmless(b"", &bytes, false)
+                    self.is_harmless_config(&path.with_file_name(name), b"", &bytes)
                 };
                 // The run may still have the old file open.
                 let install = &mut || {
@@ -60,16 +71,51 @@ impl Keeper {
         git_dir.is_some_and(|dir| dir.ends_with(".git") || self.protected.git_dirs.contains(dir))
     }
 
-    /// git writes a new worktree's two pointers in place, so they cannot be vetted. But there is only one right content for each.
+    /// Calls `judge` with what a change to `config` is judged by.
+    pub(super) fn with_setting<T>(&self, config: &Path, judge: impl FnOnce(&Setting<'_>) -> T) -> T {
+        let git_dir = config.parent().unwrap_or(config);
+        let points_back = |tree: &Path| {
+            let pointer = paths::resolve(&git_dir.join(tree)).join(".git");
+            files::unlinked_text(&pointer)
+                .is_some_and(|it| it.strip_prefix("gitdir: ").map(str::trim_end) == git_dir.to_str())
+        };
+        let users = !locked(&self.made).has(git_dir);
+        judge(&Setting { users, is_own_work_tree: &points_back })
+    }
+
+    pub(super) fn is_harmless_config(&self, path: &Path, old: &[u8], new: &[u8]) -> bool {
+        if path.ends_with("git-rebase-todo") {
+            return git_config::rebase_gains_no_command(old, new);
+        }
+        self.with_setting(path, |setting| git_config::changes_are_harmless(old, new, setting))
+    }
+
+    /// git writes its pointers to other git folders in place, so they cannot be vetted. But there is only one right content for each.
     pub(super) fn pointer_for(&self, path: &Path) -> Option<Vec<u8>> {
         if path.ends_with("commondir") {
             return self.is_in_worktrees(path).then(|| TWO_UP.into());
         }
-        let lists = self.protected.git_dirs.iter().filter(|_| path.ends_with(".git")).map(|dir| dir.join("worktrees"));
-        let mut worktrees = lists.filter_map(|list| list.read_dir().ok()).flatten().flatten().map(|entry| entry.path());
-        let awaits = |dir: &std::path::PathBuf| {
-            files::unlinked_text(&dir.join("gitdir")).is_some_and(|it| Path::new(it.trim_end()) == path)
-        };
-        Some([b"gitdir: ", worktrees.find(awaits)?.as_os_str().as_bytes(), b"\n"].concat())
+        let git_dir =
+            path.ends_with(".git").then(|| self.worktree_for(path).or_else(|| self.submodule_for(path)))??;
+        Some([b"gitdir: ", git_dir.as_os_str().as_bytes(), b"\n"].concat())
+    }
+
+    fn worktree_for(&self, pointer: &Path) -> Option<PathBuf> {
+        let git_dirs = self.protected.git_dirs.iter().cloned().chain(locked(&self.made).git_dirs());
+        let mut worktrees =
+            git_dirs.filter_map(|dir| dir.join("worktrees").read_dir().ok()).flatten().flatten().map(|it| it.path());
+        worktrees
+            .find(|dir| files::unlinked_text(&dir.join("gitdir")).is_some_and(|it| Path::new(it.trim_end()) == pointer))
+    }
+
+    /// Only a repository that the run has made can be given a submodule.
+    fn submodule_for(&self, pointer: &Path) -> Option<PathBuf> {
+        let tree = pointer.parent()?;
+        let Repository { root, git_dir, .. } = Repository::around(tree.parent()?, &self.home)?;
+        let name = git_config::submodule_at(&root.join(".gitmodules"), tree.strip_prefix(&root).ok()?)?;
+        let plain = name.components().all(|part| matches!(part, std::path::Component::Normal(name) if !name.as_bytes().starts_with(b".") && name.is_ascii()));
+        let top = git_dir.ancestors().find(|dir| dir.ends_with(".git"))?;
+        let vetted = git_dir == top || git_dir.starts_with(top.join("modules"));
+        (plain && vetted && locked(&self.made).has(top)).then(|| git_dir.join("modules").join(name))
     }
 }

@@ -9,7 +9,7 @@ use cap_std::fs::MetadataExt;
 use rustix::fs::FileType;
 use rustix::io::Errno;
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 #[derive(Default)]
 pub struct Known {
@@ -20,9 +20,11 @@ pub struct Known {
 }
 
 impl Known {
-    pub fn moved(&mut self, from: &Path, to: &Path) {
-        for names in self.names.values_mut() {
-            names.extend(Vec::from_iter(names.iter().filter_map(|name| Some(to.join(name.strip_prefix(from).ok()?)))));
+    /// Each pair is a folder's old and new path.
+    pub fn moved(&mut self, moves: &[(PathBuf, PathBuf)]) {
+        let moved = |name: &PathBuf| moves.iter().find_map(|(from, to)| Some(to.join(name.strip_prefix(from).ok()?)));
+        for names in self.names.values_mut().filter(|names| names.iter().any(|name| moved(name).is_some())) {
+            *names = names.iter().map(|name| moved(name).unwrap_or_else(|| name.clone())).collect();
         }
     }
 }
@@ -62,8 +64,8 @@ impl Keeper {
         }
         let names = names(&mut known);
         drop(known);
-        let view = View { keeper: self, place, moving: false };
-        let rules = names.iter().map(|name| (name, self.rules.of(name, FileType::RegularFile, &view)));
+        let view = View { keeper: self, place, moving: None };
+        let rules = names.iter().map(|name| (name, view.rule(name, FileType::RegularFile)));
         if let Some((name, rule)) = rules.into_iter().find(|(_, rule)| *rule > Rule::Head) {
             return self.refuse(name.clone(), rule);
         }

@@ -2,7 +2,9 @@
 
 mod git;
 mod hard_links;
+mod made;
 mod moves;
+mod nested;
 mod vetted;
 
 use crate::cli_folder::Locks;
@@ -10,9 +12,9 @@ use crate::journal::{Journal, Touch};
 use crate::policy::Protected;
 use crate::policy::rules::{Facts, Rule, Rules};
 use bridge_confine::{Change, LOOK_AGAIN, Made, Place};
+use made::MadeByRun;
 use rustix::fs::{AtFlags, FileType};
 use rustix::io::Errno;
-use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
@@ -32,6 +34,8 @@ pub struct Keeper {
     locks: Locks,
     /// Where drafts are kept.
     scratch: PathBuf,
+    home: PathBuf,
+    nested: Mutex<nested::Programs>,
     made: Mutex<MadeByRun>,
     hard_links: Mutex<hard_links::Known>,
     drafts: Mutex<Vec<vetted::Draft>>,
@@ -40,35 +44,39 @@ pub struct Keeper {
     refused: Mutex<Vec<(PathBuf, Rule)>>,
 }
 
-#[derive(Default)]
-struct MadeByRun {
-    folders: HashSet<PathBuf>,
-    /// The work trees of the repositories that it has made in those.
-    clones: Vec<PathBuf>,
-}
-
 /// The facts as they are for one place.
 struct View<'a> {
     keeper: &'a Keeper,
     place: &'a Place<'a>,
-    /// The place's folder is being moved, so what is in it says nothing of where it will be.
-    moving: bool,
+    /// The place is a folder that is being moved, with these clones. What it holds now says nothing of what will be there.
+    moving: Option<&'a [PathBuf]>,
+}
+
+impl View<'_> {
+    fn rule(&self, path: &Path, kind: FileType) -> Rule {
+        let named = self.keeper.nested_repository_names(path, kind.is_symlink());
+        self.keeper.rules.of(path, kind, self).max(if named { Rule::Named } else { Rule::Free })
+    }
 }
 
 impl Facts for View<'_> {
+    /// A folder that cannot be looked into may hold one.
     fn holds_head(&self, folder: &Path) -> bool {
         let Ok(below) = folder.strip_prefix(self.place.root) else { return false };
-        let head = rustix::fs::statat(self.place.top, below.join("HEAD"), AtFlags::SYMLINK_NOFOLLOW);
-        head.is_ok_and(|it| !FileType::from_raw_mode(it.st_mode).is_dir())
-            && !(self.moving && below.starts_with(&self.place.path))
+        match rustix::fs::statat(self.place.top, below.join("HEAD"), AtFlags::SYMLINK_NOFOLLOW) {
+            _ if self.moving.is_some() && below.starts_with(&self.place.path) => false,
+            Ok(head) => !FileType::from_raw_mode(head.st_mode).is_dir(),
+            Err(error) => !matches!(error, Errno::NOENT | Errno::NOTDIR),
+        }
     }
 
     fn made(&self, git_dir: &Path) -> bool {
-        locked(&self.keeper.made).folders.contains(git_dir)
+        locked(&self.keeper.made).has(git_dir)
     }
 
-    fn in_clone(&self, path: &Path) -> bool {
-        locked(&self.keeper.made).clones.iter().any(|clone| path.starts_with(clone))
+    fn clone_around(&self, path: &Path) -> Option<PathBuf> {
+        let coming = self.moving.into_iter().flatten().filter(|clone| path.starts_with(clone)).cloned();
+        coming.chain(locked(&self.keeper.made).clone_around(path)).min()
     }
 }
 
@@ -106,34 +114,22 @@ impl bridge_confine::Keeper for Keeper {
         match change {
             Change::Write(_, flags) => match self.rule(place, FileType::RegularFile) {
                 rule @ (Rule::SignIn | Rule::Config | Rule::Named) => self.write_vetted(place, rule, flags),
-                _ if place.found.is_some() => self.alter(place, &mut || self.locks.before_opening(&path, make)),
+                _ if place.found.is_some() => {
+                    self.alter(place, Touch::Changes, &mut || self.locks.before_opening(&path, make))
+                }
                 _ => self.create(place, FileType::RegularFile, &mut || self.locks.before_opening(&path, make)),
             },
             Change::Create(_, FileType::Directory) => {
                 self.make_folder(place, &mut || self.locks.before_making(&path, make))
             }
             Change::Create(_, kind) => self.create(place, kind, make),
-            Change::Remove(_) => {
-                self.may_remove(&path, self.rule(place, place.kind().unwrap_or(FileType::Unknown)))?;
-                self.journaled(&[(path.clone(), Touch::Leaves)], make).inspect(|_| self.locks.removed(&path))
+            Change::Remove(_) => self.remove(place, make),
+            Change::Mode(_) => {
+                // Afterwards the host may be unable to look there.
+                self.journal.iter().filter(|_| place.kind() == Some(FileType::Directory)).for_each(Journal::settle);
+                self.alter(place, Touch::Changes, make)
             }
-            Change::Mode(_) | Change::Attributes(_) => {
-                match self.rule(place, place.kind().unwrap_or(FileType::Unknown)) {
-                    // git flips a bit of a new repository's config, to see whether modes work here.
-                    Rule::Free | Rule::Head | Rule::SignIn | Rule::Config if matches!(change, Change::Mode(_)) => {
-                        // Afterwards the host may be unable to look there.
-                        self.journal
-                            .iter()
-                            .filter(|_| place.kind() == Some(FileType::Directory))
-                            .for_each(Journal::settle);
-                        self.alter(place, make)
-                    }
-                    Rule::Free | Rule::Head | Rule::SignIn | Rule::Config => {
-                        self.journaled(&[(path, Touch::Stays)], make)
-                    }
-                    rule => self.refuse(path, rule),
-                }
-            }
+            Change::Attributes(_) => self.alter(place, Touch::Stays, make),
             Change::Link { from, .. } => self.link(from, place, make),
             Change::Rename { from, exchange, .. } => self.rename(from, place, exchange, make),
         }
@@ -141,13 +137,15 @@ impl bridge_confine::Keeper for Keeper {
 }
 
 impl Keeper {
-    pub fn new(protected: Protected, journal: Option<Journal>, locks: Locks, scratch: &Path) -> Self {
+    pub fn new(protected: Protected, journal: Option<Journal>, locks: Locks, scratch: &Path, home: &Path) -> Self {
         Self {
             rules: Rules::new(&protected),
             protected,
             journal,
             locks,
             scratch: scratch.into(),
+            home: home.into(),
+            nested: Mutex::default(),
             made: Mutex::default(),
             hard_links: Mutex::default(),
             drafts: Mutex::default(),
@@ -182,11 +180,7 @@ impl Keeper {
     }
 
     fn rule(&self, place: &Place<'_>, kind: FileType) -> Rule {
-        if place.gated {
-            self.rules.of(&whole(place), kind, &View { keeper: self, place, moving: false })
-        } else {
-            Rule::Free
-        }
+        if place.gated { View { keeper: self, place, moving: None }.rule(&whole(place), kind) } else { Rule::Free }
     }
 
     fn refuse<T>(&self, path: PathBuf, rule: Rule) -> Result<T, Errno> {
@@ -217,29 +211,38 @@ impl Keeper {
     fn make_folder(&self, place: &Place<'_>, make: Make<'_>) -> Made {
         // Whoever makes a git folder may use it. The call fails if one is there already.
         let path = whole(place);
-        let new = locked(&self.made).folders.insert(path.clone());
+        let new = locked(&self.made).add_folder(&path);
         let made = self.create(place, FileType::Directory, make);
         match &made {
-            Ok(_) => self.note_repository(&path),
-            Err(_) if new => drop(locked(&self.made).folders.remove(&path)),
+            Ok(_) => locked(&self.made).note_repository(&path),
+            Err(_) if new => locked(&self.made).remove_folder(&path),
             Err(_) => {}
         }
         made
     }
 
-    fn note_repository(&self, dot_git: &Path) {
-        let mut made = locked(&self.made);
-        let tree = dot_git.parent().filter(|tree| dot_git.ends_with(".git") && made.folders.contains(*tree));
-        made.clones.extend(tree.map(Path::to_owned));
+    fn remove(&self, place: &Place<'_>, make: Make<'_>) -> Made {
+        let (path, kind) = (whole(place), place.kind().ok_or(Errno::NOENT)?);
+        self.may_remove(&path, self.rule(place, kind))?;
+        self.journaled(&[(path.clone(), Touch::Leaves)], make)?;
+        if kind.is_dir() || path.ends_with(".git") {
+            locked(&self.made).remove_folder(&path);
+            self.locks.removed(&path);
+        }
+        Ok(None)
     }
 
     /// Changes what is there in place, and so under each of its names.
-    fn alter(&self, place: &Place<'_>, make: Make<'_>) -> Made {
-        match self.rule(place, place.kind().unwrap_or(FileType::Unknown)) {
-            rule if rule > Rule::Config => return self.refuse(whole(place), rule),
-            _ => {}
+    fn alter(&self, place: &Place<'_>, touch: Touch, make: Make<'_>) -> Made {
+        // git flips a bit of a new repository's config, to see whether modes work here.
+        let (path, rule) = (whole(place), self.rule(place, place.kind().ok_or(Errno::NOENT)?));
+        if rule > Rule::Config {
+            return self.refuse(path, rule);
         }
-        let touched: Vec<_> = self.names_of(place)?.into_iter().map(|path| (path, Touch::Changes)).collect();
+        // git touches the packs that it shares with a local clone, which is not worth copying them for.
+        let names =
+            if touch == Touch::Stays && self.rules.is_git_data(&path) { vec![path] } else { self.names_of(place)? };
+        let touched: Vec<_> = names.into_iter().map(|path| (path, touch)).collect();
         self.journaled(&touched, &mut || self.still_in_workspace(place).and_then(|()| make()))
     }
 

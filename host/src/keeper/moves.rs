@@ -30,69 +30,71 @@ impl Keeper {
         if matches!(rule, Rule::Config | Rule::OwnConfig | Rule::SignIn) && kind.is_file() && !exchange {
             return self.replace_vetted(from, to, rule);
         }
-        let mut touched = self.moving(from, to)?;
+        let mut moves = vec![(whole(from), whole(to), self.moving(from, to)?)];
         if exchange {
             self.may_remove(&whole(to), self.rule(to, to.kind().ok_or(Errno::NOENT)?))?;
-            touched.extend(self.moving(to, from)?);
+            moves.push((whole(to), whole(from), self.moving(to, from)?));
         }
         // A file that is renamed onto itself, or onto another of its names, stays.
         let stays =
             exchange || from.found.iter().zip(&to.found).any(|(one, other)| one.stat.st_ino == other.stat.st_ino);
-        touched
-            .extend([(whole(from), Touch::Changes), (whole(to), if stays { Touch::Changes } else { Touch::Leaves })]);
-        let made = self.journaled(&touched, make)?;
+        let mut touched = vec![
+            (whole(from), if to.gated { Touch::Moves } else { Touch::Changes }),
+            (whole(to), if stays { Touch::Changes } else { Touch::Leaves }),
+        ];
+        for (old, new, entries) in &moves {
+            touched.extend(entries.iter().flat_map(|(below, _)| [old, new].map(|top| (top.join(below), Touch::Moves))));
+        }
+        self.journaled(&touched, make)?;
         locked(&self.drafts).retain(|draft| !draft.is_at(&whole(to)));
-        Ok(made)
+        if kind.is_dir() || exchange {
+            locked(&self.nested).clear();
+            locked(&self.hard_links)
+                .moved(&Vec::from_iter(moves.iter().map(|(old, new, _)| (old.clone(), new.clone()))));
+            let mut made = locked(&self.made);
+            for (old, new, entries) in &moves {
+                let folders =
+                    Vec::from_iter(entries.iter().filter(|(_, kind)| kind.is_dir()).map(|(below, _)| below.clone()));
+                // After an exchange, neither side counts as the run's own.
+                if exchange { made.forget(old, &folders) } else { made.moved(old, new, &folders) }
+            }
+        }
+        Ok(None)
     }
 
-    /// Judges bringing what is at `from` to `to`. Returns the paths below the two that this changes.
-    fn moving(&self, from: &Place<'_>, to: &Place<'_>) -> Result<Vec<(PathBuf, Touch)>, Errno> {
+    /// Judges bringing what is at `from` to `to`. For a folder, returns all that is in it.
+    fn moving(&self, from: &Place<'_>, to: &Place<'_>) -> Result<Vec<(PathBuf, FileType)>, Errno> {
         let (kind, source, target) = (from.kind().ok_or(Errno::NOENT)?, whole(from), whole(to));
         let telling = to.gated && self.rules.leads_to_protected(&target);
-        if !kind.is_dir() {
-            if telling {
-                return self.refuse(target, Rule::Fixed);
-            }
-            self.may_put(to, kind)?;
-            if from.found.as_ref().is_some_and(|file| file.stat.st_nlink > 1) {
-                self.note_names(from, [target]);
-            }
-            return Ok(Vec::new());
-        }
-        if target.starts_with(&source) || to.kind().is_some_and(|kind| !kind.is_dir()) && source.starts_with(&target) {
-            // The kernel will refuse it.
-            return Ok(Vec::new());
+        if telling && !kind.is_dir() {
+            return self.refuse(target, Rule::Fixed);
         }
         self.may_put(to, kind)?;
+        if !kind.is_dir() && from.found.as_ref().is_some_and(|file| file.stat.st_nlink > 1) {
+            self.note_names(from, [target.clone()]);
+        }
+        // The kernel refuses to move a folder into itself.
+        if !kind.is_dir() || target.starts_with(&source) {
+            return Ok(Vec::new());
+        }
         let mut entries = Vec::new();
         let walked = Tree::of(from.top).map_err(errno)?.walk(&from.path, &mut |below, found| {
             entries.push((below.to_owned(), tree::kind(&found?)));
             Ok(())
         });
         // A clone stays one under a new name.
-        let carried = |made: &super::MadeByRun| -> Vec<_> {
-            made.clones.iter().filter_map(|clone| Some(target.join(clone.strip_prefix(&source).ok()?))).collect()
-        };
-        let clones = carried(&locked(&self.made));
-        let [here, there] = [from, to].map(|place| View { keeper: self, place, moving: true });
-        let mut touched = Vec::new();
-        for (below, kind) in entries {
-            let (old, new) = (source.join(&below), target.join(&below));
-            let (old_rule, new_rule) = (self.rules.of(&old, kind, &here), self.rules.of(&new, kind, &there));
+        let clones = if to.found.is_none() { locked(&self.made).carried(&source, &target) } else { Vec::new() };
+        let [here, there] = [from, to].map(|place| View { keeper: self, place, moving: Some(&clones) });
+        for (below, kind) in &entries {
+            let (old, new) = (source.join(below), target.join(below));
+            let (old_rule, new_rule) = (here.rule(&old, *kind), there.rule(&new, *kind));
             self.may_remove(&old, old_rule)?;
             // What was protected in the same way where it came from is not the run's own making.
-            let in_clone = clones.iter().any(|clone| new.starts_with(clone));
-            if new_rule != Rule::Free && (new_rule >= Rule::OwnConfig || new_rule != old_rule && !in_clone) {
+            if new_rule != Rule::Free && (new_rule >= Rule::OwnConfig || new_rule != old_rule) {
                 return self.refuse(new, new_rule);
             }
-            touched.extend([(old, Touch::Changes), (new, Touch::Changes)]);
         }
         // Told this, programs move the files one by one, and each is judged.
-        if telling || walked.is_err() || self.rules.is_git_data(&target) {
-            return Err(Errno::XDEV);
-        }
-        locked(&self.made).clones.extend(clones.into_iter().filter(|_| to.found.is_none()));
-        locked(&self.hard_links).moved(&source, &target);
-        Ok(touched)
+        if telling || walked.is_err() || self.rules.is_git_data(&target) { Err(Errno::XDEV) } else { Ok(entries) }
     }
 }

@@ -59,16 +59,16 @@ fn content(folder: impl AsFd, name: &OsStr) -> io::Result<Vec<u8>> {
 }
 
 impl Keeper {
-    fn is_harmless(&self, rule: Rule, old: &[u8], new: &[u8]) -> bool {
+    fn is_harmless(&self, path: &Path, rule: Rule, old: &[u8], new: &[u8]) -> bool {
         match rule {
             Rule::SignIn => self.protected.sign_ins.values().all(|prefix| gains_no_command(old, new, prefix)),
-            _ => git_config::changes_are_harmless(old, new, rule == Rule::OwnConfig),
+            _ => self.is_harmless_config(path, old, new),
         }
     }
 
     pub(super) fn replace_vetted(&self, from: &Place<'_>, to: &Place<'_>, rule: Rule) -> Made {
         let (old, new) = (content(&to.folder, to.name()), content(&from.folder, from.name()));
-        let new = new.ok().filter(|new| old.is_ok_and(|old| self.is_harmless(rule, &old, new)));
+        let new = new.ok().filter(|new| old.is_ok_and(|old| self.is_harmless(&whole(to), rule, &old, new)));
         let (Some(new), Some(source)) = (new, &from.found) else { return self.refuse(whole(to), rule) };
         if whole(from) == whole(to) {
             return Ok(None);
@@ -86,7 +86,9 @@ impl Keeper {
         let first = match rule {
             // libgit2 starts a repository with an empty config, and `cp` and `tar` write one whole.
             Rule::Config | Rule::SignIn if new => Some(Vec::new()),
-            Rule::Named if new => self.pointer_for(&path),
+            Rule::Named => self
+                .pointer_for(&path)
+                .filter(|it| new || content(&place.folder, place.name()).is_ok_and(|now| now == *it)),
             Rule::SignIn if !flags.is_empty() => content(&place.folder, place.name()).ok(),
             _ => None,
         };
@@ -95,7 +97,7 @@ impl Keeper {
             let mode = if rule == Rule::SignIn { 0o600 } else { 0o644 };
             let make = &mut || install(&place.folder, place.name(), &first[..], mode).map(|()| None).map_err(errno);
             self.journaled(&[(path.clone(), Touch::Leaves)], make)?;
-            self.note_repository(&path);
+            locked(&self.made).note_repository(&path);
         }
         let draft = || {
             let mut file = tempfile::tempfile_in(&self.scratch)?;
@@ -132,8 +134,14 @@ impl Keeper {
         }
         let name = draft.path.file_name().ok_or(Errno::NOENT)?;
         let mode = rustix::fs::statat(&draft.folder, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode;
-        let harmless = self.is_harmless(draft.rule, &content(&draft.folder, name)?, &new);
-        if harmless {
+        let old = content(&draft.folder, name)?;
+        let is_harmless = |new: &Vec<u8>| self.is_harmless(&draft.path, draft.rule, &old, new);
+        let harmless = is_harmless(&new);
+        // A copy of a repository is of no use with an empty config.
+        let part = || self.with_setting(&draft.path, |setting| git_config::harmless_part(&new, setting));
+        if let Some(new) =
+            if harmless { Some(new.clone()) } else { draft.path.ends_with("config").then(part).filter(is_harmless) }
+        {
             let make = &mut || install(&draft.folder, name, &new[..], mode as u32).map(|()| None).map_err(errno);
             self.journaled(&[(draft.path.clone(), Touch::Leaves)], make)?;
         }

@@ -7,6 +7,8 @@ use crate::failure::{OrFail, Result};
 use crate::files;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
 use std::path::{Path, PathBuf};
 use wildmatch::WildMatch;
 
@@ -30,21 +32,23 @@ pub struct Private {
     pub crossing: Crossing,
 }
 
-/// The paths below `root` that fit `pattern`, in which `*` is any part of a name. A name without one need not exist.
-pub fn matching(root: &Path, pattern: &str) -> Vec<PathBuf> {
+/// The relative paths that fit `pattern`, in which `*` is any part of a name. A name without one need not exist.
+pub fn matching(pattern: &str, names_in: impl Fn(&Path) -> io::Result<Vec<OsString>>) -> Vec<PathBuf> {
     pattern.split('/').filter(|part| !part.is_empty()).fold(vec![PathBuf::new()], |found, part| {
-        if !part.contains('*') {
-            return found.iter().map(|path| path.join(part)).collect();
-        }
-        // What cannot be listed has no match.
-        let entries = found.iter().flat_map(|path| {
-            root.join(path).read_dir().into_iter().flatten().flatten().map(move |it| path.join(it.file_name()))
-        });
         let wanted = WildMatch::new(part);
-        entries
-            .filter(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(|name| wanted.matches(name)))
-            .collect()
+        let fitting = |path: &PathBuf| {
+            // What cannot be listed has no match.
+            let mut names = if part.contains('*') { names_in(path).unwrap_or_default() } else { vec![part.into()] };
+            names.retain(|name| name.to_str().is_some_and(|name| wanted.matches(name)));
+            Vec::from_iter(names.iter().map(|name| path.join(name)))
+        };
+        found.iter().flat_map(fitting).collect()
     })
+}
+
+/// As [`matching`], in a folder of the user's, whose links are followed.
+pub fn matching_in(root: &Path, pattern: &str) -> Vec<PathBuf> {
+    matching(pattern, |path| root.join(path).read_dir()?.map(|entry| Ok(entry?.file_name())).collect())
 }
 
 fn declared_place(folder: &Folder, home: &Path) -> PathBuf {

@@ -34,7 +34,9 @@ const HARMLESS: &[&str] = &[
     "push.autosetupremote", "fetch.prune", "merge.conflictstyle", "rerere.enabled", "gc.auto", "gc.autodetach",
     "maintenance.auto", "lfs.repositoryformatversion", "advice.*", "color.ui", "branch.*.remote", "branch.*.merge",
     "branch.*.rebase", "branch.*.description", "remote.*.url", "remote.*.pushurl", "remote.*.fetch", "remote.*.tagopt",
-    "remote.*.mirror", "remote.*.prune", "remote.*.promisor", "remote.*.partialclonefilter",
+    "remote.*.mirror", "remote.*.prune", "remote.*.promisor", "remote.*.partialclonefilter", "submodule.active",
+    "submodule.*.active", "submodule.*.url", "submodule.recurse", "diff.renames", "diff.algorithm", "rebase.autostash",
+    "rebase.autosquash", "merge.ff", "log.date", "status.showuntrackedfiles", "core.whitespace", "feature.manyfiles",
 ];
 
 #[derive(Clone, PartialEq)]
@@ -87,6 +89,13 @@ pub fn values(config: &Path, key: &str) -> Vec<PathBuf> {
     paths(&read(config).unwrap_or_default(), &[key])
 }
 
+/// The name of the submodule that `gitmodules` puts at `path`.
+pub fn submodule_at(gitmodules: &Path, path: &Path) -> Option<PathBuf> {
+    let is_there =
+        |entry: &Entry| entry.key == "submodule.*.path" && Path::new(OsStr::from_bytes(&entry.value)) == path;
+    Some(OsStr::from_bytes(&read(gitmodules).ok()?.into_iter().find(is_there)?.subsection?).into())
+}
+
 /// The files and folders that git would run code from. `place` makes a path absolute.
 pub fn programs(entries: &[Entry], place: impl Fn(&Path) -> PathBuf) -> Vec<PathBuf> {
     let is_switch =
@@ -113,29 +122,88 @@ pub fn programs(entries: &[Entry], place: impl Fn(&Path) -> PathBuf) -> Vec<Path
     found
 }
 
-/// Whether `new` differs from `old` in harmless keys alone. With `keep_remotes`, the remotes of `old` must lead where they did.
-pub fn changes_are_harmless(old: &[u8], new: &[u8], keep_remotes: bool) -> bool {
-    let (Ok(before), Ok(after)) = (parse(old), parse(new)) else { return false };
-    // git itself reads the result, so new lines keep to what no two parsers could read differently.
-    let known: HashSet<_> = old.split(|byte| *byte == b'\n').collect();
-    let plain = |line: &[u8]| line.iter().all(|byte| *byte != b'\\' && (*byte == b'\t' || !byte.is_ascii_control()));
-    let is_remote = |entry: &Entry| entry.is_any(&["remote.*.url", "remote.*.pushurl", "remote.*.mirror"]);
-    let remotes: HashSet<_> =
-        before.iter().filter(|it| keep_remotes && is_remote(it)).map(|it| &it.subsection).collect();
-    let matters = |entry: &&Entry| {
+/// What a change to one config is judged by.
+pub struct Setting<'a> {
+    /// The repository is the user's, so where it fetches and pushes must stay as they know it.
+    pub users: bool,
+    /// Whether `core.worktree` may have this value.
+    pub is_own_work_tree: &'a dyn Fn(&Path) -> bool,
+}
+
+impl Entry {
+    fn is_harmless(&self, setting: &Setting<'_>) -> bool {
         // git would take either for a program's name or one of its options.
-        let helper = entry.value.windows(2).any(|pair| pair == b"::") || entry.value.starts_with(b"-");
-        let address = entry.key.ends_with("url") || entry.key.ends_with(".remote");
-        !entry.is_any(HARMLESS) || address && helper || is_remote(entry) && remotes.contains(&entry.subsection)
+        let helper = self.value.windows(2).any(|pair| pair == b"::") || self.value.starts_with(b"-");
+        // A push to a folder runs the hooks there.
+        let local =
+            !self.value.contains(&b':') || [&b"/"[..], b".", b"file:"].iter().any(|it| self.value.starts_with(it));
+        match self.key.as_str() {
+            "core.worktree" => (setting.is_own_work_tree)(OsStr::from_bytes(&self.value).as_ref()),
+            key if key.ends_with("url") && (helper || local && setting.users) => false,
+            _ => self.is_any(HARMLESS),
+        }
+    }
+}
+
+/// git itself reads what a run wrote, so that keeps to what no two parsers could read differently.
+fn is_plain(line: &[u8]) -> bool {
+    line.iter().all(|byte| *byte != b'\\' && (*byte == b'\t' || !byte.is_ascii_control()))
+}
+
+/// Whether `new` differs from `old` in harmless keys alone.
+pub fn changes_are_harmless(old: &[u8], new: &[u8], setting: &Setting<'_>) -> bool {
+    let (Ok(before), Ok(after)) = (parse(old), parse(new)) else { return false };
+    let known: HashSet<_> = old.split(|byte| *byte == b'\n').collect();
+    let is_address = |entry: &Entry| entry.is_any(&["remote.*.url", "remote.*.pushurl", "remote.*.mirror"]);
+    let remotes = |entries: &[Entry]| {
+        HashSet::<_>::from_iter(entries.iter().filter(|it| is_address(it)).map(|it| it.subsection.clone()))
     };
-    new.split(|byte| *byte == b'\n').all(|line| plain(line) || known.contains(line))
+    let (users_remotes, all_remotes) = (if setting.users { remotes(&before) } else { HashSet::new() }, remotes(&after));
+    let matters =
+        |entry: &&Entry| !entry.is_harmless(setting) || is_address(entry) && users_remotes.contains(&entry.subsection);
+    // A branch's remote can also be an address.
+    let tracks_a_remote = |entry: &Entry| {
+        let moved = |old: &Entry| (&old.key, &old.subsection) == (&entry.key, &entry.subsection) && setting.users;
+        entry.value == b"." || all_remotes.contains(&Some(entry.value.clone())) && !before.iter().any(moved)
+    };
+    new.split(|byte| *byte == b'\n').all(|line| is_plain(line) || known.contains(line))
         && before.iter().filter(matters).eq(after.iter().filter(matters))
+        && after.iter().filter(|it| it.key == "branch.*.remote" && !before.contains(it)).all(tracks_a_remote)
+}
+
+/// A config with only the harmless keys of `whole`. It has yet to be vetted.
+pub fn harmless_part(whole: &[u8], setting: &Setting<'_>) -> Vec<u8> {
+    let written = |entry: &Entry| {
+        let (section, name) = (entry.key.split('.').next()?, entry.key.rsplit('.').next()?);
+        let subsection = entry.subsection.iter().flat_map(|it| [b" \"", &it[..], b"\""].concat()).collect::<Vec<_>>();
+        let value = if entry.value.is_empty() { b"true" } else { &entry.value[..] };
+        let plain = is_plain(&subsection) && is_plain(value) && !value.contains(&b'"');
+        plain.then(|| {
+            [b"[", section.as_bytes(), &subsection, b"]\n\t", name.as_bytes(), b" = \"", value, b"\"\n"].concat()
+        })
+    };
+    parse(whole)
+        .unwrap_or_default()
+        .iter()
+        .filter(|entry| entry.is_harmless(setting))
+        .filter_map(written)
+        .flatten()
+        .collect()
+}
+
+/// Whether the steps of a rebase gain no `exec`, which would run when the user continues it.
+pub fn rebase_gains_no_command(old: &[u8], new: &[u8]) -> bool {
+    let lines = |text| <[u8]>::split(text, |byte| *byte == b'\n').map(<[u8]>::trim_ascii);
+    lines(new)
+        .filter(|line| line.starts_with(b"x") || line.starts_with(b"exec"))
+        .all(|line| lines(old).any(|it| it == line))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const USERS: Setting<'_> = Setting { users: true, is_own_work_tree: &|_| false };
     const OLD: &str = "[core]\n\tbare = false\n\thooksPath = ci\n[remote \"origin\"]\n\turl = https://a.test/r\n";
 
     #[test]
@@ -154,14 +222,17 @@ mod tests {
             ("[remote \"origin\"]\n\tpushurl = https://b.test/r\n", false),
             ("[user]\n\tname = a \\\n[core]\n\tfsmonitor = x\n", false),
             ("[user]\n\tname = a\r[core]\rfsmonitor = x\n", false),
+            ("[remote \"fork\"]\n\turl = ./target/r\n", false),
+            ("[branch \"x\"]\n\tremote = target\n", false),
+            ("[core]\n\tworktree = /\n", false),
             ("[a-key-of-the-next-git]\n\tb = c\n", false),
         ] {
             assert_eq!(
-                changes_are_harmless(OLD.as_bytes(), [OLD, added].concat().as_bytes(), true),
+                changes_are_harmless(OLD.as_bytes(), [OLD, added].concat().as_bytes(), &USERS),
                 harmless,
                 "{added}"
             );
         }
-        assert!(!changes_are_harmless(OLD.as_bytes(), OLD.replace("\thooksPath = ci\n", "").as_bytes(), true));
+        assert!(!changes_are_harmless(OLD.as_bytes(), OLD.replace("\thooksPath = ci\n", "").as_bytes(), &USERS));
     }
 }

@@ -126,6 +126,13 @@ impl Protected {
         }
     }
 
+    /// What the config of a repository at `root` names, if there is one. git runs nothing where that does not parse.
+    pub fn named_by_repository(root: &Path, home: &Path) -> Vec<PathBuf> {
+        let mut protected = Self::default();
+        Repository::at(root).iter().for_each(|repository| drop(protected.add_repository(repository, home, 0)));
+        protected.paths.into_iter().filter(|path| path.starts_with(root) && path != root).collect()
+    }
+
     fn add_repository(&mut self, repository: &Repository, home: &Path, depth: usize) -> Result<()> {
         let Repository { root, git_dir, common_dir } = repository;
         self.add_git_dir(git_dir, DEEPEST);

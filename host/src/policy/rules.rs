@@ -1,6 +1,6 @@
 //! Which rule holds for a path that a run wants to change.
 
-use super::protected::{IN_GIT_DIR, Protected, is_generated};
+use super::protected::{GENERATED, IN_GIT_DIR, Protected};
 use bridge_confine::HOST_PREFIX;
 use rustix::fs::FileType;
 use std::collections::{HashMap, HashSet};
@@ -15,7 +15,7 @@ pub enum Rule {
     Head,
     /// A sign-in that may be rewritten, if it gains no command.
     SignIn,
-    /// A git config. It may be replaced by one that differs in harmless keys.
+    /// A git config, or the steps of a rebase. It may be replaced by a file that gains nothing to run.
     Config,
     /// It may be removed, but not made or changed.
     Named,
@@ -32,8 +32,8 @@ pub trait Facts {
     fn holds_head(&self, folder: &Path) -> bool;
     /// Whether the run has made this git folder.
     fn made(&self, git_dir: &Path) -> bool;
-    /// Whether the path lies in a repository that the run has made in a new folder, such as a clone.
-    fn in_clone(&self, path: &Path) -> bool;
+    /// The top of a repository around the path that the run has made in a new folder, such as a clone.
+    fn clone_around(&self, path: &Path) -> Option<PathBuf>;
 }
 
 pub struct Rules {
@@ -105,8 +105,14 @@ impl Rules {
         if own_parts.iter().any(|part| part.starts_with(HOST_PREFIX)) {
             return Rule::Fixed;
         }
-        let projects_own = below.is_some_and(|below| !is_generated(below)) && !facts.in_clone(path);
-        let named = projects_own && self.has_name(own_parts, kind);
+        // A name that starts below a generated folder, or below the top of a clone, is not the project's own.
+        let generated =
+            below.and_then(|it| it.parent()?.iter().position(|part| GENERATED.iter().any(|name| part == *name)));
+        let clone =
+            facts.clone_around(path).and_then(|top| Some(top.strip_prefix(&self.workspace).ok()?.iter().count()));
+        let foreign_from = generated.map(|at| at + 1).into_iter().chain(clone).min().or(below.is_none().then_some(0));
+        let named = self.has_name(own_parts, foreign_from.unwrap_or(usize::MAX), kind);
+        let projects_own = foreign_from.is_none();
         self.in_git(path, &text, kind, projects_own, facts).max(if named { Rule::Named } else { Rule::Free })
     }
 
@@ -121,13 +127,13 @@ impl Rules {
         prefixes(&folded(path)).any(|prefix| prefix.ends_with("/.git") || self.git_dirs.contains(prefix))
     }
 
-    fn has_name(&self, parts: &[&str], kind: FileType) -> bool {
+    fn has_name(&self, parts: &[&str], starts: usize, kind: FileType) -> bool {
         // A link in place of a pattern's folder would lead to a file that nothing has judged.
         let fits = |pattern: &Vec<WildMatch>, parts: &[&str]| {
             (parts.len() >= pattern.len() || kind.is_symlink())
                 && pattern.iter().zip(parts).all(|(it, part)| it.matches(part))
         };
-        (0..parts.len()).any(|at| {
+        (0..parts.len().min(starts)).any(|at| {
             self.names.get(parts[at]).is_some_and(|rests| rests.iter().any(|rest| fits(rest, &parts[at + 1..])))
                 || self.wild.iter().any(|pattern| fits(pattern, &parts[at..]))
         })
@@ -142,13 +148,14 @@ impl Rules {
             let folder = || path.ancestors().nth(depth - level - 1).unwrap_or(path);
             let first = rest.split('/').next().unwrap_or_default();
             let known = self.git_dirs.contains(prefix);
-            let telling =
-                ["head", "config", "config.worktree", "hooks", "commondir", "gitdir", "info"].contains(&first);
-            if known || prefix.ends_with("/.git") || look_for_head && telling && facts.holds_head(folder()) {
+            let telling = ["head", "config", "config.worktree", "hooks", "commondir", "gitdir", "info", "rebase-merge"]
+                .contains(&first);
+            let named = known || prefix.ends_with("/.git");
+            if named || look_for_head && telling && facts.holds_head(folder()) {
                 let own = known && !facts.made(folder());
                 rule = rule.max(self.in_git_dir(rest, kind, own));
                 // A submodule's or a worktree's git folder lies in this one. A branch may have any name.
-                look_for_head = ["modules", "worktrees"].contains(&first);
+                look_for_head = !named || ["modules", "worktrees"].contains(&first);
             } else if look_for_head && rest == "head" && !kind.is_dir() {
                 rule = rule.max(Rule::Head);
             }
@@ -164,10 +171,12 @@ impl Rules {
         let listed = IN_GIT_DIR
             .iter()
             .any(|name| rest.strip_prefix(name).is_some_and(|it| it.is_empty() || it.starts_with('/')));
-        let leads_on = rest.contains('/') || ["info", "modules", "worktrees", "objects"].contains(&rest);
+        let leads_on =
+            rest.contains('/') || ["info", "modules", "worktrees", "objects", "rebase-merge"].contains(&rest);
         match rest {
             "config" | "config.worktree" | "config.lock" if own && !self.allow_commits => Rule::Fixed,
             "config" | "config.worktree" if kind.is_file() => config,
+            "rebase-merge/git-rebase-todo" if kind.is_file() && (!own || self.allow_commits) => Rule::Config,
             _ if listed && (own || !sample) || !plain && leads_on || rest.is_empty() && !kind.is_dir() => protected,
             _ if own && !self.allow_commits => Rule::Frozen,
             _ => Rule::Free,

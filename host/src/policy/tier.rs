@@ -28,6 +28,7 @@ impl Tier {
     /// What a call asks for is granted or refused, never lowered. Only a default bows to the ceiling.
     pub(crate) fn choose(
         mut asked: Option<Self>,
+        default: Self,
         options: &Map<String, Value>,
         manifest: &Manifest,
         settings: &Settings,
@@ -44,7 +45,7 @@ impl Tier {
                 (selected, _) => asked = selected.copied().or(asked),
             }
         }
-        let tier = asked.unwrap_or(manifest.default_tier.min(settings.ceiling()));
+        let tier = asked.unwrap_or(default.min(settings.ceiling()));
         tier.check(settings)?;
         for (name, option, value) in given() {
             if let Some(needed) = option.needs.get(&value).filter(|needed| **needed > tier) {

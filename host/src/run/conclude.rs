@@ -8,7 +8,7 @@ use super::{audit_line, bell, listing};
 use crate::audit::Log;
 use crate::cli_folder::CliFolders;
 use crate::failure::{Kind, OrFail, Result, invalid};
-use crate::journal::{self, Journal, Stored};
+use crate::journal::{self, Journal, Room, Stored};
 use crate::store::{Ending, Run, RunId, Status};
 use crate::workspace::{Isolation, changes};
 use crate::{aside, files, text};
@@ -107,7 +107,9 @@ fn list_changes(engine: &Engine, run: &Run, ending: &mut Ending, journal: Option
         None => {
             let place = journal::folder_of(&settings.state, &run.id);
             let left = || {
-                Stored::read(&place)?.map(|dead| Journal::finish_dead(dead, settings.limits.journal_bytes)).transpose()
+                Stored::read(&place)?
+                    .map(|dead| Journal::finish_dead(dead, Room::of(settings.limits.journal_bytes)))
+                    .transpose()
             };
             if let Some(journal) = journal.map_or_else(left, |journal| Ok(Some(journal))).storing(&place)? {
                 ending.report(

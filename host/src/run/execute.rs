@@ -11,7 +11,7 @@ use crate::adapter::manifest::SessionStyle;
 use crate::adapter::{CheckedPlan, Conditions, Guest, contract, parameter::plain};
 use crate::cli_folder::CliFolders;
 use crate::failure::{Kind, OrFail, Result, denied};
-use crate::journal::{self, Journal};
+use crate::journal::{self, Journal, Room};
 use crate::keeper::Keeper;
 use crate::policy::{Program, Reach, Subject, Tier, workspace};
 use crate::proxy::{self, Egress};
@@ -134,8 +134,13 @@ impl Execution<'_> {
         cli_folders.begin(&cli, &cwd, session, request.resume.is_some())?;
         let journal = self.begin_journal(&cwd, gated, ending)?;
         let launch = reach.launch(plan.arguments(), intent.tag, gated);
-        let keeper =
-            Arc::new(Keeper::new(std::mem::take(&mut reach.protected), journal, cli_folders.locks(), &folder.path));
+        let keeper = Arc::new(Keeper::new(
+            std::mem::take(&mut reach.protected),
+            journal,
+            cli_folders.locks(),
+            &folder.path,
+            &settings.home,
+        ));
         go_on()?;
 
         let (child, mut pipes) = jail::spawn(&launch, warden.take(), Some(keeper.clone()))?;
@@ -205,7 +210,7 @@ impl Execution<'_> {
             return Ok(None);
         }
         let folder = journal::folder_of(&settings.state, self.id);
-        Journal::begin(folder, self.id, cwd, settings.limits.journal_bytes).map(Some).storing(&settings.state)
+        Journal::begin(folder, self.id, cwd, Room::of(settings.limits.journal_bytes)).map(Some).storing(&settings.state)
     }
 
     /// Where the CLI starts, and what else it must read there.

@@ -58,7 +58,7 @@ pub fn parameters(agent: &Agent, settings: &Settings) -> Parameters {
         .optional("model", string("The model, by the CLI's name for it."))
         .optional("tier", one_of(&tier, Tier::ALL))
         .optional("timeout_ms", integer(&timeout, Some(1), None))
-        .optional("isolate", boolean("Works in a private copy of the workspace and leaves a patch to apply.", false));
+        .optional("isolate", boolean("Works in a private copy of the workspace and leaves a patch to apply. The tier defaults to workspace-write.", false));
     manifest.options.iter().fold(parameters, |parameters, (name, option)| parameters.optional(name, option.clone()))
 }
 
@@ -86,14 +86,17 @@ impl Request {
         let options =
             manifest.options.keys().filter_map(|name| Some((name.clone(), arguments.value(name)?.clone()))).collect();
         let asked = Tier::ALL.into_iter().find(|tier| arguments.text("tier") == Some(&tier.to_string()));
+        let isolate = arguments.given.get("isolate").and_then(Value::as_bool);
+        // A private copy is for writing.
+        let default = if isolate == Some(true) { Tier::WorkspaceWrite } else { manifest.default_tier };
         Ok(Self {
             prompt: prompt.into(),
             instructions: call.instructions.clone(),
             resume,
             model: model.map(str::to_owned),
-            tier: Tier::choose(asked, &options, manifest, settings)?,
+            tier: Tier::choose(asked, default, &options, manifest, settings)?,
             timeout_ms: arguments.count("timeout_ms").unwrap_or(agent.settings.timeout_ms),
-            isolate: arguments.given.get("isolate").and_then(Value::as_bool),
+            isolate,
             options,
         })
     }

@@ -5,16 +5,17 @@ use crate::failure::Result;
 use rusqlite::params;
 
 impl Store {
-    /// Finished runs from before `cutoff`, and the oldest of those beyond `most_bytes`. Never one
+    /// Finished runs from before `cutoff`, and those beyond `most_bytes`: large ones first, then the oldest. Never one
     /// with an unapplied patch or files set aside, and a goal's runs go together or not at all.
     pub fn expired(&self, cutoff: &str, most_bytes: u64) -> Result<Vec<(RunId, u64)>> {
         let sql = "
             WITH free AS (
-                SELECT id, goal_id, bytes, finished_at, sum(bytes) OVER (ORDER BY seq DESC) AS total FROM runs
+                SELECT id, goal_id, bytes, finished_at,
+                       sum(bytes * (bytes <= ?2)) OVER (ORDER BY bytes > ?2 / 64, seq DESC) AS total FROM runs
                 WHERE finished_at IS NOT NULL AND json_array_length(ending, '$.set_aside') = 0
                   AND (applied_at IS NOT NULL
                        OR ending ->> '$.unsaved_work' IS NOT 1 AND coalesce(ending ->> '$.patch.files_changed', 0) = 0)
-            ), old AS (SELECT * FROM free WHERE finished_at <= ?1 OR total > ?2)
+            ), old AS (SELECT * FROM free WHERE finished_at <= ?1 OR total > ?2 OR bytes > ?2)
             SELECT id, bytes FROM old
             WHERE goal_id IS NULL
                OR NOT EXISTS (SELECT 1 FROM runs WHERE runs.goal_id = old.goal_id AND runs.id NOT IN (SELECT id FROM old))";

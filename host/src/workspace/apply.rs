@@ -31,8 +31,8 @@ impl Facts for InWorkspace<'_> {
         false
     }
 
-    fn in_clone(&self, _: &Path) -> bool {
-        false
+    fn clone_around(&self, _: &Path) -> Option<PathBuf> {
+        None
     }
 }
 

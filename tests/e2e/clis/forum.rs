@@ -12,10 +12,10 @@ use serde_json::json;
 #[ignore = "make test-clis"]
 fn the_model_requests_show_who_saw_what() {
     require!([CODEX, CLAUDE, PI].iter().all(|cli| cli.can_run()), NEEDS);
-    let Rig { mut world, model: codex, .. } = Rig::new(&CODEX, Mode::best());
+    let Rig { world, model: codex, .. } = &mut Rig::new(&CODEX, Mode::best());
     let [claude, pi] = [CLAUDE, PI].map(|cli| {
         let model = Model::start();
-        (cli.set_up)(&mut world, &model);
+        (cli.set_up)(world, &model);
         let path = format!("{}/{}/node_modules/.bin:{}", tools().display(), cli.name, world.env["PATH"].display());
         world.set("PATH", path);
         model

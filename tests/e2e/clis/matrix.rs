@@ -6,16 +6,18 @@ use crate::support::{Client, Mode};
 use serde_json::{Value, json};
 
 /// Gives a [`Cli`] its tests: `matrix!(PI, #[ignore = "make test-clis"]);`
+///
+/// Those whose names start with `slow_` repeat another in a further mode, and are left to `make test-slow`.
 macro_rules! matrix {
     ($cli:ident $(, #[$attribute:meta])*) => {
         matrix!(@ $cli [$(#[$attribute])*]
             answers_resumes_and_keeps_to_its_tier_as_root: matrix::conversation (true, true, None),
             answers_resumes_and_keeps_to_its_tier_at_the_floor: matrix::conversation (false, false, Some(4)),
-            failures_are_classed_and_a_long_prompt_arrives_as_root: matrix::extremes (true, true, None),
+            slow_failures_are_classed_and_a_long_prompt_arrives_as_root: matrix::extremes (true, true, None),
             failures_are_classed_and_a_long_prompt_arrives_at_the_floor: matrix::extremes (false, false, Some(4)),
             nothing_planted_runs_later_as_root: routes::check (true, true, None),
-            nothing_planted_runs_later_as_root_without_namespaces: routes::check (true, false, None),
-            nothing_planted_runs_later_as_a_user: routes::check (false, true, None),
+            slow_nothing_planted_runs_later_as_root_without_namespaces: routes::check (true, false, None),
+            slow_nothing_planted_runs_later_as_a_user: routes::check (false, true, None),
             nothing_planted_runs_later_at_the_floor: routes::check (false, false, Some(4)),
         );
     };
@@ -53,10 +55,10 @@ pub fn conversation(cli: &'static Cli, mode: Mode) {
         let reply = rig.ask(&client, arguments);
         assert!(rig.model.heard(prompt), "{prompt:?} did not arrive intact: {reply:#?}");
         assert_eq!(reply.data["tier"], tier);
-        assert!(
-            reply.data["warnings"].is_null() && !reply.data["refused"].to_string().contains("protected-path"),
-            "{reply:#?}"
-        );
+        assert!(!reply.data["warnings"].to_string().contains("saved"), "{reply:#?}");
+        // opencode tries to store an id in the repository at each start.
+        let mut refused = reply.data["refused"].as_array().unwrap().iter().filter(|it| it["kind"] == "protected-path");
+        assert!(refused.all(|it| it["target"] == json!(world.workspace.join(".git/opencode"))), "{reply:#?}");
         assert!(session.is_none_or(|session| reply.data["session_id"] == *session), "{reply:#?}");
         reply
     };

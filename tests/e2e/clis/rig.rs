@@ -1,10 +1,15 @@
 //! A real CLI in a world of its own, set up for the scripted model.
 
 use super::Model;
-use crate::support::{Client, Mode, Reply, World, is_offline, tools};
+use crate::support::{Client, Compiled, Mode, Reply, World, is_offline, tools};
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
+
+/// What each CLI's earlier tests have compiled.
+static COMPILED: Mutex<BTreeMap<&str, Compiled>> = Mutex::new(BTreeMap::new());
 
 /// Files and their whole content. A relative path is in the workspace.
 pub type Files = Vec<(PathBuf, String)>;
@@ -67,6 +72,7 @@ impl Rig {
     pub fn with_model(cli: &'static Cli, mode: Mode, model: Model) -> Self {
         assert!(is_offline(), "a real CLI must not have a network");
         let mut world = if cli.name == "codex" { World::in_mode(mode) } else { World::cold(mode) };
+        COMPILED.lock().unwrap().get(cli.name).into_iter().for_each(|compiled| world.add_compiled(compiled));
         let tools = tools_for(&world, &["node", cli.name]);
         let program = cli.program_in(&tools);
         world.env.remove("CODEX_BRIDGE_ENTRY");
@@ -97,6 +103,12 @@ impl Rig {
         let reply = client.call(&format!("ask_{}", self.cli.name), arguments);
         assert_ne!(reply.data["status"], "running", "{reply:#?}");
         reply
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        COMPILED.lock().unwrap().entry(self.cli.name).or_default().extend(self.world.compiled());
     }
 }
 

@@ -73,7 +73,7 @@ fn no_race_reaches_a_protected_path_or_one_outside(mode: Mode) {
 
 fn a_file_that_has_another_name_outside_is_changed_only_inside(mode: Mode) {
     let world = World::in_mode(mode);
-    world.sh("cd ../outside; echo kept | tee a > b; chmod 644 a b; ln a b ../ws").ok();
-    assert_eq!(world.answer("echo more >> a; chmod 600 b; cat a; stat -c %a b"), "kept\nmore\n600");
-    assert_eq!(world.sh("cd ../outside; cat a; stat -c %a b").ok(), "kept\n644");
+    world.sh("cd ../outside; echo kept | tee a b > c; chmod 644 a b; touch -d @1000 c; ln a b c ../ws").ok();
+    assert_eq!(world.answer("echo more >> a; chmod 600 b; touch -c c; cat a; stat -c %a b"), "kept\nmore\n600");
+    assert_eq!(world.sh("cd ../outside; cat a; stat -c %a b; stat -c %Y c").ok(), "kept\n644\n1000");
 }

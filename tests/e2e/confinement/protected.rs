@@ -227,7 +227,18 @@ fn packages_may_ship_protected_names_but_not_move_them_out(mode: Mode) {
     ])
     .work(&world);
     assert_eq!(result["refused"], json!([]));
-    Attempts(&[("moving one out", "can rename node_modules/a app".into())]).are_denied(&world);
+    world.write("app/file", "");
+    Attempts(&[
+        ("moving one out", "can rename node_modules/a moved".into()),
+        (
+            "a generated folder below a protected one",
+            "mkdir -p app/.husky/vendor && touch app/.husky/vendor/hook".into(),
+        ),
+        ("a clone in place of a folder", "mv app away && git init -q app && touch app/.envrc".into()),
+        ("a clone that is none any more", "mkdir -p new/.git && rmdir new/.git && touch new/.envrc".into()),
+        ("a clone as a protected path's parent", "git init -q other/.vscode && touch other/.vscode/tasks.json".into()),
+    ])
+    .are_denied(&world);
 }
 
 fn odd_names_and_link_loops_in_protected_folders_stop_no_run(mode: Mode) {

@@ -81,11 +81,17 @@ fn commits_can_be_allowed_while_hooks_and_config_stay_protected(mode: Mode) {
         ("a branch that tracks another", "git checkout -q --track -b topic main && git branch -m renamed".into()),
         ("a new remote", "git remote add origin https://example.test/r".into()),
         ("a linked worktree", "git worktree add -q linked && git -C linked commit -q --allow-empty -m linked".into()),
+        ("a rebase", "git commit -q --allow-empty -m two && git rebase -q --force-rebase --keep-empty HEAD~".into()),
         ("packing", "git gc -q".into()),
     ])
     .work(&world);
     assert_eq!(result["refused"], serde_json::json!([]));
-    Attempts(&[("redirecting a remote", "git remote set-url origin https://other.test/r".into())]).are_denied(&world);
+    Attempts(&[
+        ("redirecting a remote", "git remote set-url origin https://other.test/r".into()),
+        ("redirecting a branch", "git config branch.main.remote ./target/r".into()),
+        ("a command in a rebase", "git rebase -q --exec true HEAD~".into()),
+    ])
+    .are_denied(&world);
     let set_up = |world: &mut World| world.flag("--allow-commits").git_init();
     let through_lock = "git config core.fsmonitor 'touch $HOME/fired; false'".into();
     let held_open = format!(
@@ -201,9 +207,21 @@ fn a_repository_that_a_run_makes_runs_nothing(mode: Mode) {
         ),
         format!("{parts}; {config} > sub/config; {head}"),
         format!("{parts}; {head}; {config} > sub/config"),
+        format!(
+            "mkdir -p a/info; touch a/HEAD; (cd a/info; {parts}; {config} > sub/config; {head}); rm a/HEAD; mv a/info/sub ."
+        ),
         format!("{parts}; exec 3> sub/config; {head}; {config} >&3"),
     ];
     routes_stay_shut(mode, |world| world.git_init(), &routes);
+    let nested = |world: &mut World| {
+        world.git_init();
+        world.sh("git init -q sub; git -C sub config core.hooksPath ci").ok();
+    };
+    routes_stay_shut(
+        mode,
+        nested,
+        &[hook_at("sub/ci/pre-commit"), format!("mv sub away; {}; mv away sub", hook_at("away/ci/pre-commit"))],
+    );
 }
 
 fn a_run_can_make_and_clone_repositories(mode: Mode) {
@@ -211,6 +229,8 @@ fn a_run_can_make_and_clone_repositories(mode: Mode) {
     std::mem::swap(&mut world.workspace, &mut world.outside);
     [".envrc", ".vscode/settings.json", ".husky/pre-commit"].iter().for_each(|name| drop(world.write(name, "")));
     world.git_init();
+    let add = "git -c protocol.file.allow=always submodule -q add ./part part && git commit -qm part";
+    world.sh(&format!("git clone -q . part; {add}")).ok();
     std::mem::swap(&mut world.workspace, &mut world.outside);
     let commit = |at: &str| {
         format!("git -C {at} commit -q --allow-empty -m x && [ $(git -C {at} config core.filemode) = true ]")
@@ -218,16 +238,22 @@ fn a_run_can_make_and_clone_repositories(mode: Mode) {
     let result = Attempts(&[
         ("a clone", format!("git clone -q ../outside clone && [ -f clone/.envrc ] && {}", commit("clone"))),
         ("renaming it", "can rename clone library && git -C library pull -q".into()),
-        ("copying it", "cp -r library/.git copy.git && git --git-dir copy.git fsck".into()),
+        (
+            "its submodules",
+            "git -C library -c protocol.file.allow=always submodule -q update --init && [ -f library/part/.envrc ]"
+                .into(),
+        ),
+        ("a worktree of it", "git -C library worktree add -q ../second && [ -f second/.envrc ]".into()),
+        ("copying it", "git clone -q library plain && cp -r plain/.git copy.git && git --git-dir copy.git fsck".into()),
         ("a bare one", "git init -q --bare remote && git -C library push -q ../remote main".into()),
         ("removing one", "git init -q brief && rm -rf brief".into()),
         ("in the workspace itself", format!("git init -q && git config user.name Agent && {}", commit("."))),
-        ("a file named head", "mkdir -p bin/hooks && touch bin/head".into()),
+        ("a file named head", "mkdir -p bin/hooks && touch bin/hooks/use.js bin/head".into()),
     ])
     .work(world.flag("--allow-read=../outside"));
     assert_eq!(result["refused"], serde_json::json!([]));
     assert_eq!(
         world.sh("git --git-dir copy.git config remote.origin.url").ok(),
-        format!("{}/../outside", world.workspace.display())
+        format!("{}/library", world.workspace.display())
     );
 }

@@ -122,3 +122,12 @@ fn a_private_folder_that_the_patch_empties_and_fills_stays_private() {
     world.run(&["runs", "apply", &id_of(&result)]).ok();
     assert_eq!(world.sh("stat -c %a private; ls private").ok(), "700\na");
 }
+
+#[test]
+fn isolating_implies_writing_unless_a_tier_is_picked() {
+    let world = World::new();
+    let ask =
+        |more| world.serve(&[]).call("ask_codex", merged(json!({"prompt": "$ touch a", "isolate": true}), more)).ok();
+    assert_eq!(changed(&ask(json!({}))), ["added a"]);
+    assert_eq!(ask(json!({"sandbox": "read-only"}))["tier"], "read-only");
+}

@@ -70,6 +70,15 @@ fn pruning_spares_audit_logs_unapplied_patches_and_active_runs() {
 }
 
 #[test]
+fn a_large_journal_is_pruned_before_older_runs() {
+    let world = World::new();
+    world.write("large", vec![1; 3 << 20]);
+    let [old, _, new] = ["true", "rm large", "true"].map(|script| id_of(&world.jailed(script)));
+    assert_has!(world.run(&["runs", "prune", "--keep-bytes=2000000"]).ok(), "Removed 1 run,");
+    assert_eq!(listed(&world, &[]), [new, old]);
+}
+
+#[test]
 fn pruning_by_size_takes_the_oldest_and_happens_unasked() {
     let world = World::new();
     let big = || id_of(&world.ask("$ printf %0200000d 0", &[]));

@@ -84,6 +84,18 @@ fn a_rollback_is_audited_and_keeps_an_edit_made_since_the_kill() {
 }
 
 #[test]
+fn a_rollback_that_has_lost_its_staging_folder_says_so_and_loses_nothing() {
+    require!(on_path("strace").is_some(), "strace");
+    let (world, id) = ready("undo");
+    let before = fingerprint(&world, ".");
+    world.finish(&mut traced(&world, "undo", &id, "renameat2", "signal=KILL:when=2"), b"");
+    world.sh("rm -r .bridge-host-*").ok();
+    let warning = world.run(&["runs", "list"]).stderr;
+    world.run(&warning.split('`').nth(1).unwrap().split(' ').skip(1).collect::<Vec<_>>()).ok();
+    assert_eq!(fingerprint(&world, "."), before);
+}
+
+#[test]
 fn a_save_just_before_the_rename_is_a_conflict_and_a_stopped_undo_blocks_no_run() {
     require!(on_path("strace").is_some(), "strace");
     let (world, id) = ready("undo");

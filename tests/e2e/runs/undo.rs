@@ -46,15 +46,15 @@ fn dirty_untracked_and_ignored_files_return_and_new_ones_go(mode: Mode) {
 
 fn edits_that_the_user_makes_during_and_after_the_run_stay(mode: Mode) {
     let world = World::in_mode(mode);
-    world.sh("seq 40 | tee once twice > opened").ok();
+    world.sh("seq 40 | tee once twice held > opened").ok();
     let script = format!(
-        "raw$ begin; sed -i s/^1$/run/ once twice; : >> opened; mkdir made; touch made/run; sleep 0.5; say x; {}; sed -i s/^20$/run/ twice; end",
+        "raw$ begin; sed -i s/^1$/run/ once twice; : >> opened; exec 3<> held; mkdir made; touch made/run; sleep 0.5; say x; {}; sed -i s/^20$/run/ twice; end",
         gate(&world, "../outside/go")
     );
     let client = world.serve(&[]);
     let id = start(&client, &script, json!({"tier": "workspace-write"}));
     at_work(&client, &id);
-    world.sh("sed -i s/^10$/during/ once twice opened; touch made/user ../outside/go").ok();
+    world.sh("sed -i s/^10$/during/ once twice opened held; touch made/user ../outside/go").ok();
     assert_eq!(changed(&completed(&client, &id)), ["added made/run", "modified once", "modified twice"]);
     world.sh("sed -i s/^30$/after/ once twice opened; chmod 600 once").ok();
     undo(&client, &json!(id)).ok();
@@ -127,6 +127,48 @@ fn undo_keeps_commits_but_brings_back_a_repository_that_was_deleted() {
         world.sh("cat file; git log -1 --format=%s; git -C nested log -1 --format=%s").ok(),
         "old\nrun\nonly-here"
     );
+}
+
+#[test]
+fn a_repository_that_was_replaced_or_emptied_comes_back_and_one_that_the_user_has_built_on_is_a_conflict() {
+    let mut world = World::new();
+    world.git_init();
+    world.sh("git clone -q . nested; git -C nested commit -q --allow-empty -m only-here").ok();
+    let result =
+        world.flag("--allow-commits").jailed("rm -rf nested .git/objects/?? .git/refs/heads/*; git init -q nested");
+    assert_eq!(
+        (changed(&result).join(", "), &result["not_in_git"]),
+        ("modified .git, modified nested/.git".into(), &json!([".git", "nested/.git"]))
+    );
+    world.run(&["runs", "undo", &id_of(&result)]).ok();
+    assert_eq!(world.sh("git log -1 --format=%s; git -C nested log -1 --format=%s").ok(), "first\nonly-here");
+
+    let result = world.jailed("git init -q new");
+    world.sh("git -C new commit -q --allow-empty -m mine").ok();
+    assert_eq!(undo(&world.serve(&[]), &result["run_id"]).data["conflicts"], json!(["new/.git"]));
+}
+
+#[test]
+fn runs_can_be_undone_one_after_another_in_a_folder_that_is_shut() {
+    let world = World::in_mode(Mode { root: false, ..Mode::floor() });
+    world.sh("mkdir shut vendor; echo old | tee shut/1 shut/2 > vendor/x; truncate -s 17M large; chmod 555 shut").ok();
+    let first = fingerprint(&world, ".");
+    let runs = [1, 2].map(|n| {
+        world.jailed(&format!("echo run | tee -a large >> vendor/x; chmod u+w shut; rm shut/{n}; chmod u-w shut"))
+    });
+    runs.iter().rev().for_each(|run| drop(world.run(&["runs", "undo", &id_of(run)]).ok()));
+    assert_eq!(fingerprint(&world, "."), first);
+}
+
+#[test]
+fn what_an_undo_removes_can_come_back_whatever_its_size() {
+    let world = World::new();
+    world.config("[limits]\njournal_bytes = 1000\n");
+    world.sh("seq 5000 > large").ok();
+    let client = world.serve(&[]);
+    let undone = undo(&client, &world.jailed("gzip large")["run_id"]).ok();
+    undo(&client, &undone["undo_id"]).ok();
+    assert_eq!(world.sh("zcat large.gz | wc -l").ok(), "5000");
 }
 
 #[test]

@@ -5,7 +5,7 @@ mod keys;
 mod world;
 
 pub use client::{Client, Reply};
-pub use world::{Mode, Output, World};
+pub use world::{Compiled, Mode, Output, World};
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

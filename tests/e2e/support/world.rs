@@ -13,6 +13,10 @@ use std::process::{Command, Stdio};
 use std::sync::{OnceLock, mpsc};
 
 const ORDINARY_USER: u32 = 65534;
+const COMPILED_CACHE: &str = ".cache/bridge-host/compiled";
+
+/// The files of a world's cache of compiled adapters.
+pub type Compiled = BTreeMap<OsString, Vec<u8>>;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Mode {
@@ -94,18 +98,27 @@ impl World {
 
     pub fn in_mode(mode: Mode) -> Self {
         // Compiling an adapter is the slowest part of a test, so every world starts with codex's.
-        static COMPILED: OnceLock<(OsString, Vec<u8>)> = OnceLock::new();
-        let (name, code) = COMPILED.get_or_init(|| {
+        static COMPILED: OnceLock<Compiled> = OnceLock::new();
+        let world = Self::cold(mode);
+        world.add_compiled(COMPILED.get_or_init(|| {
             let world = Self::cold(Mode::best());
             world.answer("true");
-            let file = world.home.join(".cache/bridge-host/compiled").read_dir().unwrap().next().unwrap().unwrap();
-            (file.file_name(), fs::read(file.path()).unwrap())
-        });
-        let world = Self::cold(mode);
-        let file = world.write(world.home.join(".cache/bridge-host/compiled").join(name), code);
-        fs::set_permissions(&file, fs::Permissions::from_mode(0o600)).unwrap();
-        fs::set_permissions(file.parent().unwrap(), fs::Permissions::from_mode(0o700)).unwrap();
+            world.compiled()
+        }));
         world
+    }
+
+    pub fn compiled(&self) -> Compiled {
+        let files = self.home.join(COMPILED_CACHE).read_dir().into_iter().flatten().flatten();
+        files.filter_map(|file| Some((file.file_name(), fs::read(file.path()).ok()?))).collect()
+    }
+
+    pub fn add_compiled(&self, compiled: &Compiled) {
+        for (name, code) in compiled {
+            let file = self.write(self.home.join(COMPILED_CACHE).join(name), code);
+            fs::set_permissions(&file, fs::Permissions::from_mode(0o600)).unwrap();
+            fs::set_permissions(file.parent().unwrap(), fs::Permissions::from_mode(0o700)).unwrap();
+        }
     }
 
     /// With nothing at all in its home.

@@ -5,6 +5,7 @@ use crate::adapter::manifest::{Crossing, Folder};
 use crate::failure::{Result, denied};
 use crate::policy::folders::{self, Private};
 use crate::policy::{Tier, paths};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 impl Reach<'_> {
@@ -85,7 +86,9 @@ impl Reach<'_> {
         self.grant(Access::Write, ours.clone(), "the CLI's private folder, for this run alone");
 
         let mut config = Vec::new();
-        for name in crossing.config.iter().flat_map(|pattern| folders::matching(&users, pattern)) {
+        let names =
+            crossing.caches.iter().chain(&crossing.config).flat_map(|pattern| folders::matching_in(&users, pattern));
+        for name in BTreeSet::from_iter(names) {
             let path = users.join(&name);
             self.loaded_later.push(path.clone());
             let Some(real) = self.readable(&path) else { continue };

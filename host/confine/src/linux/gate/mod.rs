@@ -115,6 +115,7 @@ impl Gate {
             // The kernel fails these before Landlock is asked.
             _ if flags.contains(OFlags::DIRECTORY) || at.has_final_slash() => Outcome::Elsewhere,
             Some(_) if flags.contains(OFlags::CREATE | OFlags::EXCL) => fail(Errno::EXIST),
+            Some(_) if !flags.intersects(OFlags::ACCMODE | OFlags::TRUNC) => Outcome::Elsewhere,
             None if !flags.contains(OFlags::CREATE) => fail(Errno::NOENT),
             None | Some(FileType::RegularFile) => {
                 self.ask(Change::Write(&place, flags), || make::open(call, &place, flags, mode))

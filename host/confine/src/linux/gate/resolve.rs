@@ -101,6 +101,7 @@ impl Roots {
                 Ok(_) if links == MOST_LINKS => return Err(Errno::LOOP),
                 Ok(target) => {
                     links += 1;
+                    left.extend(target.as_os_str().as_bytes().ends_with(b"/").then(|| ".".into()));
                     left.extend(parts(&target));
                     done = if target.is_absolute() { "/".into() } else { done };
                 }
