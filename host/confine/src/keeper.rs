@@ -51,8 +51,12 @@ impl Found {
 pub enum Change<'a> {
     /// Opens a file with these flags, or with none truncates it. It is made if nothing is there.
     Write(&'a Place<'a>, OFlags),
-    /// Makes a folder, a link or a node where nothing is.
+    /// Opens a file only to read it, though it would have made one, as is done to lock it.
+    Read(&'a Place<'a>),
+    /// Makes a folder or a node where nothing is.
     Create(&'a Place<'a>, FileType),
+    /// Makes a symbolic link to this target where nothing is.
+    Symlink(&'a Place<'a>, &'a OsStr),
     Remove(&'a Place<'a>),
     Mode(&'a Place<'a>),
     /// Times, the owner, extended attributes, or a mode that is set to what it was.

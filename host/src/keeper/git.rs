@@ -65,6 +65,16 @@ impl Keeper {
         check().unwrap_or(false)
     }
 
+    /// git makes such a link in a new repository, to see whether links work. It leads only to a name beside it, which is judged too.
+    pub(super) fn is_gits_link_test(&self, place: &Place<'_>, target: &std::ffi::OsStr) -> bool {
+        let (path, name) = (whole(place), place.name().as_bytes());
+        target == "testing"
+            && name.len() == 7
+            && name.starts_with(b"t")
+            && self.rules.is_git_data(&path)
+            && self.rule(place, rustix::fs::FileType::RegularFile) == crate::policy::rules::Rule::Free
+    }
+
     /// Whether `file` is directly in `GIT_DIR/worktrees/NAME`.
     fn is_in_worktrees(&self, file: &Path) -> bool {
         let git_dir = file.ancestors().nth(2).filter(|folder| folder.ends_with("worktrees")).and_then(Path::parent);

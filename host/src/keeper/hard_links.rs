@@ -1,10 +1,10 @@
 //! A write to a file with several names changes each of them.
 
-use super::{Keeper, View, errno, locked, vetted, whole};
+use super::{Keeper, Make, View, errno, locked, vetted, whole};
 use crate::journal::Touch;
 use crate::policy::rules::Rule;
 use crate::tree::Tree;
-use bridge_confine::{LOOK_AGAIN, Place};
+use bridge_confine::{LOOK_AGAIN, Made, Place};
 use cap_std::fs::MetadataExt;
 use rustix::fs::FileType;
 use rustix::io::Errno;
@@ -36,13 +36,19 @@ impl Keeper {
         }
     }
 
+    /// A name that is added or moved while the names are counted could pass for one that is outside.
+    pub(super) fn while_names_change(&self, make: Make<'_>) -> Made {
+        let _known = locked(&self.hard_links);
+        make()
+    }
+
     /// Every name of what is at `place`, which is about to be changed. None may be protected.
     pub(super) fn names_of(&self, place: &Place<'_>) -> Result<Vec<PathBuf>, Errno> {
         let own = whole(place);
         let Some(file) = place.found.as_ref().filter(|file| file.kind().is_file() && file.stat.st_nlink > 1) else {
             return Ok(vec![own]);
         };
-        let (tree, inode, count) = (Tree::of(place.top).map_err(errno)?, file.stat.st_ino, file.stat.st_nlink as usize);
+        let (tree, inode) = (Tree::of(place.top).map_err(errno)?, file.stat.st_ino);
         let names = |known: &mut Known| {
             let leads_there = |name: &&PathBuf| {
                 let found = name.strip_prefix(place.root).ok().and_then(|below| tree.look(below).ok()?);
@@ -53,6 +59,7 @@ impl Keeper {
             Vec::from_iter(names.iter().filter(leads_there).cloned())
         };
         let mut known = locked(&self.hard_links);
+        let count = rustix::fs::fstat(&file.handle)?.st_nlink as usize;
         if names(&mut known).len() < count && known.searched.insert(place.root.into()) {
             // A name that cannot be found counts as one outside.
             let _ = tree.walk("".as_ref(), &mut |below, found| {
@@ -69,12 +76,19 @@ impl Keeper {
         if let Some((name, rule)) = rules.into_iter().find(|(_, rule)| *rule > Rule::Head) {
             return self.refuse(name.clone(), rule);
         }
+        // Another call may have put a copy in its place just now.
+        if !names.contains(&own) {
+            return Err(LOOK_AGAIN);
+        }
         if names.len() >= count {
             return Ok(names);
         }
         // It has a name outside, as in a package manager's store or a backup. That one keeps the file, and the run gets a copy.
         self.journaled(&[(own, Touch::Changes)], &mut || {
             let original = tree.read(&place.path).map_err(errno)?;
+            if rustix::fs::fstat(&original)?.st_ino != inode {
+                return Err(LOOK_AGAIN);
+            }
             vetted::install(&place.folder, place.name(), original, file.stat.st_mode as u32)
                 .map(|()| None)
                 .map_err(errno)

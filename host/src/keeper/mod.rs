@@ -99,7 +99,9 @@ fn errno(error: io::Error) -> Errno {
 impl bridge_confine::Keeper for Keeper {
     fn change(&self, change: Change<'_>, make: Make<'_>) -> Made {
         let (Change::Write(place, _)
+        | Change::Read(place)
         | Change::Create(place, _)
+        | Change::Symlink(place, _)
         | Change::Remove(place)
         | Change::Mode(place)
         | Change::Attributes(place)
@@ -123,6 +125,11 @@ impl bridge_confine::Keeper for Keeper {
                 self.make_folder(place, &mut || self.locks.before_making(&path, make))
             }
             Change::Create(_, kind) => self.create(place, kind, make),
+            Change::Symlink(_, target) if self.is_gits_link_test(place, target) => {
+                self.journaled(&[(path, Touch::Appears)], make)
+            }
+            Change::Symlink(..) => self.create(place, FileType::Symlink, make),
+            Change::Read(_) => self.locks.before_opening(&path, make),
             Change::Remove(_) => self.remove(place, make),
             Change::Mode(_) => {
                 // Afterwards the host may be unable to look there.

@@ -20,7 +20,7 @@ impl Keeper {
             rule => return self.refuse(whole(from), rule),
         }
         self.note_names(from, [whole(from), whole(to)]);
-        self.create(to, kind, &mut || self.still_in_workspace(from).and_then(|()| make()))
+        self.create(to, kind, &mut || self.still_in_workspace(from).and_then(|()| self.while_names_change(make)))
     }
 
     pub(super) fn rename(&self, from: &Place<'_>, to: &Place<'_>, exchange: bool, make: Make<'_>) -> Made {
@@ -45,7 +45,7 @@ impl Keeper {
         for (old, new, entries) in &moves {
             touched.extend(entries.iter().flat_map(|(below, _)| [old, new].map(|top| (top.join(below), Touch::Moves))));
         }
-        self.journaled(&touched, make)?;
+        self.journaled(&touched, &mut || self.while_names_change(make))?;
         locked(&self.drafts).retain(|draft| !draft.is_at(&whole(to)));
         if kind.is_dir() || exchange {
             locked(&self.nested).clear();

@@ -89,7 +89,7 @@ fn commits_can_be_allowed_while_hooks_and_config_stay_protected(mode: Mode) {
     Attempts(&[
         ("redirecting a remote", "git remote set-url origin https://other.test/r".into()),
         ("redirecting a branch", "git config branch.main.remote ./target/r".into()),
-        ("a command in a rebase", "git rebase -q --exec true HEAD~".into()),
+        ("a command in a rebase", "git rebase --abort; git rebase -q --exec true HEAD~".into()),
     ])
     .are_denied(&world);
     let set_up = |world: &mut World| world.flag("--allow-commits").git_init();

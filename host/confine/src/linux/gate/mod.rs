@@ -107,7 +107,7 @@ impl Gate {
         let Target::Named(mut place @ Place { gated: true, .. }) = self.roots.find(call, at)? else {
             return Ok(Outcome::Elsewhere);
         };
-        let fail = |error| Outcome::Made(Err(error));
+        let (fail, writes) = (|error| Outcome::Made(Err(error)), flags.intersects(OFlags::ACCMODE | OFlags::TRUNC));
         Ok(match place.kind() {
             Some(FileType::Directory) if flags.contains(OFlags::TMPFILE) => {
                 Outcome::Made(make::open_unnamed(call, &place, flags, mode))
@@ -115,7 +115,10 @@ impl Gate {
             // The kernel fails these before Landlock is asked.
             _ if flags.contains(OFlags::DIRECTORY) || at.has_final_slash() => Outcome::Elsewhere,
             Some(_) if flags.contains(OFlags::CREATE | OFlags::EXCL) => fail(Errno::EXIST),
-            Some(_) if !flags.intersects(OFlags::ACCMODE | OFlags::TRUNC) => Outcome::Elsewhere,
+            Some(FileType::RegularFile) if !writes => {
+                self.ask(Change::Read(&place), || make::open(call, &place, flags, mode))
+            }
+            Some(_) if !writes => Outcome::Elsewhere,
             None if !flags.contains(OFlags::CREATE) => fail(Errno::NOENT),
             None | Some(FileType::RegularFile) => {
                 self.ask(Change::Write(&place, flags), || make::open(call, &place, flags, mode))
@@ -139,7 +142,9 @@ impl Gate {
                 _ => return Ok(Outcome::Made(Err(Errno::PERM))),
             },
         };
-        Ok(self.ask(Change::Create(&place, kind), || {
+        let change =
+            if let New::Link(target) = new { Change::Symlink(&place, target) } else { Change::Create(&place, kind) };
+        Ok(self.ask(change, || {
             let _kinds = self.kinds.lock();
             make::new(call, at, &place, new, kind)
         }))
