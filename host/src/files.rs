@@ -4,7 +4,7 @@ use crate::failure::{OrFail, Result};
 use serde::{Serialize, de::DeserializeOwned};
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 pub fn private_dir(path: &Path) -> io::Result<()> {
@@ -114,11 +114,23 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     }
 }
 
+/// Removes `from` in one step, by a rename to a place that the caller then clears.
+pub fn move_if_there(from: &Path, to: &Path) -> io::Result<()> {
+    match fs::rename(from, to) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        // A part of the state folder may be a link to another disk.
+        Err(error) if error.kind() == io::ErrorKind::CrossesDevices && from.is_dir() => remove_tree(from),
+        Err(error) if error.kind() == io::ErrorKind::CrossesDevices => fs::remove_file(from),
+        moved => moved,
+    }
+}
+
+/// What removing `path` would free, so a file that has another name does not count.
 pub fn tree_size(path: &Path) -> u64 {
     match path.symlink_metadata() {
         Ok(found) if found.is_dir() => {
             path.read_dir().into_iter().flatten().flatten().map(|it| tree_size(&it.path())).sum()
         }
-        found => found.map_or(0, |found| found.len()),
+        found => found.ok().filter(|found| found.nlink() == 1).map_or(0, |found| found.len()),
     }
 }

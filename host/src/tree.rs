@@ -81,14 +81,15 @@ impl Tree {
         if !folder.symlink_metadata(name)?.is_file() {
             return Err(io::ErrorKind::InvalidInput.into());
         }
-        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let file = File::from(rustix::fs::openat(folder, name, flags, Mode::empty())?);
-        if file.metadata()?.is_file() { Ok(file) } else { Err(io::ErrorKind::InvalidInput.into()) }
+        open_file(folder, name)
+    }
+
+    pub fn folder(&self, path: &Path) -> io::Result<Dir> {
+        self.entry(path).and_then(|entry| open_folder(entry.folder, entry.name))
     }
 
     pub fn names(&self, path: &Path) -> io::Result<Vec<OsString>> {
-        let Entry { folder, name } = self.entry(path)?;
-        open_folder(folder, name)?.entries()?.map(|entry| Ok(entry?.file_name())).collect()
+        self.folder(path)?.entries()?.map(|entry| Ok(entry?.file_name())).collect()
     }
 
     /// Calls `visit` with all that is below `path`, relative to it, a folder before what it holds.
@@ -100,7 +101,7 @@ impl Tree {
         let mut pending = vec![PathBuf::new()];
         while let Some(below) = pending.pop() {
             let whole: PathBuf = path.join(&below).components().collect();
-            let listed = self.entry(&whole).and_then(|entry| open_folder(entry.folder, entry.name)?.entries());
+            let listed = self.folder(&whole).and_then(|folder| folder.entries());
             match listed {
                 Err(error) => visit(&below, Err(error))?,
                 Ok(entries) => {
@@ -120,6 +121,13 @@ impl Tree {
 
 pub fn kind(found: &Metadata) -> FileType {
     FileType::from_raw_mode(found.mode() as _)
+}
+
+/// Opens what has just been seen to be a regular file, and fails if it no longer is.
+pub fn open_file(folder: impl AsFd, name: &OsStr) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::openat(folder, name, flags, Mode::empty())?);
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::ErrorKind::InvalidInput.into()) }
 }
 
 /// Makes a file that must not exist yet, for its owner alone.

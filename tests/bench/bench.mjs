@@ -6,7 +6,7 @@ import { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { cpus, release } from "node:os";
 import { join } from "node:path";
 import { DatabaseSync } from "node:sqlite";
-import * as gate from "./gate.mjs";
+import * as writing from "./writing.mjs";
 import { Client, machine, median, memory, procFile, processes, required } from "./rig.mjs";
 import { inTurns, row } from "./table.mjs";
 
@@ -142,7 +142,7 @@ async function scale() {
 }
 
 /** @type {Record<string, () => Promise<void>>} */
-const parts = { start, call, output, scale, ...gate.parts };
+const parts = { start, call, output, scale, ...writing.parts };
 console.log(`${cpus().length} x ${cpus()[0].model}, Linux ${release()}, Node ${process.versions.node}\n`);
 console.log("| | bridge-host | Compared with | Ratio | Target |\n|---|---|---|---|---|");
 for (const name of process.argv.length > 2 ? process.argv.slice(2) : Object.keys(parts)) await parts[name]();

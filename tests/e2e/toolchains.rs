@@ -20,7 +20,7 @@ macro_rules! in_four_modes {
 
 in_four_modes!(git_shows_changes, cargo_test_passes, npm_test_passes, pytest_passes, package_caches_cannot_be_written);
 
-fn prepend_path(world: &mut World, folder: &std::path::Path) {
+pub fn prepend_path(world: &mut World, folder: &std::path::Path) {
     let path = format!("{}:{}", folder.display(), world.env["PATH"].display());
     world.set("PATH", path);
 }
@@ -36,7 +36,7 @@ fn git_shows_changes(mode: Mode) {
 }
 
 /// This machine's rustup and toolchain, laid out in the world's home.
-fn install_rust(world: &mut World, mode: Mode) {
+pub fn install_rust(world: &mut World, mode: Mode) {
     let (rustup, usual) = (on_path("rustup").unwrap(), world.home.join(".rustup"));
     // What is in an ordinary user's home is given to that user, which must not befall the real toolchain.
     let real = if mode.root { usual.clone() } else { world.root.join("bin/rustup") };

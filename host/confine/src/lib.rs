@@ -26,5 +26,5 @@ pub use child::{Child, Listener, Pipes, Warden, spawn};
 pub use error::Error;
 pub use keeper::{Change, Found, HOST_PREFIX, Keeper, LOOK_AGAIN, Made, Place};
 pub use os::{available, end_survivors, has_gate, has_writer, is_confined};
-pub use policy::{Exit, Gap, Launch, Layer, Mode, Names, Network, Policy, Refused, Report, Tag};
+pub use policy::{Exit, Gap, Launch, Layer, Mode, Names, Network, Policy, Refused, Report, StandIn, Tag};
 pub use warden::warden_main;

@@ -34,6 +34,8 @@ pub struct Policy {
     /// Exceptions inside `write`, for Seatbelt. On Linux the keeper knows them.
     pub protected: Vec<PathBuf>,
     pub protected_names: Names,
+    /// It takes a mount namespace, without which the child is not started.
+    pub stand_in: Option<StandIn>,
     /// The child's private temporary folder, which it may write.
     pub tmp: PathBuf,
     /// Unix sockets, beside the child's own, that it may connect to.
@@ -41,6 +43,15 @@ pub struct Policy {
     pub network: Network,
     /// Opens the Keychain on macOS. Linux has nothing that could be opened safely.
     pub keyring: bool,
+}
+
+/// The child finds `copy` at the path of `original`, and that at `original_at`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StandIn {
+    pub copy: PathBuf,
+    pub original: PathBuf,
+    /// An empty folder.
+    pub original_at: PathBuf,
 }
 
 /// Relative paths that are protected at any depth beneath one folder. `*` stands for any part of a name.

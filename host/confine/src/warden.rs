@@ -2,7 +2,7 @@
 
 use crate::error::Step;
 use crate::wire::{self, Message};
-use crate::{Error, Exit, Launch, Network, os};
+use crate::{Error, Exit, Launch, Layer, Network, os};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions};
 use std::io::{self, Read};
@@ -51,7 +51,8 @@ fn supervise(control: &UnixStream) -> Result<Exit, Error> {
     };
 
     let (mut command, report) = jail.command(&launch, proxy, control)?;
-    if let Some(layer) = launch.mode.required.iter().find(|layer| !report.layers.contains(layer)) {
+    let needed = launch.policy.as_ref().and_then(|policy| policy.stand_in.as_ref()).map(|_| &Layer::Namespaces);
+    if let Some(layer) = launch.mode.required.iter().chain(needed).find(|layer| !report.layers.contains(layer)) {
         return Err(Error::MissingLayer(layer.to_string()));
     }
     if let Some(lowest) = launch.mode.min_landlock_abi.filter(|lowest| report.landlock_abi < Some(*lowest)) {

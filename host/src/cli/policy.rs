@@ -35,7 +35,7 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
         program: &program,
         grants,
         workspace: Some(&workspace),
-        also_read: &[],
+        copy: None,
         tier,
         confined,
         tmp: &tmp,

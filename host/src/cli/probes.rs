@@ -212,7 +212,7 @@ pub fn run(settings: &Settings) -> Result<Findings> {
         program: &program,
         grants: &Grants::default(),
         workspace: Some(&workspace),
-        also_read: &[],
+        copy: None,
         tier: Tier::WorkspaceWrite,
         confined,
         tmp: tmp.path(),

@@ -4,7 +4,7 @@ use super::Verdict;
 use super::output::{self, note, row, say};
 use crate::aside::Aside;
 use crate::failure::{OrFail, Result, invalid};
-use crate::run::{Engine, Merged, Operation, transcript, view};
+use crate::run::{Engine, Merged, Operation, Pruned, transcript, view};
 use crate::settings::Settings;
 use crate::store::{ChangedFile, Run, RunId, Status};
 use crate::text::{self, name_of};
@@ -42,11 +42,13 @@ pub enum Command {
     Cancel { id: RunId },
     /// Apply an isolated run's patch to its workspace
     Apply { id: RunId },
+    /// Drop an isolated session's private copy, with all of its work that has not been applied
+    Discard { id: RunId },
     /// Take back a writing run, an apply or an undo. Your later edits stay
     Undo { id: RunId },
     /// Put back the files that bridge-host 0.1 set aside for a run
     Restore { id: RunId },
-    /// Remove old runs. Audit logs, unapplied patches and files set aside stay
+    /// Free space, and remove old runs. Audit logs and work that exists nowhere else stay
     Prune {
         /// Keep runs this many days [default: limits.keep_days]
         #[arg(long, value_name = "DAYS")]
@@ -85,6 +87,9 @@ pub fn run(command: &Command, settings: Settings) -> Result<Verdict> {
             return Ok(status.is_final().into());
         }
         Command::Apply { id } => return Ok(merged(&engine.apply(id)?, Operation::Apply, id)),
+        Command::Discard { id } => {
+            engine.discard(id)?.iter().for_each(|run| say(format!("Discarded {run}.")));
+        }
         Command::Undo { id } => return Ok(merged(&engine.undo(id)?, Operation::Undo, id)),
         Command::Restore { id } => {
             engine.recover()?;
@@ -97,16 +102,19 @@ pub fn run(command: &Command, settings: Settings) -> Result<Verdict> {
         }
         Command::Prune { keep_days, keep_bytes, dry_run } => {
             let limits = &engine.settings.limits;
-            let gone = engine.prune(
+            let Pruned { removed: gone, trimmed } = engine.prune(
                 keep_days.unwrap_or(limits.keep_days),
                 keep_bytes.unwrap_or(limits.keep_bytes),
                 *dry_run,
             )?;
-            let bytes: u64 = gone.iter().map(|(_, bytes)| bytes).sum();
+            let bytes: u64 = gone.iter().chain(&trimmed).map(|(_, bytes)| bytes).sum();
             gone.iter().for_each(|(id, _)| say(id.as_str()));
+            trimmed.iter().for_each(|(id, _)| say(format!("{id}: only its private copy, patch and journals")));
             let (verb, plural) =
                 (if *dry_run { "Would remove" } else { "Removed" }, if gone.len() == 1 { "" } else { "s" });
-            say(format!("{verb} {} run{plural}, {bytes} bytes.", gone.len()));
+            let parts =
+                if trimmed.is_empty() { String::new() } else { format!(" and the large parts of {}", trimmed.len()) };
+            say(format!("{verb} {} run{plural}{parts}, {bytes} bytes.", gone.len()));
         }
     }
     Ok(Verdict::Passed)
@@ -120,6 +128,7 @@ fn merged(outcome: &Merged, operation: Operation, id: &RunId) -> Verdict {
     let why = if operation == Operation::Apply { "is protected" } else { "is protected or has been built again" };
     outcome.left_out.iter().for_each(|path| say(format!("left out {path}, which {why}")));
     outcome.not_undoable.iter().for_each(|path| say(format!("not undoable: {path}")));
+    outcome.not_in_patch.iter().for_each(|path| say(format!("left in the private copy, being ignored: {path}")));
     say(outcome.conflict(operation).unwrap_or_else(|| match (operation, &outcome.undo_id) {
         (Operation::Apply, _) => format!("Applied {id}."),
         (Operation::Undo, Some(undo)) => format!("Undid {id}. To take this back: bridge-host runs undo {undo}"),
@@ -241,8 +250,10 @@ pub fn epilogue(run: &Run) -> Vec<String> {
     }
     if let Some(ending) = view::ending(run) {
         lines.extend(ending.warnings.iter().map(|warning| format!("warning: {warning}")));
+        let lacking = Some(&ending.not_in_copy).filter(|paths| !paths.is_empty());
+        lines.extend(lacking.map(|paths| format!("not in the copy: {}", text::some_of(paths.iter().cloned()))));
         match ending.patch.as_ref().filter(|patch| patch.files_changed > 0) {
-            Some(patch) if run.applied_at.is_none() => {
+            Some(patch) if run.applied_at.is_none() && run.discarded_at().is_none() => {
                 lines.push(format!("{}\napply with: bridge-host runs apply {}", patch.diffstat, run.id))
             }
             _ => lines.extend(ending.changed_files.iter().flatten().map(changed)),

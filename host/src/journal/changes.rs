@@ -116,12 +116,7 @@ impl Stored {
 }
 
 fn net_change(records: &[&Record]) -> Option<Change> {
-    match (records.first()?.before.is_entry(), records.last()?.after().is_entry()) {
-        (false, true) => Some(Change::Added),
-        (true, false) => Some(Change::Deleted),
-        (true, true) => Some(Change::Modified),
-        (false, false) => None,
-    }
+    Change::between(records.first()?.before.is_entry(), records.last()?.after().is_entry())
 }
 
 /// The object stores of the repositories around some files. Looking in one costs the same however many files it tracks.

@@ -13,7 +13,8 @@ mod transaction;
 mod undo;
 
 pub use changes::Summary;
-pub use merge::{Content, Version};
-pub use record::{Journal, Room, Touch};
+pub use merge::{Source, Version};
+pub use record::{Journal, LARGEST_MERGED, Room, Touch};
+pub use state::{FileState, State, StoredPath};
 pub use stored::{Header, Stored, folder_of};
-pub use transaction::{Edit, Outcome, Subject, Transaction, USUAL_FOLDER, recover};
+pub use transaction::{Edit, Outcome, Subject, Transaction, recover};

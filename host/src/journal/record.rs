@@ -57,6 +57,8 @@ pub struct Journal {
     tree: Tree,
     log: File,
     room: Room,
+    /// Set in a private copy, where nobody else writes and so no second look is needed. These folders are not recorded.
+    first_only_except: Option<HashSet<PathBuf>>,
     book: Mutex<Book>,
     released: Condvar,
 }
@@ -100,7 +102,21 @@ impl Journal {
         files::private_dir(&folder)?;
         let log = files::private().append(true).create_new(true).open(folder.join(LOG))?;
         stored::append(&log, &header)?;
-        Ok(Self { folder, header, tree, log, room, book: Mutex::default(), released: Condvar::new() })
+        Ok(Self {
+            folder,
+            header,
+            tree,
+            log,
+            room,
+            first_only_except: None,
+            book: Mutex::default(),
+            released: Condvar::new(),
+        })
+    }
+
+    /// A journal that keeps what each file of a private copy held before the run first touched it, whatever its size.
+    pub fn of_first_contents(folder: PathBuf, run: &RunId, work: &Path, except: HashSet<PathBuf>) -> io::Result<Self> {
+        Ok(Self { first_only_except: Some(except), ..Self::begin(folder, run, work, Room::of(u64::MAX))? })
     }
 
     /// Completes the journal of a run that died. A file that has changed since then is no longer as the run left it.
@@ -122,7 +138,17 @@ impl Journal {
         let (copies, bytes) = (numbers.max().map_or(0, |last| last + 1), files::tree_size(&stored.folder));
         let book =
             Mutex::new(Book { records: std::mem::take(&mut stored.records), open, copies, bytes, ..Book::default() });
-        Self { folder: stored.folder, header: stored.header, tree, log, room, book, released: Condvar::new() }.finish()
+        Self {
+            folder: stored.folder,
+            header: stored.header,
+            tree,
+            log,
+            room,
+            first_only_except: None,
+            book,
+            released: Condvar::new(),
+        }
+        .finish()
     }
 
     pub fn tree(&self) -> &Tree {
@@ -144,6 +170,12 @@ impl Journal {
 
     /// Returns the record, if it starts one.
     fn before(&self, path: &Path, touch: Touch) -> io::Result<Option<usize>> {
+        let touch = match &self.first_only_except {
+            Some(except) if path.ancestors().any(|folder| except.contains(folder)) => return Ok(None),
+            // Once its time has changed, only the content tells that a file has not.
+            Some(_) if touch == Touch::Stays => Touch::Changes,
+            _ => touch,
+        };
         let mut latest = {
             let mut book = self.book();
             let latest = book.latest.get(path).map(|index| (*index, book.records[*index].after.clone()));
@@ -253,6 +285,9 @@ impl Journal {
 
     /// Takes the second look at each path that the run is done with. Call it often.
     pub fn settle(&self) {
+        if self.first_only_except.is_some() {
+            return;
+        }
         self.settle_each(false);
         if !self.book().open.is_empty() {
             // Without this sign of life, a crash would only leave more files that cannot be undone.

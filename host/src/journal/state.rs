@@ -57,12 +57,10 @@ impl State {
     }
 
     pub fn of(found: &Metadata, tree: &Tree, path: &Path) -> io::Result<Self> {
-        let mode = found.mode() & 0o7777;
         Ok(if found.is_file() {
-            let changed = (found.ctime(), found.ctime_nsec());
-            Self::File(FileState { mode, stamp: Stamp::of(found), changed, kept: None, sha256: None })
+            Self::File(FileState::of(found))
         } else if found.is_dir() {
-            Self::Folder { mode }
+            Self::Folder { mode: found.mode() & 0o7777 }
         } else if found.is_symlink() {
             let entry = tree.entry(path)?;
             Self::Link(entry.folder.read_link_contents(entry.name)?)
@@ -90,9 +88,37 @@ impl State {
 }
 
 impl FileState {
+    pub fn of(found: &Metadata) -> Self {
+        let (mode, changed) = (found.mode() & 0o7777, (found.ctime(), found.ctime_nsec()));
+        Self { mode, stamp: Stamp::of(found), changed, kept: None, sha256: None }
+    }
+
     /// `later` is a state that the same journal took afterwards.
     pub fn has_content_of(&self, later: &Self) -> bool {
         self.kept.is_some() && self.kept == later.kept || (self.stamp, self.changed) == (later.stamp, later.changed)
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct StoredPath(#[serde(with = "bytes_as_text")] pub PathBuf);
+
+impl std::ops::Deref for StoredPath {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl AsRef<Path> for StoredPath {
+    fn as_ref(&self) -> &Path {
+        self
+    }
+}
+
+impl std::borrow::Borrow<Path> for StoredPath {
+    fn borrow(&self) -> &Path {
+        self
     }
 }
 

@@ -301,7 +301,6 @@ impl Transaction {
                 }
                 (State::Folder { mode }, _, Next::Folder(wanted)) => Some(*mode).zip(wanted),
                 (_, _, Next::Folder(wanted)) => {
-                    let wanted = wanted.filter(|mode| *mode != USUAL_FOLDER);
                     add(&mut coming, Action::MakeFolder { private: wanted.is_some() });
                     Some(0o700).zip(wanted)
                 }
@@ -345,9 +344,6 @@ impl Transaction {
         Ok(())
     }
 }
-
-/// As a wanted mode: whatever a new folder gets here.
-pub const USUAL_FOLDER: u32 = 0o170000;
 
 /// It is in the workspace, since only a rename within one file system is atomic. No run can write to a name like this.
 fn make_staging(tree: &Tree, id: &RunId) -> io::Result<Dir> {

@@ -29,7 +29,7 @@ type Make<'a> = &'a mut dyn FnMut() -> Made;
 pub struct Keeper {
     protected: Protected,
     rules: Rules,
-    /// Of the workspace. An isolated run has none, and nor has one that only reads.
+    /// Of the workspace, or of its private copy. A run that only reads has none.
     pub journal: Option<Journal>,
     locks: Locks,
     /// Where drafts are kept.

@@ -68,6 +68,13 @@ pub fn tools() -> Vec<Tool> {
             run_apply,
         ),
         Tool::new(
+            "run_discard",
+            "Drops an isolated session's private copy, with all of its work that has not been applied.",
+            Effect::Changes,
+            by_run_id(),
+            run_discard,
+        ),
+        Tool::new(
             "run_undo",
             "Takes back a writing run's changes, wholly or not at all. Later edits stay. Pass an undo_id to take back an undo.",
             Effect::Changes,
@@ -141,6 +148,11 @@ fn run_cancel(context: &Context, arguments: &Arguments) -> Result<Reply> {
 fn run_apply(context: &Context, arguments: &Arguments) -> Result<Reply> {
     let id: RunId = arguments.id("run_id")?;
     Ok(merged(&id, &context.engine.apply(&id)?, Operation::Apply))
+}
+
+fn run_discard(context: &Context, arguments: &Arguments) -> Result<Reply> {
+    let id: RunId = arguments.id("run_id")?;
+    Ok(Reply::json(json!({"discarded": context.engine.discard(&id)?, "run_id": id})))
 }
 
 fn run_undo(context: &Context, arguments: &Arguments) -> Result<Reply> {

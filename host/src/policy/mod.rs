@@ -19,7 +19,7 @@ pub use folders::vet_manifest;
 pub use hosts::{Allowlist, HostPattern, NetworkMode, Target, Verdict, is_public};
 pub use program::Program;
 pub use protected::{Protected, is_generated};
-pub use reach::{Access, Reach, Subject, workspace_protected};
+pub use reach::{Access, PrivateCopy, Reach, Subject, workspace_protected};
 pub use refusal::Refusals;
 pub use tier::Tier;
 

@@ -55,6 +55,11 @@ pub fn moved(variable: &str) -> Option<PathBuf> {
     std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
 }
 
+/// The same place in `to`, if `path` lies in `from`. Otherwise `path` itself.
+pub fn rebased(path: &Path, from: &Path, to: &Path) -> PathBuf {
+    path.strip_prefix(from).map_or(path.into(), |below| to.iter().chain(below).collect())
+}
+
 pub fn overlap(one: &Path, other: &Path) -> bool {
     one.starts_with(other) || other.starts_with(one)
 }

@@ -8,7 +8,7 @@ use crate::failure::{OrFail, Result, denied, invalid};
 use crate::journal::{self, Header, Outcome, Stored, Subject, Transaction};
 use crate::policy::rules::Rules;
 use crate::policy::{Protected, Tier, paths, workspace, workspace_protected};
-use crate::store::{ChangedFile, Run, RunId};
+use crate::store::{ChangedFile, Patch, Run, RunId};
 use crate::workspace::Isolation;
 use crate::{files, text};
 use serde::Serialize;
@@ -33,6 +33,9 @@ pub struct Merged {
     /// Protected paths, and build output or dependencies that have changed since.
     pub left_out: Vec<String>,
     pub not_undoable: Vec<String>,
+    /// The ignored files that stay in the private copy.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub not_in_patch: Vec<String>,
     pub conflicts: Vec<String>,
 }
 
@@ -75,6 +78,7 @@ impl Merged {
             changed_files_omitted,
             left_out: listing::named(&[&skipped.protected[..], &outcome.yielded].concat()),
             not_undoable: listing::named(&[&skipped.not_undoable[..], &summary.not_undoable].concat()),
+            not_in_patch: Vec::new(),
             conflicts: listing::named(&outcome.conflicts),
         }
     }
@@ -84,48 +88,74 @@ impl Engine {
     pub fn apply(&self, id: &RunId) -> Result<Merged> {
         self.audited(Operation::Apply, &self.run(id)?, Map::new(), |subject| {
             let run = self.run(id)?;
-            let not_isolated = || invalid(format!("The run {id} was not isolated, so it has no patch."));
-            let owner = run.intent.isolation.as_ref().ok_or_else(not_isolated)?;
-            let isolation = Isolation::of(&self.settings.state, owner);
-            let _turn = files::lock(&isolation.folder.join("lock")).storing(&isolation.folder)?;
-            if let Some(at) = self.run(id)?.applied_at {
-                return Err(invalid(format!(
+            let isolation = self.copy_of(&run)?;
+            let applied = |run: Run| match run.applied_at {
+                Some(at) => Err(invalid(format!(
                     "The changes of the run {id} were applied at {at}; there is nothing left to do."
-                )));
-            }
+                ))),
+                None => Ok(()),
+            };
+            // An applied run's copy may have been pruned.
+            applied(run.clone())?;
+            let _turn = files::lock(&isolation.folder.join("lock")).storing(&isolation.folder)?;
+            applied(self.run(id)?)?;
             let workspace = workspace::unmoved(&run.intent.workspace, &self.settings)?;
-            let (tree, rules) = (self.tree_to_apply(&run, owner)?, Rules::new(&self.protected_in(&workspace, &run)?));
-            let move_base = isolation.prepare_base(&tree)?;
+            let not_in_patch = self.complete_result(&run, &isolation)?;
+            let rules = Rules::new(&self.protected_in(&workspace, &run)?);
+            let note_applied = isolation.prepare_applied(id)?;
             let merged = self.transact(subject, &workspace, |transaction| {
                 files::replace(&self.folder(id).applied_as(), transaction.id.as_str().as_bytes())
                     .storing(&self.settings.state)?;
-                let protected = isolation.plan_apply(&tree, &workspace, &rules, transaction, &self.settings)?;
-                Ok(Skipped { protected, ..Skipped::default() })
+                Ok(Skipped {
+                    protected: isolation.plan_apply(id, &workspace, &rules, transaction)?,
+                    ..Skipped::default()
+                })
             })?;
             if merged.done {
-                // The files stand by now. With the old base, the next patch would only hold more than it needs to.
-                move_base().unwrap_or_else(|failure| tracing::warn!("{failure}"));
+                // The files stand by now. Without the note, the next patch would only hold more than it needs to.
+                note_applied().unwrap_or_else(|failure| tracing::warn!("{failure}"));
                 self.store(|store| store.mark_applied(id))?;
             }
-            Ok(merged)
+            Ok(Merged { not_in_patch, ..merged })
         })
     }
 
-    fn tree_to_apply(&self, run: &Run, owner: &RunId) -> Result<String> {
+    pub(super) fn copy_of(&self, run: &Run) -> Result<Isolation> {
         let id = &run.id;
-        match run.ending.as_ref().map(|ending| (&ending.patch, ending.unsaved_work)) {
-            // What kept work out of the patch, such as a full disk, may have been mended since.
-            Some((_, true)) if self.store(|store| store.latest_in(owner))?.as_ref() == Some(id) => {
-                let isolation = Isolation::of(&self.settings.state, owner);
-                let (patch, _, skipped) = isolation.patch(&self.folder(id).patch(), &self.settings)?;
-                skipped.map_or(Ok(patch.tree), |skipped| Err(denied(format!("{skipped}; mend that first."))))
-            }
-            Some((Some(patch), false)) => Ok(patch.tree.clone()),
-            Some((_, true)) => {
-                Err(invalid(format!("The patch of the run {id} is not whole; apply its session's latest run.")))
-            }
-            _ => Err(invalid(format!("The run {id} left no patch; its result says why."))),
+        match (&run.intent.isolation, run.discarded_at()) {
+            (None, _) => Err(invalid(format!(
+                "The run {id} was not isolated, so it has no patch; to take its changes back, undo it."
+            ))),
+            (_, Some(at)) => Err(invalid(format!("The work of the run {id} was discarded at {at}."))),
+            (Some(owner), None) => Ok(Isolation::of(&self.settings.state, owner)),
         }
+    }
+
+    /// Makes sure that all of the run's work is stored for an apply. Returns the ignored files that stay in the copy.
+    fn complete_result(&self, run: &Run, isolation: &Isolation) -> Result<Vec<String>> {
+        let (id, workspace) = (&run.id, &run.intent.workspace);
+        let mut ending = run.ending.clone().unwrap_or_default();
+        let is_latest = || self.store(|store| store.latest_in(run.intent.isolation.as_ref().unwrap_or(id)));
+        match (&ending.patch, ending.unsaved_work) {
+            // What kept work out of the patch, such as a full disk, may have been mended since.
+            (_, true) if is_latest()?.as_ref() == Some(id) => {
+                let outcome = isolation.conclude(id, workspace, &self.folder(id).patch(), &self.settings)?;
+                outcome.missed.iter().try_for_each(|missed| Err(denied(format!("{missed}; mend that first."))))?;
+                ending.report_copy(outcome, id);
+                self.store(|store| store.amend_ending(id, &ending))?;
+            }
+            (_, true) => {
+                return Err(invalid(format!(
+                    "The patch of the run {id} is not whole; apply its session's latest run."
+                )));
+            }
+            (Some(Patch { tree: Some(tree), .. }), _) => {
+                isolation.convert_patch(id, tree, workspace, &self.settings)?
+            }
+            (Some(_), _) => {}
+            (None, _) => return Err(invalid(format!("The run {id} left no patch; its result says why."))),
+        }
+        Ok(ending.not_in_patch)
     }
 
     /// `id` is a run's, or the `undo_id` of an earlier undo or apply.
@@ -134,11 +164,14 @@ impl Engine {
         let run =
             self.run(&Header::read(&journal::folder_of(state, id)).map_or_else(|_| id.clone(), |header| header.run))?;
         self.audited(Operation::Undo, &run, fields(json!({"undoes": id})), |subject| {
-            let applied_as = || files::small_text(&self.folder(id).applied_as())?.parse().ok();
-            let folder = journal::folder_of(
-                state,
-                &run.applied_at.as_ref().and_then(|_| applied_as()).unwrap_or_else(|| id.clone()),
-            );
+            let applied_as = || files::small_text(&self.folder(&run.id).applied_as())?.parse::<RunId>().ok();
+            let undone = run
+                .applied_at
+                .as_ref()
+                .filter(|_| *id == run.id)
+                .and_then(|_| applied_as())
+                .unwrap_or_else(|| id.clone());
+            let folder = journal::folder_of(state, &undone);
             let journal = Stored::read(&folder).storing(&folder)?.ok_or_else(|| invalid(why_no_journal(&run)))?;
             let place = &journal.header.workspace;
             if journal.header.open_workspace().is_none() || !self.sees(place) {
@@ -149,14 +182,20 @@ impl Engine {
             }
             let workspace = workspace::unmoved(place, &self.settings)?;
             let protected = Vec::from_iter(self.protected_in(&workspace, &run)?.paths);
-            self.transact(subject, &workspace, |transaction| {
+            let merged = self.transact(subject, &workspace, |transaction| {
                 let mut left_out = Vec::new();
                 let stays = |path: &Path| {
                     paths::inside_any(&workspace.join(path), &protected).then(|| left_out.push(path.into())).is_some()
                 };
                 let not_undoable = journal.plan_undo(transaction, stays)?;
                 Ok(Skipped { protected: left_out, not_undoable })
-            })
+            })?;
+            // The work is then in the copy alone, so it counts as unapplied again.
+            let copy = self.copy_of(&run).ok().filter(|_| merged.done && applied_as() == Some(undone));
+            if copy.map(|copy| copy.forget_applied(&run.id)).transpose()? == Some(true) {
+                self.store(|store| store.mark_unapplied(&run.id))?;
+            }
+            Ok(merged)
         })
     }
 
@@ -240,7 +279,9 @@ fn why_no_journal(run: &Run) -> String {
         }
         _ if run.progress.confinement.is_none() => "started no agent itself",
         Tier::ReadOnly => "could only read",
-        _ => "has no journal, which only a confined run on Linux keeps; use git to take its changes back",
+        _ => {
+            "has no journal, which only a confined run on Linux keeps, until it is pruned; use git to take its changes back"
+        }
     };
     format!("There is nothing to undo: the run {} {why}.", run.id)
 }

@@ -73,10 +73,7 @@ fn settle(engine: &Engine, run: Run, mut ending: Ending, journal: Option<Stored>
 }
 
 fn save(engine: &Engine, run: &Run) -> Result<()> {
-    let own_copy = run.intent.isolation.as_ref().filter(|owner| **owner == run.id);
-    let bytes = files::tree_size(&engine.folder(&run.id).path)
-        + files::tree_size(&journal::folder_of(&engine.settings.state, &run.id))
-        + own_copy.map_or(0, |id| files::tree_size(&Isolation::of(&engine.settings.state, id).folder));
+    let bytes = files::tree_size(&engine.folder(&run.id).path);
     engine.store(|store| {
         store.atomically(|| {
             store.set_progress(&run.id, &run.progress)?;
@@ -91,13 +88,11 @@ fn list_changes(engine: &Engine, run: &Run, ending: &mut Ending, journal: Option
         // A run that never had its turn must not touch a copy that another is working in.
         Some(isolation) if isolation.exists() && run.started_at.is_some() => {
             // The patch must not take the space that the audit line needs.
-            let made = folder.reserve().and_then(|()| isolation.patch(&folder.patch(), settings));
+            let conclude = |()| isolation.conclude(&run.id, &run.intent.workspace, &folder.patch(), settings);
+            let outcome = folder.reserve().and_then(conclude);
             folder.release();
-            ending.unsaved_work = !matches!(made, Ok((_, _, None)));
-            let (patch, changed, skipped) = made?;
-            ending.patch = Some(patch);
-            ending.list(listing::bounded(changed.into_iter()));
-            ending.warnings.extend(skipped);
+            ending.unsaved_work = outcome.is_err();
+            ending.report_copy(outcome?, &run.id);
         }
         // A copy that was only half made holds nothing of the agent's.
         Some(isolation) if !isolation.exists() && run.intent.isolation.as_ref() == Some(&run.id) => {

@@ -16,7 +16,7 @@ use crate::keeper::Keeper;
 use crate::policy::{Program, Reach, Subject, Tier, workspace};
 use crate::proxy::{self, Egress};
 use crate::store::{Ending, Intent, RunId, SessionId, Status};
-use crate::workspace::{Isolation, changes};
+use crate::workspace::{Entered, Isolation, changes, redirect_environment};
 use crate::{files, jail};
 use bridge_confine::{Child, Gap};
 use serde_json::{Map, Value};
@@ -89,10 +89,13 @@ impl Execution<'_> {
         // Both get ready while the reach is worked out.
         let loading = Guest::load(&agent.adapter, &settings.cache, &settings.limits);
         let warden = jail::EarlyWarden::start();
-        let (cwd, also_read) = self.working_folder()?;
+        let confined = request.tier.confined(settings)?;
+        let (cwd, copy, in_copy) = match self.enter_copy(&workspace::unmoved(&intent.workspace, settings)?, confined)? {
+            Some(Entered { work, copy, journal }) => (work, Some(copy), journal),
+            None => (intent.workspace.clone(), None, None),
+        };
         files::private_dir(&folder.tmp).storing(&folder.tmp)?;
 
-        let confined = request.tier.confined(settings)?;
         if confined {
             unpack::ensure(agent, program, settings)?;
         }
@@ -102,7 +105,7 @@ impl Execution<'_> {
             program,
             grants: &agent.settings.grants,
             workspace: Some(&cwd),
-            also_read: &also_read,
+            copy: copy.as_ref(),
             tier: request.tier,
             confined,
             tmp: &folder.tmp,
@@ -110,11 +113,15 @@ impl Execution<'_> {
             unpacking: false,
         };
         let mut reach = Reach::of(subject, settings)?;
+        let seen = reach.start_folder();
+        if seen != intent.workspace {
+            redirect_environment(&mut reach.env.values, &intent.workspace, seen);
+        }
         recorder.keep_out(reach.env.secrets());
         let guest = loading.wait(go_on)?;
         let session =
             request.resume.clone().or((manifest.session.style == SessionStyle::Preset).then(SessionId::fresh));
-        let (invocation, plan) = self.plan(&guest, &reach, &cwd, session.as_ref(), confined)?;
+        let (invocation, plan) = self.plan(&guest, &reach, seen, session.as_ref(), confined)?;
         let gated = confined && bridge_confine::has_gate();
         let gap = if confined && !gated { self.without_gate(&reach, &cwd)? } else { None };
         if confined {
@@ -131,8 +138,8 @@ impl Execution<'_> {
             files::replace(&folder.tmp.join(PROMPT_FILE), prompt.as_bytes()).storing(&folder.tmp)?;
         }
         let mut cli_folders = CliFolders::prepare(&reach.private, &reach.readable_paths())?;
-        cli_folders.begin(&cli, &cwd, session, request.resume.is_some())?;
-        let journal = self.begin_journal(&cwd, gated, ending)?;
+        cli_folders.begin(&cli, seen, session, request.resume.is_some())?;
+        let journal = if copy.is_some() { in_copy } else { self.begin_journal(&cwd, gated, ending)? };
         let launch = reach.launch(plan.arguments(), intent.tag, gated);
         let keeper = Arc::new(Keeper::new(
             std::mem::take(&mut reach.protected),
@@ -162,7 +169,7 @@ impl Execution<'_> {
             keeper.while_running(|| supervise(&child, pipes, invocation, &guest, recorder, due, &note_refusals));
         let Supervised { exit, stop } = supervised?;
         note_refusals(recorder);
-        if let Some(journal) = &keeper.journal {
+        if let Some(journal) = keeper.journal.as_ref().filter(|_| copy.is_none()) {
             let _ = self.journal.set(journal.finish().storing(&settings.state)?);
         }
         ending.warnings.extend(egress.troubles());
@@ -201,7 +208,7 @@ impl Execution<'_> {
     /// Without the gate, a comparison has to do.
     fn begin_journal(&self, cwd: &Path, gated: bool, ending: &mut Ending) -> Result<Option<Journal>> {
         let settings = &self.engine.settings;
-        if self.request.tier == Tier::ReadOnly || self.intent.isolation.is_some() {
+        if self.request.tier == Tier::ReadOnly {
             return Ok(None);
         }
         if !gated {
@@ -213,16 +220,14 @@ impl Execution<'_> {
         Journal::begin(folder, self.id, cwd, Room::of(settings.limits.journal_bytes)).map(Some).storing(&settings.state)
     }
 
-    /// Where the CLI starts, and what else it must read there.
-    fn working_folder(&self) -> Result<(PathBuf, Vec<PathBuf>)> {
-        let settings = &self.engine.settings;
-        let workspace = workspace::unmoved(&self.intent.workspace, settings)?;
-        let Some(owner) = &self.intent.isolation else { return Ok((workspace, Vec::new())) };
+    /// None unless the run is isolated.
+    fn enter_copy(&self, workspace: &Path, confined: bool) -> Result<Option<Entered>> {
+        let Some(owner) = &self.intent.isolation else { return Ok(None) };
+        let (settings, new) = (&self.engine.settings, owner == self.id);
         let isolation = Isolation::of(&settings.state, owner);
-        if owner == self.id {
-            isolation.create(&workspace, settings).inspect_err(|_| drop(files::remove_tree(&isolation.folder)))?;
-        }
-        Ok((isolation.work(), vec![workspace, isolation.git_dir()]))
+        let entered = isolation.enter(self.id, new, workspace, confined, settings);
+        // The run's outcome needs the space that a half-made copy takes.
+        entered.map(Some).inspect_err(|_| drop(new.then(|| files::remove_tree(&isolation.folder))))
     }
 
     fn plan(

@@ -1,8 +1,9 @@
 //! Lists of paths as a result shows them: each name apart from any other, and all of them within a bound.
 
 use crate::journal::Summary;
-use crate::store::{Change, ChangedFile, Ending};
+use crate::store::{Change, ChangedFile, Ending, RunId};
 use crate::text;
+use crate::workspace::Outcome;
 use std::path::PathBuf;
 
 pub const MOST_FILES: usize = 1000;
@@ -38,6 +39,21 @@ impl Ending {
             self.warnings.push(format!("changed_files lists {} of {} files.", files.len(), files.len() + rest));
         }
         (self.changed_files, self.changed_files_omitted) = (Some(files), rest);
+    }
+
+    pub(super) fn report_copy(&mut self, outcome: Outcome, run: &RunId) {
+        self.list(changed(&outcome.changed));
+        self.unsaved_work = outcome.missed.is_some();
+        self.warnings.extend(outcome.missed.into_iter().chain(outcome.warnings));
+        if outcome.holds_work {
+            let paths = text::some_of(outcome.not_in_patch.iter().map(|path| text::path(path)));
+            self.warnings.push(format!(
+                "The patch lacks these ignored files: {paths}. They are kept in {} until: bridge-host runs discard {run}",
+                outcome.work.display()
+            ));
+        }
+        (self.not_in_copy, self.not_in_patch) = (outcome.not_in_copy, named(&outcome.not_in_patch));
+        (self.patch, self.ignored_work) = (Some(outcome.patch), outcome.holds_work);
     }
 
     pub(super) fn report(&mut self, Summary { changed: files, not_in_git, not_undoable }: &Summary, undo: &str) {

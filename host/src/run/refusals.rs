@@ -37,11 +37,12 @@ pub fn of_network(child: &Child, egress: &Egress, hosts: &Allowlist) -> Vec<Refu
 /// A path in a private copy is named as it is in the workspace.
 pub fn of_gate(keeper: &Keeper, cwd: &Path, workspace: &Path) -> impl Iterator<Item = Refusal> {
     keeper.refused().into_iter().map(move |(path, rule)| {
-        let shown = path.strip_prefix(cwd).map_or(path.clone(), |below| workspace.join(below));
+        let shown = paths::rebased(&path, cwd, workspace);
+        let for_commits = if cwd == workspace { "--allow-commits" } else { "--allow-commits, without isolate" };
         refusal(
             "protected-path",
             crate::text::path(&shown),
-            if rule == Rule::Frozen { "--allow-commits" } else { "the tier full-access" },
+            if rule == Rule::Frozen { for_commits } else { "the tier full-access" },
         )
     })
 }
@@ -80,9 +81,12 @@ impl PathWatch {
     }
 
     fn judge(&self, named: &str, writing: bool) -> Option<Refusal> {
-        let Policy { read, write, hidden, protected, tmp, .. } = &self.policy;
-        let path = paths::resolve(&self.cwd.join(named));
-        let shown = path.display();
+        let Policy { read, write, hidden, protected, stand_in, tmp, .. } = &self.policy;
+        let in_copy =
+            |path: PathBuf| stand_in.iter().fold(path, |path, it| paths::rebased(&path, &it.original, &it.copy));
+        let path = paths::resolve(&in_copy(self.cwd.join(named)));
+        let shown = stand_in.iter().fold(path.clone(), |path, it| paths::rebased(&path, &it.copy, &it.original));
+        let shown = shown.display();
         if path.starts_with(tmp)
             || path.starts_with("/proc")
             || PROFILES.iter().any(|name| path == paths::resolve(&self.home.join(name)))

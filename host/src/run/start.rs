@@ -7,7 +7,7 @@ use super::handover::Detached;
 use super::request::{Call, Request};
 use super::runner::{ROLE, Work};
 use crate::audit::Log;
-use crate::failure::{Kind, OrFail, Result, denied, invalid};
+use crate::failure::{OrFail, Result, denied, invalid};
 use crate::policy::{env, workspace};
 use crate::store::{AdapterRecord, Enqueued, Intent, RunId};
 use crate::workspace::Isolation;
@@ -150,9 +150,7 @@ impl Engine {
             (None, Some(true)) => {
                 Err(invalid("That session began in the workspace itself; resume it without `isolate`."))
             }
-            (Some(copy), _) if !Isolation::of(&self.settings.state, &copy).exists() => {
-                Err(Kind::SessionNotFound.because("That session's private copy has been pruned; start a new session."))
-            }
+            (Some(copy), _) if !Isolation::of(&self.settings.state, &copy).exists() => Err(Isolation::gone()),
             (copy, _) => Ok(copy),
         }
     }

@@ -94,7 +94,7 @@ pub fn start_bare(
         program,
         grants: &agent.settings.grants,
         workspace: None,
-        also_read: &[],
+        copy: None,
         tier: Tier::ReadOnly,
         confined: Tier::ReadOnly.confined(settings)?,
         tmp: scratch.path(),

@@ -101,6 +101,7 @@ impl Engine {
         full.extend(fields(json!({
             "started_at": run.started_at,
             "applied_at": run.applied_at,
+            "discarded_at": run.discarded_at(),
             "workspace": intent.workspace,
             "prompt_preview": intent.prompt_preview,
             "tier": intent.tier,
@@ -163,20 +164,21 @@ impl Engine {
             "changed_files": ending.and_then(|ending| ending.changed_files.as_ref()),
         }));
         result.extend(review(run).map(|review| ("review".into(), review)));
-        if let Some(Ending { patch, set_aside, warnings, changed_files_omitted, not_in_git, not_undoable, .. }) = ending
-        {
+        if let Some(ending @ Ending { patch, set_aside, .. }) = ending {
             let patch = patch.as_ref().map(|it| {
                 json!({"path": it.path, "files_changed": it.files_changed, "insertions": it.insertions, "deletions": it.deletions, "diffstat": it.diffstat})
             });
             let (set_aside, set_aside_omitted) = super::listing::bounded(set_aside.iter().cloned());
             let more = fields(json!({
-                "changed_files_omitted": changed_files_omitted,
-                "not_in_git": not_in_git,
-                "not_undoable": not_undoable,
+                "changed_files_omitted": ending.changed_files_omitted,
+                "not_in_git": ending.not_in_git,
+                "not_undoable": ending.not_undoable,
                 "patch": patch,
+                "not_in_copy": ending.not_in_copy,
+                "not_in_patch": ending.not_in_patch,
                 "set_aside": set_aside,
                 "set_aside_omitted": set_aside_omitted,
-                "warnings": warnings,
+                "warnings": ending.warnings,
             }));
             result.extend(more.into_iter().filter(|(_, value)| !is_blank(value) && *value != 0));
         }
@@ -223,6 +225,8 @@ pub fn metadata(run: &Run, result: &Map<String, Value>) -> Map<String, Value> {
         "not_in_git",
         "not_undoable",
         "patch",
+        "not_in_copy",
+        "not_in_patch",
         "set_aside",
         "warnings",
     ];

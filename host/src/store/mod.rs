@@ -13,6 +13,7 @@ pub use folder::RunFolder;
 pub use ids::{GoalId, RunId, SessionId};
 pub use queue::Enqueued;
 pub use records::*;
+pub use retention::Retained;
 
 use crate::failure::{Failure, Kind, OrFail, Result};
 use crate::files;

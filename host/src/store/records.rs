@@ -40,6 +40,12 @@ pub struct Run {
     pub ending: Option<Ending>,
 }
 
+impl Run {
+    pub fn discarded_at(&self) -> Option<&str> {
+        self.ending.as_ref()?.discarded_at.as_deref()
+    }
+}
+
 /// What was asked for. It is stored before anything starts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Intent {
@@ -130,6 +136,11 @@ pub struct Ending {
     pub patch: Option<Patch>,
     /// The private copy holds work that is in no patch.
     pub unsaved_work: bool,
+    pub not_in_copy: Vec<String>,
+    pub not_in_patch: Vec<String>,
+    /// Some of `not_in_patch` is more than a cache, so the private copy is kept until it is discarded.
+    pub ignored_work: bool,
+    pub discarded_at: Option<String>,
     pub warnings: Vec<String>,
 }
 
@@ -217,21 +228,34 @@ pub enum Change {
     Deleted,
 }
 
+impl Change {
+    /// From whether a file or a link was there before, and is after.
+    pub fn between(before: bool, after: bool) -> Option<Self> {
+        match (before, after) {
+            (false, true) => Some(Self::Added),
+            (true, false) => Some(Self::Deleted),
+            (true, true) => Some(Self::Modified),
+            (false, false) => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ChangedFile {
     pub path: String,
     pub change: Change,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Patch {
     pub path: PathBuf,
     pub files_changed: usize,
     pub insertions: u64,
     pub deletions: u64,
     pub diffstat: String,
-    /// The git tree that the run left in its private repository.
-    pub tree: String,
+    /// In a copy of format version 1, the git tree that the run left.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tree: Option<String>,
 }
 
 #[derive(Clone, Debug)]

@@ -4,25 +4,50 @@ use super::{RunId, Store, parsed};
 use crate::failure::Result;
 use rusqlite::params;
 
+/// What pruning needs to know of a run.
+pub struct Retained {
+    pub id: RunId,
+    pub goal: Option<String>,
+    pub isolation: Option<RunId>,
+    /// Of its own folder. For an isolated run that format version 1 stored, its copy is counted in.
+    pub bytes: u64,
+    pub is_old: bool,
+    /// It is active, or has work that exists nowhere else: files set aside, or in its copy what was never applied.
+    pub is_held: bool,
+    /// Its journal has the only copy of something that it deleted or overwrote.
+    pub has_only_copy: bool,
+}
+
 impl Store {
-    /// Finished runs from before `cutoff`, and those beyond `most_bytes`: large ones first, then the oldest. Never one
-    /// with an unapplied patch or files set aside, and a goal's runs go together or not at all.
-    pub fn expired(&self, cutoff: &str, most_bytes: u64) -> Result<Vec<(RunId, u64)>> {
+    /// Every run, oldest first. One that finished by `cutoff` is old.
+    pub fn retained(&self, cutoff: &str) -> Result<Vec<Retained>> {
         let sql = "
-            WITH free AS (
-                SELECT id, goal_id, bytes, finished_at,
-                       sum(bytes * (bytes <= ?2)) OVER (ORDER BY bytes > ?2 / 64, seq DESC) AS total FROM runs
-                WHERE finished_at IS NOT NULL AND json_array_length(ending, '$.set_aside') = 0
-                  AND (applied_at IS NOT NULL
-                       OR ending ->> '$.unsaved_work' IS NOT 1 AND coalesce(ending ->> '$.patch.files_changed', 0) = 0)
-            ), old AS (SELECT * FROM free WHERE finished_at <= ?1 OR total > ?2 OR bytes > ?2)
-            SELECT id, bytes FROM old
-            WHERE goal_id IS NULL
-               OR NOT EXISTS (SELECT 1 FROM runs WHERE runs.goal_id = old.goal_id AND runs.id NOT IN (SELECT id FROM old))";
-        let most_bytes = i64::try_from(most_bytes).unwrap_or(i64::MAX);
-        self.all(sql, params![cutoff, most_bytes], |row| {
-            Ok((parsed(row, "id")?, row.get::<_, i64>("bytes")?.cast_unsigned()))
+            SELECT id, goal_id, isolation, bytes, finished_at <= ? AS is_old,
+                   json_array_length(ending, '$.not_in_git') > 0 AS has_only_copy,
+                   finished_at IS NULL OR json_array_length(ending, '$.set_aside') > 0
+                   OR ending ->> '$.discarded_at' IS NULL AND (
+                       applied_at IS NULL AND (ending ->> '$.unsaved_work' OR ending ->> '$.patch.files_changed' > 0)
+                       OR ending ->> '$.ignored_work' AND NOT EXISTS (
+                           SELECT 1 FROM runs AS later WHERE later.isolation = runs.isolation AND later.seq > runs.seq
+                                                         AND later.ending ->> '$.patch' IS NOT NULL)
+                   ) AS is_held
+            FROM runs ORDER BY seq";
+        self.all(sql, [cutoff], |row| {
+            let flag = |name| row.get::<_, Option<bool>>(name).map(Option::unwrap_or_default);
+            Ok(Retained {
+                id: parsed(row, "id")?,
+                goal: row.get("goal_id")?,
+                isolation: row.get::<_, Option<String>>("isolation")?.map(|_| parsed(row, "isolation")).transpose()?,
+                bytes: row.get::<_, i64>("bytes")?.cast_unsigned(),
+                is_old: flag("is_old")?,
+                is_held: flag("is_held")?,
+                has_only_copy: flag("has_only_copy")?,
+            })
         })
+    }
+
+    pub fn set_bytes(&self, id: &RunId, bytes: u64) -> Result<()> {
+        self.execute("UPDATE runs SET bytes = ? WHERE id = ?", params![bytes.cast_signed(), id.as_str()])
     }
 
     pub fn forget(&self, runs: &[(RunId, u64)], cutoff: &str) -> Result<()> {
@@ -40,9 +65,5 @@ impl Store {
         let sql = "SELECT id FROM runs WHERE isolation = ? AND (started_at IS NOT NULL OR finished_at IS NULL)
                    ORDER BY seq DESC LIMIT 1";
         Ok(self.all(sql, [isolation.as_str()], |row| parsed(row, "id"))?.pop())
-    }
-
-    pub fn uses_isolation(&self, isolation: &RunId) -> Result<bool> {
-        Ok(!self.all("SELECT 1 FROM runs WHERE isolation = ? LIMIT 1", [isolation.as_str()], |_| Ok(()))?.is_empty())
     }
 }

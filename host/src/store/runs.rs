@@ -56,6 +56,11 @@ impl Store {
         self.execute(sql, params![to_json(ending)?, bytes.cast_signed(), id.as_str()])
     }
 
+    /// For what an apply has since found in the run's private copy.
+    pub fn amend_ending(&self, id: &RunId, ending: &Ending) -> Result<()> {
+        self.execute("UPDATE runs SET ending = ? WHERE id = ?", params![to_json(ending)?, id.as_str()])
+    }
+
     /// Shows the outcome. The audit line must be written by now.
     pub fn finish(&self, id: &RunId) -> Result<()> {
         let sql = "UPDATE runs SET status = ending ->> 'status', finished_at = ?1, updated_at = ?1
@@ -68,5 +73,23 @@ impl Store {
         let sql = "UPDATE runs SET applied_at = ?1 FROM (SELECT seq, isolation FROM runs WHERE id = ?2) AS applied
                    WHERE runs.isolation = applied.isolation AND runs.seq <= applied.seq AND runs.applied_at IS NULL";
         self.execute(sql, params![now(), id.as_str()])
+    }
+
+    /// Takes back what [`Self::mark_applied`] did for this run.
+    pub fn mark_unapplied(&self, id: &RunId) -> Result<()> {
+        let sql =
+            "UPDATE runs SET applied_at = NULL FROM (SELECT applied_at, isolation FROM runs WHERE id = ?) AS undone
+                   WHERE runs.isolation = undone.isolation AND runs.applied_at = undone.applied_at";
+        self.execute(sql, [id.as_str()])
+    }
+
+    /// Returns the runs that worked in the copy, or None if one still does.
+    pub fn mark_discarded(&self, isolation: &RunId) -> Result<Option<Vec<Run>>> {
+        let runs = self.all("SELECT * FROM runs WHERE isolation = ? ORDER BY seq", [isolation.as_str()], run)?;
+        if runs.iter().any(|run| !run.status.is_final()) {
+            return Ok(None);
+        }
+        let sql = "UPDATE runs SET ending = json_set(ending, '$.discarded_at', ?) WHERE isolation = ?";
+        self.execute(sql, params![now(), isolation.as_str()]).map(|()| Some(runs))
     }
 }

@@ -49,16 +49,6 @@ fn moved_down(rule: &str, below: &Path) -> Option<String> {
     Some(format!("{negation}/{rest}"))
 }
 
-/// The rule that ignores exactly `path`.
-pub fn exactly(path: &Path) -> String {
-    let escaped = |c: char| match c {
-        '\\' | '*' | '?' | '[' | ' ' => format!("\\{c}"),
-        '\n' | '\r' => "?".into(),
-        _ => c.into(),
-    };
-    format!("/{}\n", path.to_string_lossy().chars().map(escaped).collect::<String>())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

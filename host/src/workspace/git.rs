@@ -13,14 +13,16 @@ use bridge_confine::Launch;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 
+#[derive(Clone)]
 pub struct Git {
     launch: Launch,
-    _scratch: tempfile::TempDir,
+    scratch: Arc<tempfile::TempDir>,
 }
 
 /// What one series of calls works on.
@@ -44,7 +46,7 @@ impl Git {
             program: &program,
             grants: &Grants::default(),
             workspace: Some(scope.folder),
-            also_read: &[],
+            copy: None,
             tier: Tier::ReadOnly,
             confined: Tier::ReadOnly.confined(settings)?,
             tmp: scratch.path(),
@@ -69,12 +71,14 @@ impl Git {
             "maintenance.auto=false",
         ];
         let arguments: Vec<OsString> = switches.into_iter().flat_map(|switch| ["-c".into(), switch.into()]).collect();
-        Ok(Self { launch: reach.launch(&arguments, jail::new_tag(), false), _scratch: scratch })
+        Ok(Self { launch: reach.launch(&arguments, jail::new_tag(), false), scratch: Arc::new(scratch) })
     }
 
-    pub fn with_index(mut self, index: &Path) -> Self {
-        self.launch.env.push(("GIT_INDEX_FILE".into(), index.into()));
-        self
+    /// The same git, to which every file is untracked.
+    pub fn without_index(&self) -> Self {
+        let mut git = self.clone();
+        git.launch.env.push(("GIT_INDEX_FILE".into(), self.scratch.path().join("no-index").into()));
+        git
     }
 
     pub fn attempt(&self, arguments: &[impl AsRef<OsStr>], input: &[u8]) -> Result<Captured> {

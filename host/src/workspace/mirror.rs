@@ -49,6 +49,15 @@ impl Mirror {
         Ok(Self { git, workspace: workspace.into(), repository, folder })
     }
 
+    pub fn git_dir(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// The workspace's place in its repository.
+    pub fn below(&self) -> &Path {
+        self.repository.as_ref().and_then(|it| self.workspace.strip_prefix(&it.root).ok()).unwrap_or("".as_ref())
+    }
+
     /// Moves our HEAD to the user's commit and returns it. There is none before their first.
     pub fn follow_head(&self) -> Result<Option<String>> {
         let Some(repository) = &self.repository else { return Ok(None) };

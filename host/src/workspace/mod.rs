@@ -1,6 +1,5 @@
 //! What the host itself does with a workspace's files: list changes, make private copies, apply patches.
 
-mod apply;
 pub mod changes;
 mod excludes;
 mod git;
@@ -13,6 +12,6 @@ mod report;
 mod watch;
 
 pub use history::{FileDiff, History};
-pub use isolation::Isolation;
+pub use isolation::{Entered, Isolation, Outcome, redirect_environment};
 pub use report::Report;
 pub use watch::{Sample, Watch};

@@ -21,6 +21,7 @@ mod forum;
 mod gemini;
 mod grok;
 mod hermes;
+mod isolated;
 mod opencode;
 mod pi;
 mod python;

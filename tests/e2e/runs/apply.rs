@@ -39,16 +39,17 @@ fn protected_paths_never_reach_the_workspace() {
     world.write("hooks/pre-commit", "true\n");
     world.git_init();
     world.sh("git config core.hooksPath hooks").ok();
-    let script = "echo x > .envrc; echo x >> hooks/pre-commit; echo x > fine";
+    let script = "echo x > .envrc; echo x >> hooks/pre-commit; echo x | tee monitor > fine";
     let client = world.serve(&[]);
 
     let confined = isolated(&world, script, &[]);
     assert_eq!(confined["refused"][0]["target"], json!(world.workspace.join(".envrc")));
+    assert_eq!(confined["refused"][1]["target"], json!(world.workspace.join("hooks/pre-commit")));
+    // It has become protected since the copy was made.
+    world.sh("git config core.fsmonitor ./monitor").ok();
     let outcome = apply(&client, &confined).ok();
-    assert_eq!(
-        (changed(&outcome), &outcome["left_out"]),
-        (vec!["added fine".to_owned()], &json!(["hooks/pre-commit"]))
-    );
+    world.sh("git config --unset core.fsmonitor").ok();
+    assert_eq!((changed(&outcome), &outcome["left_out"]), (vec!["added fine".to_owned()], &json!(["monitor"])));
 
     // No gate stands before an unconfined run's copy.
     let script = "$ echo x > .envrc; ln -s hooks .vscode; echo x > .MCP.json";
@@ -130,4 +131,29 @@ fn isolating_implies_writing_unless_a_tier_is_picked() {
         |more| world.serve(&[]).call("ask_codex", merged(json!({"prompt": "$ touch a", "isolate": true}), more)).ok();
     assert_eq!(changed(&ask(json!({}))), ["added a"]);
     assert_eq!(ask(json!({"sandbox": "read-only"}))["tier"], "read-only");
+}
+
+#[test]
+fn discarding_drops_a_sessions_work_and_nothing_else() {
+    let world = World::new();
+    let client = world.serve(&[]);
+    let discard = |result: &Value| client.call("run_discard", json!({"run_id": result["run_id"]}));
+    assert_has!(discard(&world.jailed("touch mine")).error("invalid_input"), "undo it");
+    let (first, other) = (isolated(&world, "touch a", &[]), isolated(&world, "touch b", &[]));
+    let resume = json!({"session_id": first["session_id"], "tier": "workspace-write"});
+    let second = start(&client, &gated(&world, "never"), resume.clone());
+    at_work(&client, &second);
+    assert_has!(discard(&first).error("invalid_input"), "still active");
+    client.call("run_cancel", json!({"run_id": second})).ok();
+
+    assert_eq!(discard(&first).ok()["discarded"], json!([id_of(&first), second]));
+    assert_eq!(world.audit().pop().unwrap()["event"], "discard");
+    assert_eq!(world.read(first["patch"]["path"].as_str().unwrap()), None);
+    assert_has!(apply(&client, &first).error("invalid_input"), "was discarded");
+    assert_has!(
+        client.call("ask_codex", merged(resume, json!({"prompt": "x"}))).error("session_not_found"),
+        "discarded"
+    );
+    apply(&client, &other).ok();
+    assert_eq!(world.sh("ls").ok(), "b\nmine");
 }

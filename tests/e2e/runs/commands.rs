@@ -70,12 +70,34 @@ fn pruning_spares_audit_logs_unapplied_patches_and_active_runs() {
 }
 
 #[test]
-fn a_large_journal_is_pruned_before_older_runs() {
+fn what_is_large_is_pruned_before_any_run_and_an_only_copy_is_not() {
     let world = World::new();
-    world.write("large", vec![1; 3 << 20]);
-    let [old, _, new] = ["true", "rm large", "true"].map(|script| id_of(&world.jailed(script)));
-    assert_has!(world.run(&["runs", "prune", "--keep-bytes=2000000"]).ok(), "Removed 1 run,");
-    assert_eq!(listed(&world, &[]), [new, old]);
+    ["tracked", "copied"].iter().for_each(|name| drop(world.write(name, vec![1; 3 << 20])));
+    world.git_init();
+    let [old, journal] = ["touch small", "rm tracked"].map(|script| id_of(&world.jailed(script)));
+    let copy = isolated(&world, "touch a", &[]);
+    apply(&world, &copy);
+    world.write("untracked", vec![2; 3 << 20]);
+    let only_copy = id_of(&world.jailed("rm untracked"));
+    let size = || world.sh(&format!("du -sm {} | cut -f1", world.state().display())).ok().parse::<u32>().unwrap();
+    let before = size();
+    assert_has!(world.run(&["runs", "prune", "--keep-bytes=2000000"]).ok(), "Removed 0 runs and the large parts of 2,");
+    assert!(size() <= before - 5);
+    assert_eq!(listed(&world, &[]), [&*only_copy, &id_of(&copy), &journal, &old]);
+    assert_has!(world.run(&["runs", "undo", &journal]).complaint(2), "until it is pruned");
+    [only_copy, old].iter().for_each(|id| drop(world.run(&["runs", "undo", id]).ok()));
+    assert_eq!(world.sh("ls | xargs").ok(), "a copied untracked");
+}
+
+#[test]
+fn work_whose_apply_was_undone_is_unapplied_again() {
+    let world = World::new();
+    let result = isolated(&world, "echo work > a", &[]);
+    apply(&world, &result);
+    world.run(&["runs", "undo", &id_of(&result)]).ok();
+    assert_has!(world.run(&["runs", "prune", "--keep-days=0"]).ok(), "Removed 0 runs");
+    apply(&world, &result);
+    assert_eq!(world.read("a").unwrap(), "work\n");
 }
 
 #[test]

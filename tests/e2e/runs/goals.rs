@@ -92,7 +92,7 @@ fn isolated_targets_started_at_once_do_not_trample_each_other() {
     let (one, two) = (world.serve(&[TOOLS]), world.serve(&[TOOLS]));
     let goal = create(&one, json!({"objective": "x", "max_parallel": 3}));
     let begin = |client, name| {
-        let script = format!("$ echo {name} > scratch; {}; mv scratch {name}; ls", gate(&world, "go"));
+        let script = format!("$ echo {name} > scratch; {GATE_IN_COPY}; mv scratch {name}; ls");
         id_of(&target(client, &goal, name, &script, json!({"isolate": true, "tier": "workspace-write"})).ok())
     };
     let ids = std::thread::scope(|scope| {
@@ -102,7 +102,7 @@ fn isolated_targets_started_at_once_do_not_trample_each_other() {
     for id in &ids {
         at_work(&one, id);
     }
-    world.write("go", "");
+    ids.iter().for_each(|id| drop(world.write(world.state().join("isolated").join(id).join("work/go"), "")));
     for (id, name) in ids.iter().zip(["a", "b", "c"]) {
         assert_eq!(completed(&two, id)["answer"], name);
         two.call("run_apply", json!({"run_id": id})).ok();

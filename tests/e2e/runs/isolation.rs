@@ -2,10 +2,6 @@
 
 use super::*;
 
-fn apply(world: &World, result: &Value) {
-    world.run(&["runs", "apply", &id_of(result)]).ok();
-}
-
 #[test]
 fn the_copy_starts_from_the_present_content_and_the_users_files_stay_as_they_are() {
     let world = World::new();
@@ -15,7 +11,7 @@ fn the_copy_starts_from_the_present_content_and_the_users_files_stay_as_they_are
     let before = fingerprint(&world, ".");
 
     let result = isolated(&world, "ls; cat edited; echo more >> edited; rm untracked; echo n > n; git status -s", &[]);
-    assert_eq!(result["answer"], "edited\nkept.log\nuntracked\ndirty\n M edited\n D untracked\n?? n");
+    assert_eq!(result["answer"], "edited\nkept.log\nuntracked\ndirty\n M edited\nA  kept.log\n D removed\n?? n");
     assert_eq!(changed(&result), ["modified edited", "added n", "deleted untracked"]);
     let patch = &result["patch"];
     assert_eq!([&patch["files_changed"], &patch["insertions"], &patch["deletions"]], [3, 2, 1]);
@@ -29,36 +25,6 @@ fn the_copy_starts_from_the_present_content_and_the_users_files_stay_as_they_are
     assert_eq!(fingerprint(&world, ".git"), git);
 }
 
-fn dependency_folders_are_usable_and_read_only(mode: Mode) {
-    let world = World::in_mode(mode);
-    world.write(".gitignore", "node_modules/\n");
-    world.write("web/index.js", "");
-    world.git_init();
-    world.script("web/node_modules/.bin/tool", "#!/bin/sh\necho tool ran\n");
-    world.write("node_modules/left/index.js", "left");
-    // As Python makes it: the folder ignores itself.
-    world.write(".venv/.gitignore", "*\n");
-    world.write(".venv/vendor/lib.py", "lib");
-    let writes = format!(
-        "for f in node_modules/left/index.js .venv/new {}/direct; do (echo x >> $f) 2>/dev/null && echo wrote; done; true",
-        world.workspace.display()
-    );
-    let result =
-        isolated(&world, &format!("web/node_modules/.bin/tool; cat node_modules/*/* .venv/*/*; {writes}"), &[]);
-    assert_eq!((&result["answer"], changed(&result)), (&json!("tool ran\nleftlib"), vec![]));
-    assert_eq!(world.sh(&writes).ok(), "wrote\nwrote\nwrote");
-}
-
-#[test]
-fn dependency_folders_are_usable_and_read_only_with_all_layers() {
-    dependency_folders_are_usable_and_read_only(Mode::best());
-}
-
-#[test]
-fn dependency_folders_are_usable_and_read_only_at_the_floor() {
-    dependency_folders_are_usable_and_read_only(Mode { root: false, ..Mode::floor() });
-}
-
 #[test]
 fn applying_gives_what_the_same_work_in_place_would() {
     let world = World::new();
@@ -66,6 +32,7 @@ fn applying_gives_what_the_same_work_in_place_would() {
     world.write("dos.crlf", "$Id$\r\ntwo\r\n");
     world.write("binary", (0..=255).collect::<Vec<u8>>());
     let setup = "echo a > plain; echo a > tool; chmod 755 tool; echo s > private; chmod 600 private; ln -s plain link
+        echo s > secret; chmod 600 secret; echo a > group; mkdir linked shut unused; touch linked/a shut/a; chmod 555 shut
         mkdir folder; echo a > folder/a; echo a > file; echo a > to-link; mkdir real gone; echo a | tee real/a > gone/a";
     world.sh(setup).ok();
     world.git_init();
@@ -73,6 +40,8 @@ fn applying_gives_what_the_same_work_in_place_would() {
     let work = r#"printf 'three\r\n' >> dos.crlf; printf '\0\377' >> binary; printf '\0\1' > new.bin; chmod +x plain
         chmod -x tool; echo t >> private; ln -sfn /nowhere link; rm -r folder; echo a > folder; rm file to-link
         mkdir -p file/deep; echo a > file/deep/a; ln -s plain to-link; : > empty; printf 'no end  ' > ragged
+        mv secret renamed; chmod 660 group; rm -r linked; ln -s real linked; mkdir head; echo a > head/a; mkdir -m 710 bare; rmdir unused
+        chmod u+w shut; mv shut/a shut/b; chmod u-w shut
         for name in 'a b' -dash 'é"\x' '*' ':(top)x' "$(printf 'new\nline')" "$(printf 'raw\377')"; do echo x > "./$name"; done"#;
     world.sh(&format!("cd ../outside/twin; {work}")).ok();
     let result = isolated(&world, work, &[]);
@@ -88,7 +57,7 @@ fn it_works_outside_git_and_before_the_first_commit() {
         world.write("a", "a\n");
         world.write("node_modules/dep", "dep");
         world.sh(setup).ok();
-        let result = isolated(&world, "echo b >> a; test -L node_modules && cat node_modules/dep", &[]);
+        let result = isolated(&world, "echo b >> a; cat node_modules/dep", &[]);
         assert_eq!((&result["answer"], changed(&result)), (&json!("dep"), vec!["modified a".to_owned()]));
         apply(&world, &result);
         assert_eq!(world.read("a").unwrap(), "a\nb\n");
@@ -128,7 +97,10 @@ fn the_files_of_a_repository_that_the_agent_made_are_in_the_patch() {
     world.git_init();
     let script = "git init -q a; git init -q a/b; echo 1 > a/x; echo 2 > a/b/y; cd a/b; git add y; git commit -qm y";
     let result = isolated(&world, script, &[]);
-    assert_eq!(changed(&result), ["added a/b/y", "added a/x"]);
+    assert_eq!(
+        (changed(&result).join(", "), &result["not_in_patch"]),
+        ("added a/b/y, added a/x".into(), &json!(["a/.git/", "a/b/.git/"]))
+    );
     apply(&world, &result);
     assert_eq!(world.sh("find a -type f | sort").ok(), "a/b/y\na/x");
 }
@@ -181,17 +153,4 @@ fn the_host_runs_no_hook_filter_monitor_or_diff_driver() {
     assert_eq!((world.read("a").unwrap().as_str(), world.sh("find . -name '*.ran'").ok().as_str()), ("a\nb\nc\n", ""));
     assert_ne!(world.sh("git add a").code, Some(0));
     assert!(world.read("spy.ran").is_some());
-}
-
-#[test]
-fn a_submodule_and_a_nested_repository_can_be_read_and_not_written() {
-    let world = World::new();
-    world.git_init();
-    let setup = "cd ../outside && git init -q && echo lib > f && git add f && git commit -qm f && cd ../ws &&
-        git -c protocol.file.allow=always submodule add -q ../outside sub && git clone -q ../outside nested";
-    world.sh(setup).ok();
-    let writes = "for f in sub/f nested/f; do (echo x >> $f) 2>/dev/null && echo wrote; done; true";
-    let result = isolated(&world, &format!("cat sub/f nested/f; {writes}"), &[]);
-    assert_eq!((&result["answer"], changed(&result)), (&json!("lib\nlib"), vec![]));
-    assert_eq!(world.sh(writes).ok(), "wrote\nwrote");
 }

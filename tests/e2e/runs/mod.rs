@@ -7,6 +7,7 @@ mod commands;
 mod compat;
 mod crashes;
 mod goals;
+mod in_copy;
 mod interrupted;
 mod isolation;
 mod queue;
@@ -23,6 +24,19 @@ use serde_json::{Value, json};
 /// A shell command that waits until the test makes the workspace file `name`.
 fn gate(world: &World, name: &str) -> String {
     format!("until [ -e {} ]; do sleep 0.05; done", world.workspace.join(name).display())
+}
+
+/// As [`gate`], until the test makes the file `go` in [`copy_of`].
+const GATE_IN_COPY: &str = "until [ -e go ]; do sleep 0.05; done; rm go";
+
+/// The only private copy that there is.
+fn copy_of(world: &World) -> std::path::PathBuf {
+    world.state().join("isolated").read_dir().unwrap().next().unwrap().unwrap().path().join("work")
+}
+
+#[track_caller]
+fn apply(world: &World, result: &Value) -> String {
+    world.run(&["runs", "apply", &id_of(result)]).ok()
 }
 
 /// A prompt for a run that says `before`, waits at a gate, and then answers `after`.
@@ -78,7 +92,7 @@ fn at_work(client: &Client, id: &str) -> Value {
 
 /// The result of a script that ran in a private copy, and completed.
 #[track_caller]
-fn isolated(world: &World, script: &str, flags: &[&str]) -> Value {
+pub fn isolated(world: &World, script: &str, flags: &[&str]) -> Value {
     let result = world.ask(&format!("$ {script}"), &[&["--isolate", "--tier=workspace-write"], flags].concat());
     assert_eq!(result["status"], "completed", "{result:#}");
     result
@@ -86,13 +100,13 @@ fn isolated(world: &World, script: &str, flags: &[&str]) -> Value {
 
 /// `changed_files`, each as `change path`.
 #[track_caller]
-fn changed(result: &Value) -> Vec<String> {
+pub fn changed(result: &Value) -> Vec<String> {
     let files = result["changed_files"].as_array().unwrap_or_else(|| panic!("no changed_files in {result:#}"));
     files.iter().map(|it| format!("{} {}", it["change"].as_str().unwrap(), it["path"].as_str().unwrap())).collect()
 }
 
 /// The name, type, mode, link target and content of all that is in a folder.
-fn fingerprint(world: &World, folder: &str) -> String {
+pub fn fingerprint(world: &World, folder: &str) -> String {
     let entries = "find . -printf '%p %y %m %l\\n' | sort; find . -type f -exec cksum {} + | sort";
     world.sh(&format!("cd '{folder}' || exit 1; {entries}")).ok()
 }

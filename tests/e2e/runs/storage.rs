@@ -51,14 +51,13 @@ fn a_disk_that_fills_during_a_run_ends_it_with_the_cause_and_an_audit_line() {
     require!(Mode::best().is_possible(), "namespaces");
     let mut world = World::new();
     let (client, disk) = on_a_small_disk(&mut world);
-    let script = format!(
-        "raw$ begin; echo work > made; say before; {}; say $(printf %020000d 0); sleep 1000",
-        gate(&world, "go")
-    );
+    let script =
+        format!("raw$ begin; echo work > made; say before; {GATE_IN_COPY}; say $(printf %020000d 0); sleep 1000");
     let id = start(&client, &script, json!({"isolate": true, "tier": "workspace-write"}));
     at_work(&client, &id);
+    let copy = disk.join("state/isolated").join(&id).join("work");
     let filler = fill(&disk);
-    world.write("go", "");
+    fs::write(copy.join("go"), "").unwrap();
     let result = finished(&client, &id);
     assert_eq!((&result["status"], &result["error"]["kind"]), (&json!("failed"), &json!("interrupted")));
     assert_has!(result["error"]["message"], "No space left");

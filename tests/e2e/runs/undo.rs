@@ -188,6 +188,7 @@ fn an_applied_patch_can_be_undone_and_other_runs_say_why_they_cannot() {
     world.run(&["runs", "undo", &id_of(&patched)]).ok();
     assert_eq!(world.sh("ls -A").ok(), "");
 
+    world.run(&["runs", "discard", &id_of(&patched)]).ok();
     world.run(&["runs", "prune", "--keep-days=0"]).ok();
     assert_eq!(world.state().join("journals").read_dir().unwrap().count(), 0);
 }

@@ -10,11 +10,20 @@ fn fixture(name: &str) -> String {
 
 /// A world with the stored state, in which commands start in the workspace `name`, and the id of that workspace's run.
 fn stored(name: &str) -> (World, String) {
-    let mut world = World::new();
-    let state: Value = serde_json::from_str(&fixture("state.json")).unwrap();
+    stored_in(Mode::best(), name)
+}
+
+fn stored_in(mode: Mode, name: &str) -> (World, String) {
+    let mut world = World::in_mode(mode);
+    let set = if name == "linking" { "session" } else { "state" };
+    let state: Value = serde_json::from_str(&fixture(&format!("{set}.json"))).unwrap();
     let moved = |text: &str| text.replace(state["root"].as_str().unwrap(), world.root.to_str().unwrap());
     for (path, entry) in state["files"].as_object().unwrap() {
         let path = world.root.join(path);
+        if let Some(target) = entry["link"].as_str() {
+            std::os::unix::fs::symlink(moved(target), path).unwrap();
+            continue;
+        }
         match (entry["text"].as_str(), entry["hex"].as_str()) {
             // Each line of an audit log holds the hash of the one before.
             (Some(text), _) if path.starts_with(world.state().join("logs")) => drop(world.write(&path, text)),
@@ -30,7 +39,7 @@ fn stored(name: &str) -> (World, String) {
     }
     rusqlite::Connection::open(world.state().join("state.db"))
         .unwrap()
-        .execute_batch(&moved(&fixture("state.sql")))
+        .execute_batch(&moved(&fixture(&format!("{set}.sql"))))
         .unwrap();
     world.workspace = world.root.join(name);
     (world, state["runs"][name].as_str().unwrap().into())
@@ -96,6 +105,26 @@ fn a_patch_still_applies_and_an_apply_that_was_killed_can_be_taken_back() {
     let advice = warning.split('`').nth(1).unwrap();
     world.run(&advice.split(' ').skip(1).collect::<Vec<_>>()).ok();
     assert_eq!(world.sh(show).ok(), "20\nnotes");
+}
+
+in_both_modes!(a_copy_is_resumed_with_dependencies_that_lead_into_it_and_each_patch_applies);
+
+/// Its first run renamed the private file `secret`, and its second added a line to `lib/a`.
+fn a_copy_is_resumed_with_dependencies_that_lead_into_it_and_each_patch_applies(mode: Mode) {
+    let (world, first) = stored_in(mode, "linking");
+    let session = world.run(&["runs", "show", &first, "--json"]).json()["session_id"].as_str().unwrap().to_owned();
+    let script = "tail -n 1 node_modules/lib/a; echo more >> node_modules/left/index.js; echo third >> node_modules/lib/a; git status -s lib";
+    let third = isolated(&world, script, &["--session", &session]);
+    assert_eq!(third["answer"], "second\n M lib/a");
+    assert_eq!(changed(&third), ["modified lib/a", "added renamed", "deleted secret"]);
+    world.sh("sed -i s/^1$/user/ lib/a").ok();
+    world.run(&["runs", "apply", &first]).ok();
+    assert_eq!(world.sh("stat -c %a renamed; tail -n 1 lib/a").ok(), "600\n9");
+    assert_eq!(apply(&world, &third).lines().next(), Some("modified lib/a"));
+    assert_eq!(
+        world.sh("grep -v '[2-9]' lib/a | xargs; cat node_modules/left/index.js").ok(),
+        "user second third\nleft"
+    );
 }
 
 /// Has `ask codex` use the built-in's code with the manifest of version 1, signed, and `more` added to its folder.

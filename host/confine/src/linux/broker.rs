@@ -224,7 +224,7 @@ impl Broker {
         let same =
             |path: &PathBuf| fs::metadata(path).is_ok_and(|it| (it.dev(), it.ino()) == (found.dev(), found.ino()));
         let own = self.made_during_run(&found).is_some_and(|own| locked(&self.own).contains(&own));
-        if !own && !self.policy.sockets.iter().any(same) {
+        if !own && !self.gate.has_bound(&rustix::fs::fstat(file)?) && !self.policy.sockets.iter().any(same) {
             return self.refuse(Refused::Socket(fs::read_link(&handle).map_err(errno)?));
         }
         rustix::net::connect(socket, &SocketAddrUnix::new(&handle)?)

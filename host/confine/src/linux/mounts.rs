@@ -2,7 +2,7 @@
 
 use super::{checked, handle};
 use crate::error::Step;
-use crate::{Error, Policy};
+use crate::{Error, Policy, StandIn};
 use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -24,6 +24,13 @@ pub fn arrange(policy: &Policy) -> Result<Vec<PathBuf>, Error> {
     for (mount, place) in &writable {
         attach(mount, place).step("mount a writable folder")?;
     }
+    if let Some(StandIn { copy: stand_in, original, original_at }) = &policy.stand_in {
+        for (folder, at) in [(original, original_at), (stand_in, original)] {
+            let step = format_args!("show {} at {}", folder.display(), at.display());
+            let (folder, at) = handle(folder)?.zip(handle(at)?).ok_or("one of them is gone").step(step)?;
+            copy(&folder).and_then(|mount| attach(&mount, &at)).step(step)?;
+        }
+    }
     private_file_systems(policy)
 }
 
@@ -37,7 +44,8 @@ fn outermost<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<&'a Path> 
 
 /// Gives the child its own `/tmp`, shared memory and terminals, except where that would cover a grant.
 fn private_file_systems(policy: &Policy) -> Result<Vec<PathBuf>, Error> {
-    let grants = || policy.read.iter().chain(&policy.write).chain(&policy.sockets).chain([&policy.tmp]);
+    let shown = policy.stand_in.as_ref().map(|it| &it.original);
+    let grants = || policy.read.iter().chain(&policy.write).chain(&policy.sockets).chain([&policy.tmp]).chain(shown);
     let free = |place: &str| Path::new(place).is_dir() && !grants().any(|grant| grant.starts_with(place));
     let mut made = Vec::new();
     if free("/tmp") {

@@ -1,6 +1,6 @@
 //! Gathers a confined run's file grants.
 
-use super::{Access, Grant, Reach, workspace_protected};
+use super::{Access, Grant, PrivateCopy, Reach, workspace_protected};
 use crate::failure::{Result, denied};
 use crate::policy::git::{self, Repository};
 use crate::policy::paths::{self, Trail};
@@ -14,23 +14,28 @@ impl Reach<'_> {
         let home = &self.settings.home;
         let writes = self.subject.tier > Tier::ReadOnly;
         self.grant(if writes { Access::Write } else { Access::Read }, workspace.into(), "the workspace");
-        for path in self.subject.also_read {
-            self.grant(Access::Read, path.clone(), "what the private copy builds on");
+        if let Some(PrivateCopy { original, also_read, .. }) = self.subject.copy {
+            let holds_cli = self.subject.program.files.iter().any(|file| file.starts_with(original));
+            for path in also_read.iter().chain(holds_cli.then_some(original)) {
+                self.grant(Access::Read, path.clone(), "what the private copy builds on");
+            }
         }
+        let commits = self.settings.allow_commits && self.subject.copy.is_none();
         if writes {
             self.protected.add_workspace(
                 workspace,
                 &workspace_protected(self.subject.manifest, self.settings),
                 home,
             )?;
-            self.protected.allow_commits = self.settings.allow_commits;
-            if !self.settings.allow_commits {
+            self.protected.allow_commits = commits;
+            if !commits {
                 // Otherwise each `git status` would try to refresh the index, and be listed as refused.
                 self.env.set("GIT_OPTIONAL_LOCKS", "0");
             }
         }
+        let workspace = self.subject.copy.map_or(workspace, |copy| &copy.original);
         let Some(Repository { root, git_dir, common_dir }) = Repository::around(workspace, home) else { return Ok(()) };
-        let access = if writes && self.settings.allow_commits { Access::Write } else { Access::Read };
+        let access = if writes && commits { Access::Write } else { Access::Read };
         for folder in [common_dir, git_dir].into_iter().filter(|folder| !folder.starts_with(workspace)) {
             if self.refusals.against_reading(&folder).is_none() {
                 self.grant(access, folder, "the workspace's git data");

@@ -9,11 +9,11 @@ use super::hosts::{Allowlist, NetworkMode};
 use super::program::{self, Program};
 use super::protected::Protected;
 use super::refusal::Refusals;
-use super::{Tier, toolchains, workspace};
+use super::{Tier, paths, toolchains, workspace};
 use crate::adapter::{BUILT_IN_PROTECTED, Manifest};
 use crate::failure::Result;
 use crate::settings::{Grants, Settings};
-use bridge_confine::{Launch, Names, Network, Policy, Tag};
+use bridge_confine::{Launch, Names, Network, Policy, StandIn, Tag};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -36,6 +36,21 @@ pub struct Grant {
     pub why: &'static str,
 }
 
+pub struct PrivateCopy {
+    /// The real workspace. The run cannot read it, so that no test can pass on the code that is there.
+    pub original: PathBuf,
+    /// Set if the copy is shown at the original's path: where the jail then finds what is granted of that.
+    pub original_at: Option<PathBuf>,
+    /// The git data that the copy builds on.
+    pub also_read: Vec<PathBuf>,
+}
+
+impl PrivateCopy {
+    fn in_jail(&self, path: &Path) -> PathBuf {
+        self.original_at.as_ref().map_or(path.into(), |at| paths::rebased(path, &self.original, at))
+    }
+}
+
 /// Who runs, and where.
 pub struct Subject<'a> {
     /// None for the host's own helpers.
@@ -43,8 +58,8 @@ pub struct Subject<'a> {
     pub program: &'a Program,
     pub grants: &'a Grants,
     pub workspace: Option<&'a Path>,
-    /// For an isolated run: the real workspace, and the copy's repository.
-    pub also_read: &'a [PathBuf],
+    /// Set if `workspace` is a private copy.
+    pub copy: Option<&'a PrivateCopy>,
     pub tier: Tier,
     pub confined: bool,
     pub tmp: &'a Path,
@@ -81,7 +96,12 @@ impl<'a> Reach<'a> {
             private: Vec::new(),
             loaded_later: Vec::new(),
             refusals: Refusals::new(settings),
-            untrusted: subject.workspace.map(Path::to_owned).into_iter().chain(subject.also_read.to_vec()).collect(),
+            untrusted: subject
+                .workspace
+                .map(Path::to_owned)
+                .into_iter()
+                .chain(subject.copy.map(|it| it.original.clone()))
+                .collect(),
             subject,
             settings,
         };
@@ -116,18 +136,24 @@ impl<'a> Reach<'a> {
 
     /// A launch that is not `gated` holds its protected paths only on macOS.
     pub fn launch(&self, arguments: &[OsString], tag: Tag, gated: bool) -> Launch {
-        let Subject { manifest, program, workspace, confined, tmp, .. } = self.subject;
-        let (program, mut args) = program.command();
+        let Subject { manifest, program, workspace, copy, confined, tmp, .. } = self.subject;
+        let in_jail = |path: &Path| copy.map_or(path.into(), |copy| copy.in_jail(path));
+        let (program, args) = program.command();
+        let (program, mut args) =
+            (in_jail(&program), Vec::from_iter(args.iter().map(|it| in_jail(it.as_ref()).into())));
         args.extend_from_slice(arguments);
         let open = self.hosts.mode == NetworkMode::Open;
         let policy = confined.then(|| Policy {
-            read: self.paths(Access::Read),
+            read: self.paths(Access::Read).iter().map(|path| in_jail(path)).collect(),
             list: self.paths(Access::List),
             write: self.paths(Access::Write),
             hidden: self.paths(Access::Hidden),
             gated,
             protected: if gated { Vec::new() } else { self.protected.listed() },
             protected_names: if gated { Names::default() } else { self.protected.listed_names() },
+            stand_in: workspace.zip(copy).and_then(|(work, PrivateCopy { original, original_at, .. })| {
+                Some(StandIn { copy: work.into(), original: original.clone(), original_at: original_at.clone()? })
+            }),
             tmp: tmp.into(),
             sockets: self.paths(Access::Socket),
             network: Network {
@@ -137,8 +163,14 @@ impl<'a> Reach<'a> {
             },
             keyring: manifest.is_some_and(|manifest| manifest.keyring),
         });
-        let cwd = workspace.unwrap_or(tmp).into();
+        let cwd = self.start_folder().into();
         Launch { program, args, env: self.env.pairs(), cwd, tag, policy, mode: self.settings.mode.clone() }
+    }
+
+    /// Where the child starts, by the path that it sees.
+    pub fn start_folder(&self) -> &'a Path {
+        let Subject { workspace, copy, tmp, .. } = self.subject;
+        copy.filter(|it| it.original_at.is_some()).map(|it| it.original.as_path()).or(workspace).unwrap_or(tmp)
     }
 
     fn add_environment(&mut self) {

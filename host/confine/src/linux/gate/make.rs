@@ -86,7 +86,10 @@ pub fn new(call: &Call, at: &At, place: &Place<'_>, new: &New, kind: FileType) -
 pub fn bind(call: &Call, at: &At, place: &Place<'_>) -> Made {
     let (socket, cwd) = (call.socket()?, call.proc() + "/cwd");
     let ours = path_of(&place.folder).read_link().map_err(errno)?.join(place.name());
-    let plain = Path::new(&cwd).read_link().is_ok_and(|cwd| cwd.join(&at.path) == ours);
+    // Where a copy stands in for a folder, the child has another path for it than we do.
+    let start = ours.ancestors().nth(Path::new(&at.path).iter().count()).filter(|start| start.join(&at.path) == ours);
+    let here = |start| rustix::fs::stat(&cwd).and_then(|cwd| Ok(super::resolve::same(&cwd, &rustix::fs::stat(start)?)));
+    let plain = ours == at.path || start.is_some_and(|start| here(start) == Ok(true));
     masked(call, 0)?;
     if plain { rustix::process::chdir(cwd) } else { rustix::process::fchdir(&place.folder) }?;
     let address = SocketAddrUnix::new(if plain { at.path.clone() } else { name(at, place) })?;

@@ -12,14 +12,16 @@ use super::notify::Call;
 use crate::{Change, Error, Found, Keeper, LOOK_AGAIN, Made, Place, Policy};
 use request::{At, Attribute, New, Request};
 use resolve::{Roots, Target};
-use rustix::fs::{FileType, OFlags, RenameFlags};
+use rustix::fs::{FileType, OFlags, RenameFlags, Stat};
 use rustix::io::Errno;
+use std::collections::VecDeque;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 /// How often a call starts again because something else changed its place first.
 const ATTEMPTS: usize = 64;
+const MOST_SOCKETS: usize = 128;
 
 pub struct Gate {
     roots: Roots,
@@ -29,6 +31,8 @@ pub struct Gate {
     paths: RwLock<()>,
     /// Keeps a file that is being renamed from being swapped for a folder or a link.
     kinds: Mutex<()>,
+    /// The sockets that it has bound for the child. The handle keeps each one's inode from being used again.
+    bound: Mutex<VecDeque<Found>>,
 }
 
 enum Outcome {
@@ -40,7 +44,14 @@ enum Outcome {
 
 impl Gate {
     pub fn new(policy: &Policy, keeper: Option<Arc<dyn Keeper>>, abi: u8) -> Result<Self, Error> {
-        Ok(Self { roots: Roots::open(policy)?, keeper, abi, paths: RwLock::default(), kinds: Mutex::default() })
+        Ok(Self {
+            roots: Roots::open(policy)?,
+            keeper,
+            abi,
+            paths: RwLock::default(),
+            kinds: Mutex::default(),
+            bound: Mutex::default(),
+        })
     }
 
     pub fn serve(&self, call: &Call) {
@@ -79,7 +90,7 @@ impl Gate {
                 let Some(place) = self.gated(call, at)? else { return Ok(Outcome::Elsewhere) };
                 Ok(match place.found {
                     Some(_) => Outcome::Made(Err(Errno::ADDRINUSE)),
-                    None => self.ask(Change::Create(&place, FileType::Socket), || make::bind(call, at, &place)),
+                    None => self.ask(Change::Create(&place, FileType::Socket), || self.bind(call, at, &place)),
                 })
             }
             Request::Remove { at, folder } => {
@@ -100,6 +111,19 @@ impl Gate {
             }
             Request::Set(at, attribute) => self.set(call, at, attribute),
         }
+    }
+
+    /// Nothing else changes meanwhile, so what is there afterwards is the child's socket.
+    fn bind(&self, call: &Call, at: &At, place: &Place<'_>) -> Made {
+        make::bind(call, at, place)?;
+        let mut bound = self.bound.lock().unwrap_or_else(PoisonError::into_inner);
+        bound.truncate(MOST_SOCKETS - 1);
+        resolve::look(&place.folder, place.name())?.into_iter().for_each(|socket| bound.push_front(socket));
+        Ok(None)
+    }
+
+    pub fn has_bound(&self, file: &Stat) -> bool {
+        self.bound.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|it| resolve::same(&it.stat, file))
     }
 
     fn open(&self, call: &Call, at: &At, flags: OFlags, mode: u32) -> Result<Outcome, Errno> {

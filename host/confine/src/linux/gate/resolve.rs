@@ -6,7 +6,7 @@
 use super::request::At;
 use crate::os::notify::{Call, errno};
 use crate::os::{handle, path_of};
-use crate::{Error, Found, Place, Policy};
+use crate::{Error, Found, Place, Policy, StandIn};
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
 use std::ffi::OsStr;
@@ -34,6 +34,8 @@ struct Root {
     /// If the root is a file: its name in `folder`.
     only: Option<PathBuf>,
     gated: bool,
+    /// The folder that `folder` is mounted on for the child, if that is another.
+    covers: Option<OwnedFd>,
     /// Where the child saw `folder` when we last looked.
     seen_at: RwLock<PathBuf>,
 }
@@ -50,6 +52,17 @@ impl Roots {
         let mut granted = Vec::new();
         for (path, gated) in policy.write.iter().map(|path| (path, policy.gated)).chain([(&policy.tmp, false)]) {
             let Ok(found) = path.symlink_metadata() else { continue };
+            match &policy.stand_in {
+                Some(StandIn { copy, original, .. }) if copy == path => {
+                    granted.extend((handle(copy)?.zip(handle(original)?)).map(|(folder, at)| Root {
+                        covers: Some(at),
+                        gated,
+                        ..Root::direct(copy, original, folder)
+                    }))
+                }
+                Some(StandIn { original, .. }) if path.starts_with(original) => continue,
+                _ => {}
+            }
             let only = path.file_name().filter(|_| !found.is_dir()).map(PathBuf::from);
             let named = path.parent().filter(|_| only.is_some()).unwrap_or(path);
             granted.extend(handle(named)?.map(|folder| Root { only, gated, ..Root::direct(named, named, folder) }));
@@ -164,11 +177,18 @@ impl Roots {
 
 impl Root {
     fn direct(named: &Path, seen_at: &Path, folder: OwnedFd) -> Self {
-        Self { named: named.into(), folder, only: None, gated: false, seen_at: RwLock::new(seen_at.into()) }
+        Self {
+            named: named.into(),
+            folder,
+            only: None,
+            gated: false,
+            covers: None,
+            seen_at: RwLock::new(seen_at.into()),
+        }
     }
 
     fn look_again(&self) {
-        if let Ok(now) = path_of(&self.folder).read_link() {
+        if let Ok(now) = path_of(self.covers.as_ref().unwrap_or(&self.folder)).read_link() {
             *self.seen_at.write().unwrap_or_else(PoisonError::into_inner) = now;
         }
     }
@@ -185,11 +205,15 @@ impl Root {
         let folder = rustix::fs::openat2(&self.folder, parent, HANDLE | OFlags::DIRECTORY, Mode::empty(), beneath)?;
         let mut place =
             Place { root: &self.named, gated: self.gated, top: self.folder.as_fd(), path, folder, found: None };
-        place.found = match rustix::fs::openat(&place.folder, place.name(), HANDLE | OFlags::NOFOLLOW, Mode::empty()) {
-            Err(Errno::NOENT) => None,
-            opened => Some(found(opened?)?),
-        };
+        place.found = look(&place.folder, place.name())?;
         Ok(place)
+    }
+}
+
+pub fn look(folder: &OwnedFd, name: &OsStr) -> Result<Option<Found>, Errno> {
+    match rustix::fs::openat(folder, name, HANDLE | OFlags::NOFOLLOW, Mode::empty()) {
+        Err(Errno::NOENT) => Ok(None),
+        opened => found(opened?).map(Some),
     }
 }
 

@@ -1,4 +1,4 @@
-// What the write gate costs: whole calls, each beside the same work unconfined.
+// What writing costs: whole calls, each beside the same work without bridge-host.
 
 import { execFileSync } from "node:child_process";
 import { copyFileSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
@@ -9,6 +9,8 @@ import { inTurns, row } from "./table.mjs";
 const world = machine();
 const env = { ...world.env, PATH: `${required("BENCH_TOOLCHAINS")}:${world.env.PATH}` };
 const cache = required("BENCH_NPM_CACHE");
+const FLOOR = ["--no-namespaces", "--landlock-abi=4"];
+const COMMIT = "git init -q; git add -A; git -c user.name=a -c user.email=a@example.com -c gc.auto=0 commit -qm a; git gc -q; sync";
 
 /**
  * @param {string} name
@@ -69,7 +71,7 @@ async function beside(what, cwd, script, made, most, rounds = 5) {
     made.forEach((name) => rmSync(join(cwd, name), { recursive: true }));
     execFileSync("sync");
   };
-  const clients = await Promise.all([serve(cwd), serve(cwd, ["--no-namespaces", "--landlock-abi=4"])]);
+  const clients = await Promise.all([serve(cwd), serve(cwd, FLOOR)]);
   const jailed = clients.map((client) => () => ask(client, `sh ${script}`).then(() => clean));
   const [best, floor, plain] = await inTurns(rounds, [...jailed, async () => (sh(cwd, script), clean)]);
   row(what, best, "ms", plain, most);
@@ -104,7 +106,7 @@ async function npm() {
 async function edit() {
   for (const count of [1, 50_000]) {
     const cwd = project(`edit-${count}`, [...sources(count - 1), ["written.txt", "first"]]);
-    sh(cwd, "git init -q; git add -A; git -c user.name=a -c user.email=a@example.com -c gc.auto=0 commit -qm a; git gc -q; sync");
+    sh(cwd, COMMIT);
     const client = await serve(cwd);
     const [write, read] = await inTurns(101, [() => ask(client, "write"), () => ask(client, "ping", "read-only")]);
     row(`Editing one file of ${count.toLocaleString("en")}, against a \`read-only\` call`, write, "ms", read, 1.5);
@@ -112,4 +114,54 @@ async function edit() {
   }
 }
 
-export const parts = { unpack, cargo, npm, edit };
+/**
+ * Isolated calls beside `script`, which makes `../copy`.
+ * @param {string} what
+ * @param {string} cwd
+ * @param {string} prompt
+ * @param {string} script
+ * @param {number} most
+ */
+async function isolatedBeside(what, cwd, prompt, script, most) {
+  const clients = await Promise.all([serve(cwd), serve(cwd, FLOOR)]);
+  const isolated = clients.map((client) => async () => {
+    const { run_id } = await ask(client, prompt, "workspace-write", { isolate: true });
+    return () => client.call("run_discard", { run_id }).then(() => execFileSync("sync"));
+  });
+  const [best, floor, plain] = await inTurns(7, [...isolated, async () => (sh(cwd, script), () => sh(cwd, "rm -r ../copy; sync"))]);
+  row(what, best, "ms", plain, most);
+  row("The same at the floor", floor, "ms", plain, most);
+  await Promise.all(clients.map((client) => client.close()));
+}
+
+async function isolate() {
+  const files = project("isolate", sources(20_000));
+  sh(files, COMMIT);
+  await isolatedBeside("Isolating 20,000 files, against `cp -a`", files, "write", "cp -a src ../copy", 1.5);
+  const large = project("large", []);
+  sh(large, `head -c 100000000 /dev/urandom > large; ${COMMIT}`);
+  const change = "sh printf x | dd of=large bs=1 seek=99999999 conv=notrunc status=none; printf y >> written.txt";
+  await isolatedBeside("A changed file of 100 MB, against `cp` and `sha256sum`", large, change, "cp large ../copy; sha256sum large", 4);
+}
+
+async function apply() {
+  /** @type {number[][]} */
+  const times = [];
+  for (const count of [1000, 10_000]) {
+    const cwd = project(`apply-${count}`, sources(count));
+    const client = await serve(cwd);
+    const { run_id } = await ask(client, "sh sed -i 1s/file/line/ src/*/*", "workspace-write", { isolate: true });
+    const tasks = ["run_apply", "run_undo"].map((tool) => async () => {
+      const { structuredContent: result } = await client.call(tool, { run_id });
+      if (result.changed_files.length + result.changed_files_omitted !== count) throw new Error(JSON.stringify(result));
+      return () => execFileSync("sync");
+    });
+    times.push(await inTurns(5, tasks));
+    await client.close();
+  }
+  for (const [at, name] of ["Applying", "Undoing"].entries()) {
+    row(`${name} 10,000 changed files, against 1,000`, times[1][at], "ms", times[0][at], 12);
+  }
+}
+
+export const parts = { unpack, cargo, npm, edit, isolate, apply };
