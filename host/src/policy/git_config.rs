@@ -55,7 +55,7 @@ impl Entry {
     }
 }
 
-fn parse(bytes: &[u8]) -> io::Result<Vec<Entry>> {
+pub fn parse(bytes: &[u8]) -> io::Result<Vec<Entry>> {
     let file = gix_config::File::from_bytes_no_includes(bytes, gix_config::file::Metadata::api(), Default::default());
     let (file, mut entries) = (file.map_err(|error| io::Error::other(error.to_string()))?, Vec::new());
     for section in file.sections() {

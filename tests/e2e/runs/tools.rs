@@ -174,8 +174,16 @@ fn the_latest_health_signal_wins() {
     completed(&client, &id);
 }
 
-const BY_RUN_ID: [&str; 7] =
-    ["run_status", "run_result", "run_transcript", "run_cancel", "run_apply", "run_undo", "run_open_terminal"];
+const BY_RUN_ID: [&str; 8] = [
+    "run_status",
+    "run_result",
+    "run_transcript",
+    "run_cancel",
+    "run_apply",
+    "run_discard",
+    "run_undo",
+    "run_open_terminal",
+];
 
 #[test]
 fn a_server_sees_only_the_runs_and_goals_of_its_own_workspaces() {
