@@ -99,7 +99,7 @@ async function cargo() {
 async function npm() {
   const cwd = project("npm", []);
   for (const name of ["package.json", "package-lock.json"]) copyFileSync(join(required("BENCH_PEERS"), name), join(cwd, name));
-  const script = `npm ci --offline --ignore-scripts --no-audit --no-fund --loglevel=error --cache ${cache}`;
+  const script = `npm ci --offline --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel=error --cache ${cache}`;
   await beside("An offline `npm ci`", cwd, script, ["node_modules"], 1.2);
 }
 

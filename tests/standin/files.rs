@@ -39,6 +39,7 @@ pub fn attempt(action: &[&str]) -> Option<io::Result<()>> {
         }
         ["random", seed, count] => random(seed.parse().unwrap(), count.parse().unwrap()),
         ["race-paths", outside] => race_paths(outside),
+        ["race-parents"] => race_parents(),
         _ => return None,
     };
     Some(done.map_err(Into::into))
@@ -150,4 +151,16 @@ fn race_paths(outside: &str) -> Result<(), Errno> {
         stop.store(true, Ordering::Relaxed);
     });
     Ok(())
+}
+
+/// Makes and removes folders in one another from several threads, as package managers do. No call may be denied.
+fn race_parents() -> Result<(), Errno> {
+    let churn = |path: &str| {
+        let results = (0..1000).flat_map(|_| [fs::mkdir(path, Mode::RWXU), fs::rmdir(path)]);
+        results.filter(|result| *result == Err(Errno::ACCESS)).collect::<Result<(), _>>()
+    };
+    std::thread::scope(|scope| {
+        let threads = ["parent", "parent", "parent/child"].map(|path| scope.spawn(move || churn(path)));
+        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+    })
 }

@@ -118,7 +118,7 @@ impl Version {
                 } else if content.equals(base, tree) {
                     wanted.clone()
                 } else {
-                    Content::of(diffy::merge_bytes(&base.text(tree)?, &content.text(tree)?, &wanted.text(tree)?).ok()?)
+                    Content::of(super::lines::merge(&base.text(tree)?, &content.text(tree)?, &wanted.text(tree)?)?)
                 };
                 Some(File { mode: bits(mode, base_mode, wanted_mode), content })
             }

@@ -4,6 +4,7 @@
 //! workspace to other versions of its files. Undo and apply are both that, and both leave a journal of their own.
 
 mod changes;
+mod lines;
 mod merge;
 mod record;
 mod state;

@@ -4,23 +4,27 @@
 use super::{Keeper, locked};
 use crate::policy::Protected;
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-/// For each folder that has been looked at: what its repository's config names, if it has one.
-pub type Programs = HashMap<PathBuf, Vec<PathBuf>>;
+/// For each folder that has been looked at: what the configs of the repositories at and above it name.
+pub type Programs = HashMap<OsString, Vec<PathBuf>>;
 
 impl Keeper {
     /// Whether git would run what is put at `path`, or follow it there if it is a link.
     pub(super) fn nested_repository_names(&self, path: &Path, is_link: bool) -> bool {
-        let workspace = &self.protected.names.beneath;
-        let folders =
-            path.ancestors().skip(1).take_while(|folder| folder.starts_with(workspace) && folder != workspace);
-        let mut known = locked(&self.nested);
-        folders.filter(|_| workspace.is_absolute()).any(|folder| {
-            if !known.contains_key(folder) {
-                known.insert(folder.into(), Protected::named_by_repository(folder, &self.home));
+        let (mut known, folder) = (locked(&self.nested), path.parent().unwrap_or(path));
+        if !known.contains_key(folder.as_os_str()) {
+            let workspace = &self.protected.names.beneath;
+            let inside =
+                |folder: &&Path| workspace.is_absolute() && folder.starts_with(workspace) && folder != workspace;
+            let mut named = Vec::new();
+            for folder in Vec::from_iter(folder.ancestors().take_while(inside)).into_iter().rev() {
+                let look = || [named, Protected::named_by_repository(folder, &self.home)].concat();
+                named = known.entry(folder.into()).or_insert_with(look).clone();
             }
-            known[folder].iter().any(|named| path.starts_with(named) || is_link && named.starts_with(path))
-        })
+        }
+        let mut named = known.get(folder.as_os_str()).into_iter().flatten();
+        named.any(|named| path.starts_with(named) || is_link && named.starts_with(path))
     }
 }

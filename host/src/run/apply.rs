@@ -26,6 +26,9 @@ pub enum Operation {
 pub struct Merged {
     #[serde(skip)]
     pub done: bool,
+    /// It deleted or overwrote something that git cannot bring back.
+    #[serde(skip)]
+    took_only_copy: bool,
     /// What to give `runs undo` to take this back.
     pub undo_id: Option<RunId>,
     pub changed_files: Vec<ChangedFile>,
@@ -69,10 +72,11 @@ impl Merged {
 
     fn of(id: &RunId, outcome: &Outcome, skipped: &Skipped, home: &Path) -> Self {
         let journal = outcome.journal.as_ref();
-        let summary = journal.map(|journal| journal.summary(home, 0)).unwrap_or_default();
+        let summary = journal.map(|journal| journal.summary(home, listing::MOST_FILES)).unwrap_or_default();
         let (changed_files, changed_files_omitted) = listing::changed(&summary.changed);
         Self {
             done: journal.is_some(),
+            took_only_copy: !summary.not_in_git.is_empty(),
             undo_id: journal.filter(|journal| !journal.records.is_empty()).map(|_| id.clone()),
             changed_files,
             changed_files_omitted,
@@ -114,6 +118,7 @@ impl Engine {
             if merged.done {
                 // The files stand by now. Without the note, the next patch would only hold more than it needs to.
                 note_applied().unwrap_or_else(|failure| tracing::warn!("{failure}"));
+                self.store(|store| store.amend_ending(id, |it| it.apply_took_only_copy |= merged.took_only_copy))?;
                 self.store(|store| store.mark_applied(id))?;
             }
             Ok(Merged { not_in_patch, ..merged })
@@ -142,7 +147,7 @@ impl Engine {
                 let outcome = isolation.conclude(id, workspace, &self.folder(id).patch(), &self.settings)?;
                 outcome.missed.iter().try_for_each(|missed| Err(denied(format!("{missed}; mend that first."))))?;
                 ending.report_copy(outcome, id);
-                self.store(|store| store.amend_ending(id, &ending))?;
+                self.store(|store| store.amend_ending(id, |stored| *stored = ending.clone()))?;
             }
             (_, true) => {
                 return Err(invalid(format!(
@@ -190,13 +195,33 @@ impl Engine {
                 let not_undoable = journal.plan_undo(transaction, stays)?;
                 Ok(Skipped { protected: left_out, not_undoable })
             })?;
-            // The work is then in the copy alone, so it counts as unapplied again.
-            let copy = self.copy_of(&run).ok().filter(|_| merged.done && applied_as() == Some(undone));
-            if copy.map(|copy| copy.forget_applied(&run.id)).transpose()? == Some(true) {
-                self.store(|store| store.mark_unapplied(&run.id))?;
+            match self.copy_of(&run).ok().filter(Isolation::exists).zip(merged.undo_id.as_ref()) {
+                Some((copy, undo)) if applied_as().as_ref() == Some(&undone) => {
+                    self.note_unapplied(&run, &copy, undo)?
+                }
+                Some((copy, undo)) if run.ending.as_ref().is_some_and(|it| it.apply_undone_by == Some(undone)) => {
+                    self.note_reapplied(&run, &copy, undo)?;
+                }
+                _ => {}
             }
             Ok(merged)
         })
+    }
+
+    /// The work is in the copy alone again. Unless a later apply has built on it, it can be applied anew.
+    fn note_unapplied(&self, run: &Run, copy: &Isolation, undo: &RunId) -> Result<()> {
+        self.store(|store| store.amend_ending(&run.id, |it| it.apply_undone_by = Some(undo.clone())))?;
+        if copy.forget_applied(&run.id)? { self.store(|store| store.mark_unapplied(&run.id)) } else { Ok(()) }
+    }
+
+    /// `undo` has taken back the undo of the run's apply.
+    fn note_reapplied(&self, run: &Run, copy: &Isolation, undo: &RunId) -> Result<()> {
+        files::replace(&self.folder(&run.id).applied_as(), undo.as_str().as_bytes()).storing(&self.settings.state)?;
+        if run.applied_at.is_none() {
+            copy.prepare_applied(&run.id)?()?;
+            self.store(|store| store.mark_applied(&run.id))?;
+        }
+        self.store(|store| store.amend_ending(&run.id, |it| it.apply_undone_by = None))
     }
 
     fn protected_in(&self, workspace: &Path, run: &Run) -> Result<Protected> {

@@ -1,6 +1,7 @@
 //! Frees space: first what is large, then old runs. Audit logs and work that exists nowhere else are never touched.
 
 use super::engine::Engine;
+use super::listing;
 use crate::failure::{OrFail, Result};
 use crate::files;
 use crate::journal::Header;
@@ -55,8 +56,8 @@ struct Candidate<'a> {
 fn choose(all: &[Retained], mut free: Vec<Candidate<'_>>, keep_bytes: u64) -> Pruned {
     let mut gone: HashSet<_> = free.iter().filter(|it| it.run.is_old).map(|it| &it.run.id).collect();
     let mut trimmed = HashSet::new();
-    let young = Vec::from_iter(free.iter().filter(|it| !it.run.is_old && !it.run.has_only_copy));
-    let mut total: u64 = young.iter().map(|it| it.record + it.bulk).sum();
+    let young = Vec::from_iter(free.iter().filter(|it| !it.run.is_old));
+    let mut total: u64 = young.iter().map(|it| it.bulk + if it.run.has_only_copy { 0 } else { it.record }).sum();
     let mut by_bulk = young.clone();
     by_bulk.sort_by_key(|it| std::cmp::Reverse(it.bulk));
     // Small journals are worth as much as the records beside them.
@@ -67,7 +68,7 @@ fn choose(all: &[Retained], mut free: Vec<Candidate<'_>>, keep_bytes: u64) -> Pr
             trimmed.insert(&it.run.id);
         }
     }
-    let mut by_age = young;
+    let mut by_age = Vec::from_iter(young.into_iter().filter(|it| !it.run.has_only_copy));
     by_age.sort_by_key(|it| (it.record <= keep_bytes, !is_large(it.record)));
     for it in by_age {
         if total > keep_bytes {
@@ -92,7 +93,13 @@ impl Engine {
             .checked_sub(jiff::SignedDuration::from_hours(24 * i64::from(keep_days.min(100_000))));
         let cutoff = format!("{:.3}", cutoff.unwrap_or_default());
         // Measuring takes a while, so the store is not locked meanwhile.
-        let bulk = self.measure(&self.store(|store| store.retained(&cutoff))?);
+        let all = self.store(|store| store.retained(&cutoff))?;
+        let bulk = self.measure(&all);
+        let Pruned { removed, trimmed } = choose(&all, self.free(&all, &bulk), keep_bytes);
+        let chosen: HashSet<_> = removed.iter().chain(&trimmed).map(|(id, _)| id).collect();
+        all.iter()
+            .filter(|run| run.is_version_1 && chosen.contains(&run.id))
+            .try_for_each(|run| self.look_for_ignored_work(&run.id))?;
         if dry_run {
             return self
                 .store(|store| store.retained(&cutoff))
@@ -125,6 +132,18 @@ impl Engine {
         self.remove_old_scratch().map(|()| pruned)
     }
 
+    /// A copy that cannot be looked into may hold some.
+    fn look_for_ignored_work(&self, id: &RunId) -> Result<()> {
+        let run = self.run(id)?;
+        let Some(copy) = self.copy_of(&run).ok().filter(Isolation::exists) else { return Ok(()) };
+        let Some(paths) = copy.ignored_work(&run.intent.workspace, &self.settings).unwrap_or(Some(Vec::new())) else {
+            return Ok(());
+        };
+        self.store(|store| {
+            store.amend_ending(id, |it| (it.ignored_work, it.not_in_patch) = (true, listing::named(&paths)))
+        })
+    }
+
     /// A private copy belongs to the last run that worked in it.
     fn measure(&self, all: &[Retained]) -> HashMap<RunId, Bulk> {
         let state = &self.settings.state;
@@ -136,9 +155,11 @@ impl Engine {
         let copies = copies.map(|(copy, last)| (last.clone(), Isolation::of(state, copy).folder));
         let patches = in_copies().map(|(_, run)| (run.clone(), self.folder(run).patch()));
         // The folder is missing until a run has written.
+        let spared = |run: &&Retained| run.has_only_copy && !run.is_old;
+        let spared: HashSet<_> = all.iter().filter(spared).map(|run| &run.id).chain(held.iter().copied()).collect();
         let journals = state.join("journals").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
         let journals =
-            journals.filter_map(|it| Some((Header::read(&it).ok().filter(|it| !held.contains(&it.run))?.run, it)));
+            journals.filter_map(|it| Some((Header::read(&it).ok().filter(|it| !spared.contains(&it.run))?.run, it)));
         let mut found = HashMap::<_, Bulk>::new();
         for (run, path) in copies.chain(patches).chain(journals) {
             let bytes = files::tree_size(&path);

@@ -140,6 +140,10 @@ pub struct Ending {
     pub not_in_patch: Vec<String>,
     /// Some of `not_in_patch` is more than a cache, so the private copy is kept until it is discarded.
     pub ignored_work: bool,
+    /// Its apply deleted or overwrote something that git cannot bring back.
+    pub apply_took_only_copy: bool,
+    /// The undo that took its apply back.
+    pub apply_undone_by: Option<RunId>,
     pub discarded_at: Option<String>,
     pub warnings: Vec<String>,
 }

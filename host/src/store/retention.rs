@@ -16,6 +16,8 @@ pub struct Retained {
     pub is_held: bool,
     /// Its journal has the only copy of something that it deleted or overwrote.
     pub has_only_copy: bool,
+    /// It worked in a copy of format version 1, and its result does not tell whether it left ignored files there.
+    pub is_version_1: bool,
 }
 
 impl Store {
@@ -23,10 +25,12 @@ impl Store {
     pub fn retained(&self, cutoff: &str) -> Result<Vec<Retained>> {
         let sql = "
             SELECT id, goal_id, isolation, bytes, finished_at <= ? AS is_old,
-                   json_array_length(ending, '$.not_in_git') > 0 AS has_only_copy,
+                   json_array_length(ending, '$.not_in_git') > 0 OR ending ->> '$.apply_took_only_copy' AS has_only_copy,
+                   ending ->> '$.patch.tree' IS NOT NULL AS is_version_1,
                    finished_at IS NULL OR json_array_length(ending, '$.set_aside') > 0
                    OR ending ->> '$.discarded_at' IS NULL AND (
                        applied_at IS NULL AND (ending ->> '$.unsaved_work' OR ending ->> '$.patch.files_changed' > 0)
+                       OR ending ->> '$.apply_undone_by' IS NOT NULL AND applied_at IS NOT NULL
                        OR ending ->> '$.ignored_work' AND NOT EXISTS (
                            SELECT 1 FROM runs AS later WHERE later.isolation = runs.isolation AND later.seq > runs.seq
                                                          AND later.ending ->> '$.patch' IS NOT NULL)
@@ -42,6 +46,7 @@ impl Store {
                 is_old: flag("is_old")?,
                 is_held: flag("is_held")?,
                 has_only_copy: flag("has_only_copy")?,
+                is_version_1: flag("is_version_1")?,
             })
         })
     }

@@ -56,9 +56,13 @@ impl Store {
         self.execute(sql, params![to_json(ending)?, bytes.cast_signed(), id.as_str()])
     }
 
-    /// For what an apply has since found in the run's private copy.
-    pub fn amend_ending(&self, id: &RunId, ending: &Ending) -> Result<()> {
-        self.execute("UPDATE runs SET ending = ? WHERE id = ?", params![to_json(ending)?, id.as_str()])
+    /// For what has since been found in, or done with, the run's private copy.
+    pub fn amend_ending(&self, id: &RunId, amend: impl FnOnce(&mut Ending)) -> Result<()> {
+        self.atomically(|| {
+            let Some(mut ending) = self.run(id)?.and_then(|run| run.ending) else { return Ok(()) };
+            amend(&mut ending);
+            self.execute("UPDATE runs SET ending = ? WHERE id = ?", params![to_json(&ending)?, id.as_str()])
+        })
     }
 
     /// Shows the outcome. The audit line must be written by now.
@@ -70,7 +74,8 @@ impl Store {
 
     /// A patch holds the work of the earlier runs in the same private copy too.
     pub fn mark_applied(&self, id: &RunId) -> Result<()> {
-        let sql = "UPDATE runs SET applied_at = ?1 FROM (SELECT seq, isolation FROM runs WHERE id = ?2) AS applied
+        let sql = "UPDATE runs SET applied_at = ?1, ending = json_remove(ending, '$.apply_undone_by')
+                   FROM (SELECT seq, isolation FROM runs WHERE id = ?2) AS applied
                    WHERE runs.isolation = applied.isolation AND runs.seq <= applied.seq AND runs.applied_at IS NULL";
         self.execute(sql, params![now(), id.as_str()])
     }

@@ -52,6 +52,7 @@ fn what_programs_rely_on_still_holds(mode: Mode) {
         ("a folder from TMPDIR", "mkdir -p $TMPDIR/a/b && mv $TMPDIR/a . && [ -d a/b ]".into()),
         ("modes and times in TMPDIR", "cd $TMPDIR; touch -t 200001010000 file && chmod 600 file && can fchmod file".into()),
         ("an archive", "tar cf $TMPDIR/all.tar a log masked && mkdir out && tar xpf $TMPDIR/all.tar -C out && cp -a out copy".into()),
+        ("a folder whose parent comes and goes", "can race-parents".into()),
         ("many at once", "seq 200 | xargs -P 16 -I N sh -c 'mkdir -p p/N && echo N > p/N/f && mv p/N p/N.done' && [ $(cat p/*/f | wc -l) = 200 ]".into()),
     ])
     .work(&world);
@@ -73,7 +74,10 @@ fn no_race_reaches_a_protected_path_or_one_outside(mode: Mode) {
 
 fn a_file_that_has_another_name_outside_is_changed_only_inside(mode: Mode) {
     let world = World::in_mode(mode);
-    world.sh("cd ../outside; echo kept | tee a b > c; chmod 644 a b; touch -d @1000 c; ln a b c ../ws").ok();
-    assert_eq!(world.answer("echo more >> a; chmod 600 b; touch -c c; cat a; stat -c %a b"), "kept\nmore\n600");
-    assert_eq!(world.sh("cd ../outside; cat a; stat -c %a b; stat -c %Y c").ok(), "kept\n644\n1000");
+    world.sh("cd ../outside; echo kept | tee a b d > c; chmod 644 a b d; touch -d @1000 c; ln a b c d ../ws").ok();
+    assert_eq!(
+        world.answer("echo more >> a; chmod 600 b; touch -c c; probe fchmod d; cat a; stat -c %a b d"),
+        "ok\nkept\nmore\n600\n666"
+    );
+    assert_eq!(world.sh("cd ../outside; cat a; stat -c %a b d; stat -c %Y c").ok(), "kept\n644\n644\n1000");
 }

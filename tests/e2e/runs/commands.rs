@@ -98,6 +98,28 @@ fn work_whose_apply_was_undone_is_unapplied_again() {
     assert_has!(world.run(&["runs", "prune", "--keep-days=0"]).ok(), "Removed 0 runs");
     apply(&world, &result);
     assert_eq!(world.read("a").unwrap(), "work\n");
+
+    let undone = world.run(&["runs", "undo", &id_of(&result)]).ok();
+    world.run(&["runs", "undo", undone.rsplit(' ').next().unwrap()]).ok();
+    let session = ["--session", result["session_id"].as_str().unwrap()];
+    let second = isolated(&world, "touch b", &session);
+    assert_eq!(changed(&second), ["added b"], "undoing the undo applied it again");
+    apply(&world, &second);
+    world.run(&["runs", "undo", &id_of(&result)]).ok();
+    assert_eq!(world.sh("ls").ok(), "b");
+    assert_has!(world.run(&["runs", "prune", "--keep-days=0"]).ok(), "Removed 0 runs,");
+}
+
+#[test]
+fn pruning_by_size_takes_an_applied_copy_and_spares_what_the_apply_deleted() {
+    let world = World::new();
+    world.write("notes", "mine");
+    let result = isolated(&world, "rm notes", &[]);
+    apply(&world, &result);
+    world.run(&["runs", "prune", "--keep-bytes=1"]).ok();
+    assert_eq!(world.state().join("isolated").read_dir().unwrap().count(), 0);
+    world.run(&["runs", "undo", &id_of(&result)]).ok();
+    assert_eq!(world.read("notes").unwrap(), "mine");
 }
 
 #[test]

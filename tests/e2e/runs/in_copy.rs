@@ -4,6 +4,7 @@ use super::*;
 
 in_both_modes!(
     the_workspaces_path_never_leads_to_the_original,
+    no_grant_lets_a_run_change_or_test_the_original,
     dependencies_are_writable_and_the_originals_never_change,
     git_shows_the_users_history_and_cannot_be_written,
     ignored_files_are_named_and_kept_until_they_are_discarded,
@@ -14,19 +15,42 @@ in_both_modes!(
 
 fn the_workspaces_path_never_leads_to_the_original(mode: Mode) {
     let world = World::in_mode(mode);
-    world.sh("mkdir lib; echo old > lib/a; ln -s $PWD/lib absolute; ln -s ../ws/lib roundabout").ok();
+    world.sh("mkdir lib; echo old > lib/a; ln -s $PWD/lib absolute; ln -s ../ws/lib roundabout; ln -s ../outside leaving").ok();
     let own = world.workspace.display();
     let script = format!(
         "echo new > lib/a; cat absolute/a roundabout/a; [ $PWD = {own} ] && echo in place; cat {own}/lib/a 2>/dev/null
-        ln -s $PWD/lib made; probe own-unix lib/socket; probe own-unix $PWD/socket; probe bound-name lib/named"
+        ln -s $PWD/lib made; mv leaving renamed; probe own-unix lib/socket; probe own-unix $PWD/socket; probe bound-name lib/named"
     );
     let result = isolated(&world, &script, &[]);
     let shown = if mode.namespaces { "in place\nnew\n" } else { "" };
     assert_eq!(result["answer"], format!("new\nnew\n{shown}ok\nok\nok"));
-    assert_eq!(changed(&result), ["modified lib/a", "added made"]);
+    assert_eq!(changed(&result), ["deleted leaving", "modified lib/a", "added made", "added renamed"]);
     assert_eq!(world.read("lib/a").unwrap(), "old\n");
     apply(&world, &result);
-    assert_eq!(world.sh("readlink absolute made roundabout").ok(), format!("{own}/lib\n{own}/lib\n../ws/lib"));
+    assert_eq!(
+        world.sh("readlink absolute made roundabout renamed").ok(),
+        format!("{own}/lib\n{own}/lib\n../ws/lib\n../outside")
+    );
+}
+
+fn no_grant_lets_a_run_change_or_test_the_original(mode: Mode) {
+    let mut world = World::in_mode(mode);
+    world.workspace = world.write(world.outside.join("project/a"), "old\n").parent().unwrap().into();
+    let own = world.workspace.display();
+    for grant in ["--allow-write=..", "--allow-write=.", "--allow-read=.."] {
+        let read = if grant.contains("read") { format!("grep -s old {own}/a") } else { String::new() };
+        let result =
+            isolated(&world, &format!("echo new > a; (echo new > {own}/a) 2>/dev/null; {read}\ntrue"), &[grant]);
+        assert_eq!((&result["answer"], world.read("a").unwrap().as_str()), (&json!(""), "old\n"), "{grant}");
+    }
+}
+
+#[test]
+fn another_repositorys_work_tree_is_copied_without_its_config() {
+    let world = World::new();
+    world.git_init();
+    world.sh("cd ../outside; git init -q; git remote add origin https://token@a.test; touch f; git add f; git commit -qm f; git worktree add -q ../ws/other").ok();
+    assert_eq!(isolated(&world, "ls other; grep -rs token@ .; true", &[])["answer"], "f");
 }
 
 fn dependencies_are_writable_and_the_originals_never_change(mode: Mode) {
@@ -122,17 +146,16 @@ fn a_submodule_and_a_nested_repository_are_copied_with_their_history(mode: Mode)
     world.git_init();
     let setup = "cd ../outside && git init -q && echo lib > f && echo built > .gitignore && git add . && git commit -qm lib && cd ../ws &&
         git -c protocol.file.allow=always submodule add -q ../outside sub && git commit -qm sub && git clone -q ../outside nested &&
-        touch sub/built nested/built";
+        touch sub/built nested/built && echo new >> .git/info/exclude";
     world.sh(setup).ok();
     let before = fingerprint(&world, ".");
-    let script =
-        "for d in sub nested; do git -C $d log --format=%s; echo x >> $d/f; git -C $d status -s; done; git status -s";
+    let script = "for d in sub nested; do git -C $d log --format=%s; echo x >> $d/f; git -C $d status -s; touch $d/new; done; git status -s";
     let result = isolated(&world, script, &[]);
     assert_eq!(result["answer"].as_str().unwrap().to_lowercase(), "lib\n m f\nlib\n m f\n m sub\n?? nested/");
     assert_eq!(result["not_in_copy"], json!(["nested/built", "sub/built"]));
     assert_eq!(fingerprint(&world, "."), before);
     apply(&world, &result);
-    assert_eq!(world.sh("cat sub/f nested/f | xargs").ok(), "lib x lib x");
+    assert_eq!(world.sh("cat sub/f nested/f sub/new nested/new | xargs").ok(), "lib x lib x");
 }
 
 /// The second run of each seed goes on in the same copy, after the first has been applied.

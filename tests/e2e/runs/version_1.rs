@@ -107,6 +107,18 @@ fn a_patch_still_applies_and_an_apply_that_was_killed_can_be_taken_back() {
     assert_eq!(world.sh(show).ok(), "20\nnotes");
 }
 
+#[test]
+fn a_copy_is_pruned_only_if_it_holds_no_ignored_work() {
+    for has_work in [true, false] {
+        let (world, _) = stored("linking");
+        let runs = world.run(&["runs", "list", "--json"]).json();
+        has_work.then(|| world.write(copy_of(&world).join(".venv/notes"), "work"));
+        apply(&world, &runs["runs"][0]);
+        let pruned = world.run(&["runs", "prune", "--keep-days=0"]).ok();
+        assert_has!(pruned, if has_work { "Removed 0 runs," } else { "Removed 2 runs," });
+    }
+}
+
 in_both_modes!(a_copy_is_resumed_with_dependencies_that_lead_into_it_and_each_patch_applies);
 
 /// Its first run renamed the private file `secret`, and its second added a line to `lib/a`.

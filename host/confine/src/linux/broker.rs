@@ -5,7 +5,7 @@
 //! socket and the address, so that the child cannot swap either after the check.
 
 use super::gate::Gate;
-use super::notify::{self, Call, errno};
+use super::notify::{Call, Listener, errno};
 use super::sockets::{self, Address};
 use super::{Cover, path_of, seccomp, tree};
 use crate::child::Notes;
@@ -31,7 +31,8 @@ use std::time::SystemTime;
 const MOST_REFUSALS: usize = 64;
 /// A call can wait, as on a FIFO or a slow peer, so there is a thread for each call at work and one more.
 const MOST_THREADS: usize = 1024;
-const MOST_IDLE_THREADS: usize = 8;
+/// Each call wakes every idle thread, so one ends once there have been more than this for so many of its calls.
+const MOST_IDLE_THREADS: (usize, usize) = (2, 32);
 
 struct Broker {
     policy: Policy,
@@ -43,10 +44,8 @@ struct Broker {
     own: Mutex<HashSet<Own>>,
     notes: Arc<Notes>,
     gate: Gate,
-    /// The thread that holds this is the one that hears the next call.
-    listener: Mutex<Arc<OwnedFd>>,
+    listener: Listener,
     threads: AtomicUsize,
-    idle: AtomicUsize,
 }
 
 /// A listener that the child opened.
@@ -79,15 +78,13 @@ pub fn start(
         *locked(&notes.proxy_clients) = Some(Vec::new());
     }
     let born = fs::metadata(&policy.tmp).and_then(|tmp| tmp.created()).ok();
-    notify::hand_over_directly(&listener);
     let broker = Broker {
         gate: Gate::new(policy, keeper, cover.abi)?,
         policy: policy.clone(),
-        listener: Mutex::new(Arc::new(listener)),
+        listener: Listener::new(listener),
         notes: notes.clone(),
         own: Mutex::default(),
         threads: AtomicUsize::new(0),
-        idle: AtomicUsize::new(0),
         cover,
         tag,
         proxy,
@@ -111,27 +108,28 @@ impl Broker {
     fn add_thread(self: &Arc<Self>) -> std::io::Result<()> {
         let broker = Arc::clone(self);
         self.threads.fetch_add(1, Ordering::SeqCst);
-        self.idle.fetch_add(1, Ordering::SeqCst);
         thread::Builder::new().spawn(move || broker.serve()).map(drop).inspect_err(|_| {
             self.threads.fetch_sub(1, Ordering::SeqCst);
-            self.idle.fetch_sub(1, Ordering::SeqCst);
         })
     }
 
     fn serve(self: &Arc<Self>) {
         let ready = become_like_the_child();
-        loop {
-            let Some(call) = Call::next(&locked(&self.listener)) else { return };
-            if self.idle.fetch_sub(1, Ordering::SeqCst) == 1 && self.threads.load(Ordering::SeqCst) < MOST_THREADS {
+        let unanswered = || self.listener.unanswered.load(Ordering::SeqCst);
+        let mut spare_for = 0;
+        while let Some(call) = Call::next(&self.listener) {
+            if self.threads.load(Ordering::SeqCst) <= unanswered().min(MOST_THREADS - 1) {
                 // Without another thread, other calls only wait for this one.
                 let _ = self.add_thread();
             }
             self.dispatch(&call, ready);
-            if self.idle.load(Ordering::SeqCst) >= MOST_IDLE_THREADS {
-                self.threads.fetch_sub(1, Ordering::SeqCst);
+            let (most_idle, patience) = MOST_IDLE_THREADS;
+            let one_fewer = |threads: usize| (threads > unanswered() + most_idle).then(|| threads - 1);
+            spare_for = one_fewer(self.threads.load(Ordering::SeqCst)).map_or(0, |_| spare_for + 1);
+            if spare_for > patience && self.threads.fetch_update(Ordering::SeqCst, Ordering::SeqCst, one_fewer).is_ok()
+            {
                 return;
             }
-            self.idle.fetch_add(1, Ordering::SeqCst);
         }
     }
 

@@ -1,51 +1,82 @@
 //! seccomp notification: one suspended system call of the child, and the means to answer it.
 
 use super::checked;
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
+use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::sync::Arc;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 const PATH_MAX: usize = libc::PATH_MAX as usize;
 /// No read of the child's memory that stays within this many aligned bytes fails halfway.
 const CHUNK: usize = 512;
 
-/// Asks the kernel to run the broker on the processor of the call that waits for it. Before Linux 6.6 this fails, and
-/// calls only take longer.
-pub fn hand_over_directly(listener: &OwnedFd) {
-    const SET_FLAGS: libc::Ioctl = libc::_IOW::<u64>(b'!' as u32, 4);
-    const SYNC_WAKE_UP: u64 = 1;
-    // SAFETY: this request takes its flags by value.
-    unsafe { libc::ioctl(listener.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
+thread_local! {
+    /// The thread whose descriptor this one took last, and its process.
+    static LAST_CALLER: RefCell<Option<(u32, OwnedFd)>> = const { RefCell::new(None) };
 }
 
-pub struct Call {
-    listener: Arc<OwnedFd>,
+/// Where the child's calls arrive.
+pub struct Listener {
+    fd: OwnedFd,
+    /// Held by the thread that takes a call.
+    turn: Mutex<()>,
+    /// How many calls have been taken and not answered.
+    pub unanswered: AtomicUsize,
+}
+
+impl Listener {
+    pub fn new(fd: OwnedFd) -> Self {
+        const SET_FLAGS: libc::Ioctl = libc::_IOW::<u64>(b'!' as u32, 4);
+        const SYNC_WAKE_UP: u64 = 1;
+        // SAFETY: this request takes its flags by value. It has the broker run on the processor of the call that waits
+        // for it. Before Linux 6.6 it fails, and calls only take longer.
+        unsafe { libc::ioctl(fd.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
+        Self { fd, turn: Mutex::default(), unanswered: AtomicUsize::new(0) }
+    }
+}
+
+pub struct Call<'a> {
+    listener: &'a Listener,
     raw: libc::seccomp_notif,
+    answered: Cell<bool>,
 }
 
-impl Call {
+impl<'a> Call<'a> {
     /// Blocks for the next call. None once no process is left that could make one.
-    pub fn next(listener: &Arc<OwnedFd>) -> Option<Self> {
+    ///
+    /// Every idle thread waits here in `poll`, since waking the next one by a lock would cost more than most calls do.
+    pub fn next(listener: &'a Listener) -> Option<Self> {
+        let has_call = |patience: Option<&Timespec>| {
+            let mut waiting = [PollFd::new(&listener.fd, PollFlags::IN)];
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut waiting, patience)).ok()?;
+            Some(waiting[0].revents().contains(PollFlags::IN))
+        };
         loop {
-            let mut waiting = [PollFd::new(listener, PollFlags::IN)];
-            rustix::io::retry_on_intr(|| rustix::event::poll(&mut waiting, None)).ok()?;
-            if !waiting[0].revents().contains(PollFlags::IN) {
-                return None;
+            has_call(None).filter(|has| *has)?;
+            // If another thread has taken the call, receiving would wait, and before Linux 6.12 for ever.
+            let _turn = listener.turn.lock();
+            if !has_call(Some(&Timespec::default()))? {
+                continue;
             }
             // SAFETY: the kernel wants this plain structure zeroed, and fills it in.
             let (raw, result) = unsafe {
                 let mut raw: libc::seccomp_notif = std::mem::zeroed();
-                let result = libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut raw);
+                let result = libc::ioctl(listener.fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut raw);
                 (raw, result)
             };
             match checked(result).map_err(errno) {
-                Ok(_) => return Some(Self { listener: Arc::clone(listener), raw }),
+                Ok(_) => {
+                    listener.unanswered.fetch_add(1, Ordering::SeqCst);
+                    return Some(Self { listener, raw, answered: Cell::new(false) });
+                }
                 // The caller died or was interrupted first.
                 Err(Errno::NOENT | Errno::INTR) => {}
                 Err(_) => return None,
@@ -103,12 +134,7 @@ impl Call {
 
     /// A number in the calling thread's status, such as `Umask:`.
     pub fn status(&self, label: &str, radix: u32) -> Result<u64, Errno> {
-        let mut status = [0; 4096];
-        let length = File::open(self.proc() + "/status").and_then(|mut file| file.read(&mut status)).map_err(errno)?;
-        // The kernel escapes a newline in the thread's name, so that cannot pass for another line.
-        let mut lines = status[..length].split(|byte| *byte == b'\n');
-        let value = lines.find_map(|line| str::from_utf8(line.strip_prefix(label.as_bytes())?).ok());
-        value.and_then(|value| u64::from_str_radix(value.trim(), radix).ok()).ok_or(Errno::SRCH)
+        status(&self.proc(), label, radix)
     }
 
     /// Whether a signal waits for the call to end, for which the kernel would have interrupted it.
@@ -126,34 +152,52 @@ impl Call {
         let leader = Pid::from_raw(self.status("Tgid:", 10)? as i32).ok_or(Errno::SRCH)?;
         let process = rustix::process::pidfd_open(leader, PidfdFlags::empty())?;
         self.still_waiting()?;
-        rustix::process::pidfd_getfd(process, number, PidfdGetfdFlags::empty())
+        let copy = rustix::process::pidfd_getfd(&process, number, PidfdGetfdFlags::empty());
+        LAST_CALLER.set(Some((self.raw.pid, process)));
+        copy
+    }
+
+    /// Our own descriptor for a regular file that the child has open for writing.
+    pub fn written_file(&self, number: i32) -> Option<OwnedFd> {
+        let again = LAST_CALLER.with_borrow(|last| {
+            let (_, process) = last.as_ref().filter(|(thread, _)| *thread == self.raw.pid)?;
+            rustix::process::pidfd_getfd(process, number, PidfdGetfdFlags::empty()).ok()
+        });
+        let file = again.or_else(|| self.descriptor(number).ok())?;
+        let writes = matches!(rustix::fs::fcntl_getfl(&file).ok()? & OFlags::ACCMODE, OFlags::WRONLY | OFlags::RDWR);
+        (writes && FileType::from_raw_mode(rustix::fs::fstat(&file).ok()?.st_mode).is_file()).then_some(file)
     }
 
     /// Proves that what was read by process id belongs to the caller, not to a successor.
     pub fn still_waiting(&self) -> Result<(), Errno> {
         // SAFETY: this request reads one `u64`.
         let result =
-            unsafe { libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &self.raw.id) };
+            unsafe { libc::ioctl(self.listener.fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &self.raw.id) };
         checked(result).map(drop).map_err(errno)
     }
 
-    /// Ends the call with a descriptor of the child's own for `file`.
-    pub fn answer_with(&self, file: OwnedFd, close_on_exec: bool) {
+    /// Ends the call with a descriptor of the child's own for `file`. Unless `at_once`, ours is closed before the child goes on.
+    pub fn answer_with(&self, file: OwnedFd, close_on_exec: bool, at_once: bool) {
+        self.count_as_answered();
         let addition = libc::seccomp_notif_addfd {
             id: self.raw.id,
-            flags: 0,
+            flags: if at_once { libc::SECCOMP_ADDFD_FLAG_SEND as u32 } else { 0 },
             srcfd: file.as_raw_fd().cast_unsigned(),
             newfd: 0,
             newfd_flags: if close_on_exec { libc::O_CLOEXEC.cast_unsigned() } else { 0 },
         };
         // SAFETY: this request reads one `seccomp_notif_addfd`.
         let added =
-            checked(unsafe { libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &addition) });
-        // Ours is closed before the child goes on: a file that is open for writing cannot be executed.
-        drop(file);
-        match added {
-            Ok(descriptor) => self.respond(descriptor, 0, 0),
-            Err(error) => self.answer(Err(errno(error))),
+            checked(unsafe { libc::ioctl(self.listener.fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &addition) });
+        match added.map_err(errno) {
+            // Linux 5.13 lacks the flag.
+            Err(Errno::INVAL) if at_once => self.answer_with(file, close_on_exec, false),
+            Err(error) => self.answer(Err(error)),
+            Ok(_) if at_once => {}
+            Ok(descriptor) => {
+                drop(file);
+                self.respond(descriptor, 0, 0);
+            }
         }
     }
 
@@ -167,11 +211,29 @@ impl Call {
         self.respond(0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
     }
 
+    /// This comes first, since the child often runs on, and calls again, before our thread does.
+    fn count_as_answered(&self) {
+        if !self.answered.replace(true) {
+            self.listener.unanswered.fetch_sub(1, Ordering::SeqCst);
+        }
+    }
+
     fn respond(&self, val: i64, error: i32, flags: u32) {
+        self.count_as_answered();
         let response = libc::seccomp_notif_resp { id: self.raw.id, val, error, flags };
         // SAFETY: this request reads one response. It fails only if the caller has died.
-        unsafe { libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &response) };
+        unsafe { libc::ioctl(self.listener.fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &response) };
     }
+}
+
+/// `thread` is a folder in `/proc`.
+pub fn status(thread: &str, label: &str, radix: u32) -> Result<u64, Errno> {
+    let mut status = [0; 4096];
+    let length = File::open(format!("{thread}/status")).and_then(|mut file| file.read(&mut status)).map_err(errno)?;
+    // The kernel escapes a newline in the thread's name, so that cannot pass for another line.
+    let mut lines = status[..length].split(|byte| *byte == b'\n');
+    let value = lines.find_map(|line| str::from_utf8(line.strip_prefix(label.as_bytes())?).ok());
+    value.and_then(|value| u64::from_str_radix(value.trim(), radix).ok()).ok_or(Errno::SRCH)
 }
 
 pub fn errno(error: io::Error) -> Errno {

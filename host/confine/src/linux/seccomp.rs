@@ -202,6 +202,7 @@ fn brokered(cover: Cover) -> Result<BpfProgram, BackendError> {
     }
     if cover.gated {
         calls.always(NAMING);
+        calls.always(&[libc::SYS_umask]);
     }
     let opening: &[i32] = match cover {
         Cover { gated: true, .. } => &[libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC],

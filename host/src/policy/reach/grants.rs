@@ -68,6 +68,9 @@ impl Reach<'_> {
             })?;
             let read_only = self.subject.tier == Tier::ReadOnly
                 && self.subject.workspace.is_some_and(|it| paths::overlap(it, &real));
+            if access == Access::Write && self.subject.copy.is_some_and(|copy| real.starts_with(&copy.original)) {
+                continue;
+            }
             self.grant(if access == Access::Write && read_only { Access::Read } else { access }, real, flag);
         }
         Ok(())
@@ -118,6 +121,11 @@ impl Reach<'_> {
             exceptions.extend(private_in_etc().into_iter().map(|path| (path, "readable by root alone")));
         }
         exceptions.extend(self.settings.unreadable.iter().map(|path| (path.clone(), "the review's own folder")));
+        if let Some(PrivateCopy { original, original_at, .. }) = self.subject.copy {
+            self.protected.paths.insert(original.clone());
+            let in_reach = original_at.is_none() && !readable.contains(original);
+            exceptions.extend(in_reach.then(|| (original.clone(), "the workspace that was copied")));
+        }
         exceptions.push((self.settings.home.clone(), "the home folder"));
         for (path, why) in exceptions {
             // A grant to write has no exceptions.

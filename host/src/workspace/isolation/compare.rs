@@ -31,6 +31,10 @@ pub fn look(file: &FileState) -> (u64, (i64, i64)) {
     (file.stamp.length, file.stamp.modified)
 }
 
+fn link_target(state: &State) -> Option<&Path> {
+    if let State::Link(target) = state { Some(target) } else { None }
+}
+
 pub fn in_git_dir(path: &Path) -> Option<&Path> {
     path.ancestors().filter(|it| it.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"))).last()
 }
@@ -51,7 +55,14 @@ impl Isolation {
         let is_new =
             |(path, (first, _)): &(&PathBuf, &(State, State))| *first == State::Absent && !patched.contains(*path);
         let new = Vec::from_iter(found.changes.iter().filter(is_new).map(|(path, _)| path.clone()));
-        let mut ignored = ignored_of(&new, &work, &start.rules, settings)?;
+        let mut ignored = HashSet::new();
+        for (top, rules) in &start.rules {
+            let top_of =
+                |path: &&PathBuf| path.ancestors().skip(1).find(|it| start.rules.contains_key(*it)) == Some(top);
+            let own = Vec::from_iter(new.iter().filter(top_of).filter_map(|path| path.strip_prefix(top).ok()));
+            let folder: PathBuf = work.iter().chain(&top.0).collect();
+            ignored.extend(ignored_of(&own, &folder, rules, settings)?.iter().map(|path| top.join(path)));
+        }
         // The deletion is in the patch, so the place where the content went must be too.
         for path in self.moved_among(&ignored, &found.changes, &tree) {
             ignored.remove(&path);
@@ -83,6 +94,8 @@ impl Isolation {
     fn walk(&self, start: &Start, tree: &Tree, workspace: &Path) -> io::Result<Comparison> {
         let mut unseen: HashMap<_, _> = start.entries.iter().map(|(path, state)| (path.0.as_path(), state)).collect();
         let (mut found, work, original) = (Comparison::default(), self.work(start), Tree::open(workspace).ok());
+        let links = start.entries.iter().filter_map(|(path, state)| Some((path, link_target(state)?)));
+        let leaving = Vec::from_iter(links.filter(|(path, it)| relocate::leaves(path, it)).map(|(_, target)| target));
         tree.walk("".as_ref(), &mut |path, entry| {
             let git_dir = in_git_dir(path);
             if git_dir.and_then(Path::parent).is_some_and(|top| start.repositories.contains(top)) {
@@ -94,12 +107,16 @@ impl Isolation {
             };
             let first = unseen.remove(path).unwrap_or(&State::Absent);
             let mut now = State::of(&entry, tree, path)?;
-            if let State::Link(target) = &mut now {
-                *target = match first {
-                    _ if !start.relocated => target.clone(),
-                    State::Link(first) if *target == relocate::link(path, first, workspace, &work) => first.clone(),
-                    _ => crate::policy::paths::rebased(target, &work, workspace),
-                };
+            if let State::Link(target) = &mut now
+                && start.relocated
+                && target.is_absolute()
+            {
+                // The run may have renamed a link that was relocated.
+                let mut known = link_target(first)
+                    .into_iter()
+                    .chain(leaving.iter().copied().filter(|_| !target.starts_with(&work)));
+                let was = known.find(|it| *target == relocate::link(path, it, workspace, &work));
+                *target = was.map_or_else(|| crate::policy::paths::rebased(target, &work, workspace), Path::to_owned);
             }
             if git_dir.is_some() || start.dependency_around(path).is_some() {
                 found.ignored.extend(is_written(first, &now, &entry).then(|| path.to_owned()));
@@ -194,7 +211,7 @@ fn is_written(first: &State, now: &State, found: &Metadata) -> bool {
     }
 }
 
-fn ignored_of(new: &[PathBuf], work: &Path, rules: &str, settings: &Settings) -> Result<HashSet<PathBuf>> {
+fn ignored_of(new: &[&Path], work: &Path, rules: &str, settings: &Settings) -> Result<HashSet<PathBuf>> {
     if new.is_empty() {
         return Ok(HashSet::new());
     }

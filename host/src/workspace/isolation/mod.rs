@@ -32,7 +32,7 @@ use bridge_confine::Layer;
 pub use relocate::redirect_environment;
 pub use results::Outcome;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -58,8 +58,8 @@ struct Start {
     objects: Vec<StoredPath>,
     /// What was not copied, as a result names it.
     lacks: Vec<String>,
-    /// The ignore rules that come from outside the workspace.
-    rules: String,
+    /// For the workspace and each repository in it, the ignore rules that come from outside.
+    rules: BTreeMap<StoredPath, String>,
     /// Its links and installs name the copy's real path, so it is no longer shown at the workspace's.
     relocated: bool,
     /// It shares no file with the workspace and `first/` is complete, so it can be written without the gate.
@@ -173,7 +173,7 @@ impl Isolation {
             version: VERSION,
             below: survey.below.clone(),
             dependencies: survey.dependencies.iter().cloned().map(StoredPath).collect(),
-            rules: survey.rules.clone(),
+            rules: survey.rules.iter().map(|(top, rules)| (StoredPath(top.clone()), rules.clone())).collect(),
             ..Start::default()
         };
         let work = self.work(&start);

@@ -54,13 +54,21 @@ fn is_installers(path: &Path) -> bool {
         || path.parent().is_some_and(|folder| FOLDERS.iter().any(|name| folder.ends_with(name)))
 }
 
+fn steps_up(target: &Path) -> usize {
+    target.components().take_while(|part| *part == Component::ParentDir).count()
+}
+
+/// Whether the link at `path` is relative and leads out of the workspace, where the copy has other neighbours.
+pub fn leaves(path: &Path, target: &Path) -> bool {
+    steps_up(target) >= path.components().count()
+}
+
 /// The target that the link at `path` needs in the copy.
 pub fn link(path: &Path, target: &Path, workspace: &Path, work: &Path) -> PathBuf {
-    let ups = target.components().take_while(|part| *part == Component::ParentDir).count();
+    let ups = steps_up(target);
     let whole = match target.is_absolute() {
         true => target.to_owned(),
-        false if ups < path.components().count() => return target.into(),
-        // It leaves the workspace, and there the copy has other neighbours.
+        false if !leaves(path, target) => return target.into(),
         false => {
             let above = workspace.join(path).ancestors().nth(ups + 1).unwrap_or("/".as_ref()).to_owned();
             above.components().chain(target.components().skip(ups)).collect()

@@ -12,7 +12,7 @@ use std::{fs, io};
 
 /// Of the repository, and of one work tree.
 const COMMON: &[&str] = &["config", "packed-refs", "shallow", "refs", "reftable", "info"];
-const OWN: &[&str] = &["HEAD", "config.worktree", "info/sparse-checkout"];
+const OWN: &[&str] = &["HEAD", "MERGE_HEAD", "MERGE_MSG", "ORIG_HEAD", "config.worktree", "info/sparse-checkout"];
 
 /// The index knows the files by inodes that the copy does not have, but their sizes and times are the same.
 const SETTINGS: &str = "\n[core]\nbare = false\nworktree = ..\ncheckStat = minimal\ntrustctime = false\nfsmonitor = false\nuntrackedCache = false\n";

@@ -165,7 +165,7 @@ impl Isolation {
 }
 
 /// Work comes before caches. Also tells whether there is any.
-fn name_ignored(found: &Comparison, start: &Start, work: &Path) -> (Vec<PathBuf>, bool) {
+pub fn name_ignored(found: &Comparison, start: &Start, work: &Path) -> (Vec<PathBuf>, bool) {
     let known = start.entries.iter().take_while(|_| !found.ignored.is_empty()).map(|(path, _)| path.0.as_path());
     let known: BTreeSet<_> = known.chain(found.changes.keys().map(PathBuf::as_path)).collect();
     let is_cache = |folder: &Path| {

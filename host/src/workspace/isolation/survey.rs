@@ -40,7 +40,8 @@ pub enum Role {
 #[derive(Default)]
 pub struct Survey {
     pub below: PathBuf,
-    pub rules: String,
+    /// For the workspace and each repository in it, the ignore rules that come from outside.
+    pub rules: Vec<(PathBuf, String)>,
     pub folders: Vec<Folder>,
     pub dependencies: Vec<PathBuf>,
     pub repositories: Vec<(PathBuf, Mirror)>,
@@ -66,7 +67,6 @@ impl Survey {
     pub fn of(workspace: &Path, settings: &Settings) -> Result<Self> {
         let (mut walk, mirror) = (Walk::begin(workspace, settings)?, Mirror::of(workspace, settings)?);
         walk.survey.below = mirror.below().into();
-        walk.survey.rules = excludes::reaching(workspace, mirror.repository.as_ref(), &settings.home);
         let verdicts = walk.repository("".as_ref(), mirror)?;
         walk.folder("".as_ref(), Role::Source, &verdicts).map(|()| walk.survey)
     }
@@ -105,7 +105,16 @@ impl<'a> Walk<'a> {
             let ignored = line.as_os_str().as_bytes().strip_prefix(b"!! ").map(OsStr::from_bytes).map(Path::new);
             verdicts.ignored.extend(ignored.and_then(|path| Some(top.join(path.strip_prefix(mirror.below()).ok()?))));
         }
-        self.survey.repositories.extend(mirror.repository.is_some().then(|| (top.into(), mirror)));
+        let rules = excludes::reaching(&mirror.workspace, mirror.repository.as_ref(), &self.settings.home);
+        self.survey.rules.push((top.into(), rules));
+        // A work tree of another repository may lie here, and no run may read that one's config.
+        let own =
+            self.survey.repositories.iter().filter_map(|(_, it)| Some(it.repository.as_ref()?.common_dir.as_path()));
+        let is_ours = |it: &Repository| own.chain([self.workspace]).any(|folder| it.common_dir.starts_with(folder));
+        if mirror.repository.is_some() && top.as_os_str().is_empty() || mirror.repository.as_ref().is_some_and(is_ours)
+        {
+            self.survey.repositories.push((top.into(), mirror));
+        }
         Ok(verdicts)
     }
 

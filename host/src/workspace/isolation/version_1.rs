@@ -14,7 +14,7 @@ use cap_std::fs::{Metadata, MetadataExt};
 use gix_hash::ObjectId;
 use gix_object::FindExt;
 use gix_object::tree::EntryKind;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -76,6 +76,7 @@ impl Isolation {
             return Ok(());
         }
         let rules = fs::read_to_string(folder.join("git/info/exclude")).storing(folder)?;
+        let rules = [(StoredPath::default(), rules)].into();
         let mut start =
             Start { version: VERSION, repositories: [StoredPath::default()].into(), rules, ..Start::default() };
         let work = self.work(&start);
@@ -126,6 +127,14 @@ impl Isolation {
             start.entries.push((StoredPath(path), state));
         }
         Ok(links)
+    }
+
+    /// What a result of version 1 does not say: the ignored files in the copy, if they are more than caches.
+    pub fn ignored_work(&self, workspace: &Path, settings: &Settings) -> Result<Option<Vec<PathBuf>>> {
+        let start = self.start(workspace, settings)?;
+        let found = self.compare(&start, &HashSet::new(), workspace, settings)?;
+        let (paths, holds_work) = super::results::name_ignored(&found, &start, &self.work(&start));
+        Ok(holds_work.then_some(paths))
     }
 
     /// Stores the tree that `run` left as its result.

@@ -1,6 +1,7 @@
 //! Makes a permitted change, as the child would have. Each call names an open file, or one name in an open folder.
 
 use super::request::{At, Attribute, New};
+use super::umask::Umasks;
 use crate::os::notify::{Call, errno};
 use crate::os::{checked, files, path_of};
 use crate::{Found, HOST_PREFIX, LOOK_AGAIN, Made, Place};
@@ -8,7 +9,7 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 use rustix::net::SocketAddrUnix;
 use std::ffi::{CString, OsString};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::sync::mpsc;
@@ -25,18 +26,12 @@ fn name(at: &At, place: &Place<'_>) -> OsString {
     OsString::from_iter([place.name(), if at.has_final_slash() { "/" } else { "" }.as_ref()])
 }
 
-/// Gives this thread the child's umask, which the kernel applies unless the folder has a default access list.
-fn masked(call: &Call, mode: u32) -> Result<Mode, Errno> {
-    rustix::process::umask(Mode::from_raw_mode(call.status("Umask:", 8)? as u32));
-    Ok(Mode::from_raw_mode(mode))
-}
-
-pub fn open(call: &Call, place: &Place<'_>, flags: OFlags, mode: u32) -> Made {
+pub fn open(call: &Call, umasks: &Umasks, place: &Place<'_>, flags: OFlags, mode: u32) -> Made {
     call.still_waiting()?;
     if let Some(file) = &place.found {
         return reopen(file, flags);
     }
-    match rustix::fs::openat(&place.folder, place.name(), flags | OFlags::EXCL | OURS, masked(call, mode)?) {
+    match rustix::fs::openat(&place.folder, place.name(), flags | OFlags::EXCL | OURS, umasks.take_on(call, mode)?) {
         Err(Errno::EXIST) => Err(LOOK_AGAIN),
         opened => opened.map(Some),
     }
@@ -47,9 +42,9 @@ fn reopen(file: &Found, flags: OFlags) -> Made {
     rustix::fs::open(path_of(&file.handle), flags, Mode::empty()).map(Some)
 }
 
-pub fn open_unnamed(call: &Call, folder: &Place<'_>, flags: OFlags, mode: u32) -> Made {
+pub fn open_unnamed(call: &Call, umasks: &Umasks, folder: &Place<'_>, flags: OFlags, mode: u32) -> Made {
     let folder = folder.found.as_ref().ok_or(Errno::NOENT)?;
-    rustix::fs::openat(&folder.handle, ".", flags | OURS, masked(call, mode)?).map(Some)
+    rustix::fs::openat(&folder.handle, ".", flags | OURS, umasks.take_on(call, mode)?).map(Some)
 }
 
 /// Waits for the other end for as long as the child does. A signal for the child ends the wait, as it would the kernel's.
@@ -70,12 +65,12 @@ pub fn open_fifo(call: &Call, fifo: &Found, flags: OFlags) -> Made {
     }
 }
 
-pub fn new(call: &Call, at: &At, place: &Place<'_>, new: &New, kind: FileType) -> Made {
+pub fn new(call: &Call, umasks: &Umasks, at: &At, place: &Place<'_>, new: &New, kind: FileType) -> Made {
     call.still_waiting()?;
     let (folder, name) = (&place.folder, name(at, place));
     match new {
-        New::Folder(mode) => rustix::fs::mkdirat(folder, name, masked(call, *mode)?),
-        New::Node(mode) => rustix::fs::mknodat(folder, name, kind, masked(call, *mode)?, 0),
+        New::Folder(mode) => rustix::fs::mkdirat(folder, name, umasks.take_on(call, *mode)?),
+        New::Node(mode) => rustix::fs::mknodat(folder, name, kind, umasks.take_on(call, *mode)?, 0),
         New::Link(target) => rustix::fs::symlinkat(target, folder, name),
     }
     .map(|()| None)
@@ -83,14 +78,14 @@ pub fn new(call: &Call, at: &At, place: &Place<'_>, new: &New, kind: FileType) -
 
 /// A socket reports the path that it was bound to, so the child's own spelling is used where it has no link in it.
 /// The thread that binds can make nothing but a socket, and only beneath the place's folder.
-pub fn bind(call: &Call, at: &At, place: &Place<'_>) -> Made {
+pub fn bind(call: &Call, umasks: &Umasks, at: &At, place: &Place<'_>) -> Made {
     let (socket, cwd) = (call.socket()?, call.proc() + "/cwd");
     let ours = path_of(&place.folder).read_link().map_err(errno)?.join(place.name());
     // Where a copy stands in for a folder, the child has another path for it than we do.
     let start = ours.ancestors().nth(Path::new(&at.path).iter().count()).filter(|start| start.join(&at.path) == ours);
     let here = |start| rustix::fs::stat(&cwd).and_then(|cwd| Ok(super::resolve::same(&cwd, &rustix::fs::stat(start)?)));
     let plain = ours == at.path || start.is_some_and(|start| here(start) == Ok(true));
-    masked(call, 0)?;
+    umasks.take_on(call, 0o777)?;
     if plain { rustix::process::chdir(cwd) } else { rustix::process::fchdir(&place.folder) }?;
     let address = SocketAddrUnix::new(if plain { at.path.clone() } else { name(at, place) })?;
     let bind = || files::only_sockets_in(&place.folder).and_then(|()| rustix::net::bind(&socket, &address));
@@ -133,6 +128,26 @@ pub fn bring_in(source: &Place<'_>, to: &At, target: &Place<'_>, flags: RenameFl
     renamed.and(rustix::fs::unlinkat(folder, left, AtFlags::empty())).map(|()| None)
 }
 
+/// As [`set`], for a file that is really open, which spares a path.
+pub fn set_open(file: &OwnedFd, attribute: &Attribute) -> Made {
+    match attribute {
+        Attribute::Length(length) => rustix::fs::ftruncate(file, length.cast_unsigned()),
+        Attribute::Mode(mode) => rustix::fs::fchmod(file, Mode::from_raw_mode(*mode)),
+        Attribute::Owner(user, group) => set_owner(file, *user, *group),
+        Attribute::Times(times) => rustix::fs::futimens(file, times),
+        Attribute::Extended(name, value, flags) => rustix::fs::fsetxattr(file, name, value, *flags),
+        Attribute::NoExtended(name) => rustix::fs::fremovexattr(file, name),
+    }
+    .map(|()| None)
+}
+
+fn set_owner(file: &OwnedFd, user: u32, group: u32) -> Result<(), Errno> {
+    // SAFETY: the path is a C string.
+    checked(unsafe { libc::fchownat(file.as_raw_fd(), c"".as_ptr(), user, group, libc::AT_EMPTY_PATH) })
+        .map(drop)
+        .map_err(errno)
+}
+
 pub fn set(call: &Call, file: &Found, attribute: &Attribute) -> Made {
     call.still_waiting()?;
     // This link leads to the very file and no further, even if that is a link itself.
@@ -145,13 +160,7 @@ pub fn set(call: &Call, file: &Found, attribute: &Attribute) -> Made {
         }
         Attribute::Mode(_) if file.kind() == FileType::Symlink => Err(Errno::OPNOTSUPP),
         Attribute::Mode(mode) => rustix::fs::chmod(path, Mode::from_raw_mode(*mode)),
-        Attribute::Owner(user, group) => {
-            let fd = file.handle.as_raw_fd();
-            // SAFETY: the path is a C string.
-            checked(unsafe { libc::fchownat(fd, c"".as_ptr(), *user, *group, libc::AT_EMPTY_PATH) })
-                .map(drop)
-                .map_err(errno)
-        }
+        Attribute::Owner(user, group) => set_owner(&file.handle, *user, *group),
         Attribute::Times(times) => rustix::fs::utimensat(CWD, path, times, AtFlags::empty()),
         Attribute::Extended(name, value, flags) => rustix::fs::setxattr(path, name, value, *flags),
         Attribute::NoExtended(name) => rustix::fs::removexattr(path, name),

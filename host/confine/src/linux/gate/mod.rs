@@ -7,11 +7,12 @@
 mod make;
 pub mod request;
 mod resolve;
+mod umask;
 
 use super::notify::Call;
 use crate::{Change, Error, Found, Keeper, LOOK_AGAIN, Made, Place, Policy};
 use request::{At, Attribute, New, Request};
-use resolve::{Roots, Target};
+use resolve::{Lost, Roots, Target};
 use rustix::fs::{FileType, OFlags, RenameFlags, Stat};
 use rustix::io::Errno;
 use std::collections::VecDeque;
@@ -27,10 +28,13 @@ pub struct Gate {
     roots: Roots,
     keeper: Option<Arc<dyn Keeper>>,
     abi: u8,
+    umasks: umask::Umasks,
     /// Moving a folder changes the path of all that is in it, so nothing else happens meanwhile.
     paths: RwLock<()>,
     /// Keeps a file that is being renamed from being swapped for a folder or a link.
     kinds: Mutex<()>,
+    /// Shared while we still have a file open that the child has been given. Until then it cannot be executed.
+    handing_over: RwLock<()>,
     /// The sockets that it has bound for the child. The handle keeps each one's inode from being used again.
     bound: Mutex<VecDeque<Found>>,
 }
@@ -48,36 +52,56 @@ impl Gate {
             roots: Roots::open(policy)?,
             keeper,
             abi,
+            umasks: umask::Umasks::new(),
             paths: RwLock::default(),
             kinds: Mutex::default(),
+            handing_over: RwLock::default(),
             bound: Mutex::default(),
         })
     }
 
     pub fn serve(&self, call: &Call) {
+        if call.number() == libc::SYS_umask {
+            self.umasks.note(call.int(0).cast_unsigned());
+            return call.proceed();
+        }
         let request = Request::read(call);
         let flags = if let Ok(Some(Request::Open { flags, .. })) = &request { *flags } else { OFlags::empty() };
-        let outcome = request.and_then(|request| {
+        let outcome = request.map_err(Lost::from).and_then(|request| {
             let Some(request) = request else { return Ok(Outcome::Elsewhere) };
+            if let Request::Set(at, attribute) = &request {
+                matches!(attribute, Attribute::Mode(mode) if mode & 0o111 != 0)
+                    .then(|| drop(self.handing_over.write()));
+                // The child can have such a file only in its temporary folders or from the keeper, who sees how it leaves it.
+                if let Some(file) = at.path.is_empty().then(|| call.written_file(at.folder)).flatten() {
+                    return Ok(Outcome::Made(make::set_open(&file, attribute)));
+                }
+            }
             let mut attempts = (0..ATTEMPTS).map(|_| self.decide(call, &request));
-            attempts.find(|it| !matches!(it, Ok(Outcome::Made(Err(LOOK_AGAIN))))).unwrap_or(Err(LOOK_AGAIN))
+            attempts.find(|it| !matches!(it, Ok(Outcome::Made(Err(LOOK_AGAIN))))).unwrap_or(Err(LOOK_AGAIN.into()))
         });
         let made = match outcome {
             Ok(Outcome::Made(made)) => made,
             Ok(Outcome::Fifo(fifo)) => make::open_fifo(call, &fifo, flags),
-            // Where the path leads nowhere, the kernel knows best what to say.
+            // The folder may be there by the time that the kernel looks, and Landlock would then refuse the call.
+            Err(Lost { error: error @ (Errno::NOENT | Errno::NOTDIR), gated: true }) => Err(error),
+            // Where another path leads nowhere, the kernel knows best what to say.
             Ok(Outcome::Elsewhere) | Err(_) if request::landlock_judges(call, self.abi) => return call.proceed(),
             Ok(Outcome::Elsewhere) => Err(Errno::ACCESS),
-            Err(error) => Err(error),
+            Err(Lost { error, .. }) => Err(error),
         };
         match made {
-            Ok(Some(file)) => call.answer_with(file, flags.contains(OFlags::CLOEXEC)),
+            Ok(Some(file)) => {
+                let _handing_over = self.handing_over.read();
+                let at_once = rustix::fs::fstat(&file).is_ok_and(|stat| stat.st_mode & 0o111 == 0);
+                call.answer_with(file, flags.contains(OFlags::CLOEXEC), at_once);
+            }
             made => call.answer(made.map(drop)),
         }
     }
 
     /// An error means that a path could not be followed.
-    fn decide(&self, call: &Call, request: &Request) -> Result<Outcome, Errno> {
+    fn decide(&self, call: &Call, request: &Request) -> Result<Outcome, Lost> {
         match request {
             Request::Open { at, flags, mode, resolve } => match resolve::check_limits(call, at, *resolve) {
                 Ok(()) => self.open(call, at, *flags, *mode),
@@ -95,7 +119,8 @@ impl Gate {
             }
             Request::Remove { at, folder } => {
                 let _paths = self.beside_others();
-                Ok(match self.gated(call, at)?.filter(|place| place.found.is_some()) {
+                Ok(match self.gated(call, at)? {
+                    Some(Place { found: None, .. }) => Outcome::Made(Err(Errno::NOENT)),
                     Some(place) => self.ask(Change::Remove(&place), || make::remove(at, &place, *folder)),
                     None => Outcome::Elsewhere,
                 })
@@ -115,7 +140,7 @@ impl Gate {
 
     /// Nothing else changes meanwhile, so what is there afterwards is the child's socket.
     fn bind(&self, call: &Call, at: &At, place: &Place<'_>) -> Made {
-        make::bind(call, at, place)?;
+        make::bind(call, &self.umasks, at, place)?;
         let mut bound = self.bound.lock().unwrap_or_else(PoisonError::into_inner);
         bound.truncate(MOST_SOCKETS - 1);
         resolve::look(&place.folder, place.name())?.into_iter().for_each(|socket| bound.push_front(socket));
@@ -126,7 +151,7 @@ impl Gate {
         self.bound.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|it| resolve::same(&it.stat, file))
     }
 
-    fn open(&self, call: &Call, at: &At, flags: OFlags, mode: u32) -> Result<Outcome, Errno> {
+    fn open(&self, call: &Call, at: &At, flags: OFlags, mode: u32) -> Result<Outcome, Lost> {
         let _paths = self.beside_others();
         let Target::Named(mut place @ Place { gated: true, .. }) = self.roots.find(call, at)? else {
             return Ok(Outcome::Elsewhere);
@@ -134,18 +159,18 @@ impl Gate {
         let (fail, writes) = (|error| Outcome::Made(Err(error)), flags.intersects(OFlags::ACCMODE | OFlags::TRUNC));
         Ok(match place.kind() {
             Some(FileType::Directory) if flags.contains(OFlags::TMPFILE) => {
-                Outcome::Made(make::open_unnamed(call, &place, flags, mode))
+                Outcome::Made(make::open_unnamed(call, &self.umasks, &place, flags, mode))
             }
             // The kernel fails these before Landlock is asked.
             _ if flags.contains(OFlags::DIRECTORY) || at.has_final_slash() => Outcome::Elsewhere,
             Some(_) if flags.contains(OFlags::CREATE | OFlags::EXCL) => fail(Errno::EXIST),
             Some(FileType::RegularFile) if !writes => {
-                self.ask(Change::Read(&place), || make::open(call, &place, flags, mode))
+                self.ask(Change::Read(&place), || make::open(call, &self.umasks, &place, flags, mode))
             }
             Some(_) if !writes => Outcome::Elsewhere,
             None if !flags.contains(OFlags::CREATE) => fail(Errno::NOENT),
             None | Some(FileType::RegularFile) => {
-                self.ask(Change::Write(&place, flags), || make::open(call, &place, flags, mode))
+                self.ask(Change::Write(&place, flags), || make::open(call, &self.umasks, &place, flags, mode))
             }
             Some(FileType::Fifo) => place.found.take().map_or(Outcome::Elsewhere, Outcome::Fifo),
             Some(FileType::Socket) => fail(Errno::NXIO),
@@ -153,7 +178,7 @@ impl Gate {
         })
     }
 
-    fn make(&self, call: &Call, at: &At, new: &New) -> Result<Outcome, Errno> {
+    fn make(&self, call: &Call, at: &At, new: &New) -> Result<Outcome, Lost> {
         let _paths = self.beside_others();
         let Some(place) = self.gated(call, at)? else { return Ok(Outcome::Elsewhere) };
         let kind = match new {
@@ -170,18 +195,18 @@ impl Gate {
             if let New::Link(target) = new { Change::Symlink(&place, target) } else { Change::Create(&place, kind) };
         Ok(self.ask(change, || {
             let _kinds = self.kinds.lock();
-            make::new(call, at, &place, new, kind)
+            make::new(call, &self.umasks, at, &place, new, kind)
         }))
     }
 
     /// A second name outside the gate would let the file be written unseen, so no link crosses it.
-    fn link(&self, call: &Call, from: &At, to: &At) -> Result<Outcome, Errno> {
+    fn link(&self, call: &Call, from: &At, to: &At) -> Result<Outcome, Lost> {
         let _paths = self.beside_others();
         let source = self.roots.find(call, from)?;
         let (origin, file) = match &source {
-            Target::Named(place) if place.gated => (Some(place), Some(place.found.as_ref().ok_or(Errno::NOENT)?)),
+            Target::Named(Place { found: None, .. }) => return Ok(Outcome::Made(Err(Errno::NOENT))),
+            Target::Named(place) if place.gated => (Some(place), place.found.as_ref()),
             Target::Unnamed(file) => (None, Some(file).filter(|file| file.stat.st_nlink == 0)),
-            Target::Named(place) if place.found.is_none() => return Err(Errno::NOENT),
             Target::Named(_) | Target::Outside(_) => (None, None),
         };
         let fail = |error| Outcome::Made(Err(error));
@@ -207,7 +232,7 @@ impl Gate {
         to: &At,
         flags: RenameFlags,
         alone: bool,
-    ) -> Result<Option<Outcome>, Errno> {
+    ) -> Result<Option<Outcome>, Lost> {
         let fail = |error| Ok(Some(Outcome::Made(Err(error))));
         let (Target::Named(source), Target::Named(target)) = (self.roots.find(call, from)?, self.roots.find(call, to)?)
         else {
@@ -244,8 +269,12 @@ impl Gate {
         })))
     }
 
-    fn set(&self, call: &Call, at: &At, attribute: &Attribute) -> Result<Outcome, Errno> {
+    fn set(&self, call: &Call, at: &At, attribute: &Attribute) -> Result<Outcome, Lost> {
         let _paths = self.beside_others();
+        self.set_at(call, at, attribute)
+    }
+
+    fn set_at(&self, call: &Call, at: &At, attribute: &Attribute) -> Result<Outcome, Lost> {
         let place = match self.roots.find(call, at)? {
             Target::Named(place) => place,
             Target::Unnamed(file) if !matches!(attribute, Attribute::Length(_)) => {
@@ -256,24 +285,31 @@ impl Gate {
                 return Ok(Outcome::Made(Ok(None)));
             }
             Target::Outside(path) => {
-                return Err(path.symlink_metadata().map_or_else(super::notify::errno, |_| Errno::ACCESS));
+                return Err(path.symlink_metadata().map_or_else(super::notify::errno, |_| Errno::ACCESS).into());
             }
-            Target::Unnamed(_) => return Err(Errno::ACCESS),
+            Target::Unnamed(_) => return Err(Errno::ACCESS.into()),
         };
         let file = place.found.as_ref().ok_or(Errno::NOENT)?;
         let change = match attribute {
-            _ if at.has_final_slash() && file.kind() != FileType::Directory => return Err(Errno::NOTDIR),
+            _ if at.has_final_slash() && file.kind() != FileType::Directory => return Err(Errno::NOTDIR.into()),
             Attribute::Length(_) => Change::Write(&place, OFlags::empty()),
             Attribute::Mode(mode) if (mode ^ file.stat.st_mode) & 0o7777 != 0 => Change::Mode(&place),
             // An access list holds the mode too.
             Attribute::Extended(name, ..) if name == "system.posix_acl_access" => Change::Mode(&place),
             _ => Change::Attributes(&place),
         };
-        Ok(self.ask(change, || make::set(call, file, attribute)))
+        match self.ask(change, || make::set(call, file, attribute)) {
+            // The keeper may have put a copy at the name, which the child's descriptor does not lead to.
+            Outcome::Made(Err(LOOK_AGAIN)) if at.path.is_empty() => {
+                let path = place.root.join(&place.path).into();
+                self.set_at(call, &At { folder: libc::AT_FDCWD, path, follow: false }, attribute)
+            }
+            outcome => Ok(outcome),
+        }
     }
 
     /// The place, if it is the gate's and is a name that can be made or removed.
-    fn gated(&self, call: &Call, at: &At) -> Result<Option<Place<'_>>, Errno> {
+    fn gated(&self, call: &Call, at: &At) -> Result<Option<Place<'_>>, Lost> {
         Ok(match self.roots.find(call, at)? {
             Target::Named(place) if place.gated => Some(place).filter(|place| is_name(at, place)),
             _ => None,

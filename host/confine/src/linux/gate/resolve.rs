@@ -27,6 +27,18 @@ pub enum Target<'a> {
     Outside(PathBuf),
 }
 
+/// Why a path could not be followed, and whether that was in a gated root.
+pub struct Lost {
+    pub error: Errno,
+    pub gated: bool,
+}
+
+impl From<Errno> for Lost {
+    fn from(error: Errno) -> Self {
+        Self { error, gated: false }
+    }
+}
+
 /// A writable folder or file. It is held open, so it stays the same one when it is moved.
 struct Root {
     named: PathBuf,
@@ -70,14 +82,14 @@ impl Roots {
         Ok(Self { granted, mounted: OnceLock::new(), tmp: policy.tmp.clone() })
     }
 
-    pub fn find(&self, call: &Call, at: &At) -> Result<Target<'_>, Errno> {
+    pub fn find(&self, call: &Call, at: &At) -> Result<Target<'_>, Lost> {
         let start = || match at.folder {
             libc::AT_FDCWD => PathBuf::from(call.proc() + "/cwd"),
             folder => format!("{}/fd/{folder}", call.proc()).into(),
         };
         let closed = |error| if error == Errno::NOENT { Errno::BADF } else { error };
         if at.path.is_empty() {
-            return self.behind(call, &start()).map_err(closed);
+            return self.behind(call, &start()).map_err(|lost| closed(lost.error).into());
         }
         let mut path = PathBuf::from(&at.path);
         if path.is_relative() {
@@ -87,14 +99,14 @@ impl Roots {
         let plain = path.iter().all(|part| part != "..") && !at.path.as_bytes().ends_with(b"/.");
         match plain.then(|| self.beneath(call, &path)) {
             Some(Ok(Target::Named(place))) if at.follow && place.kind() == Some(FileType::Symlink) => {}
-            Some(Ok(target @ Target::Named(_))) => return Ok(target),
+            Some(found @ (Ok(Target::Named(_)) | Err(Lost { error: Errno::NOENT, gated: true }))) => return found,
             _ => {}
         }
         self.follow(call, path, at.follow)
     }
 
     /// Resolves a path part by part, in the child's own mounts.
-    fn follow(&self, call: &Call, path: PathBuf, follow_last: bool) -> Result<Target<'_>, Errno> {
+    fn follow(&self, call: &Call, path: PathBuf, follow_last: bool) -> Result<Target<'_>, Lost> {
         let parts = |path: &Path| -> Vec<PathBuf> {
             let parts = path.as_os_str().as_bytes().rsplit(|byte| *byte == b'/').filter(|part| !part.is_empty());
             parts.map(|part| OsStr::from_bytes(part).into()).collect()
@@ -109,9 +121,11 @@ impl Roots {
                 Err(Errno::INVAL) => done = next,
                 Ok(_) if left.is_empty() && !follow_last => done = next,
                 Err(Errno::NOENT) if left.is_empty() => done = next,
-                Err(error) => return Err(error),
+                Err(error) => {
+                    return Err(Lost { error, gated: self.root_of(call, &done).is_some_and(|(it, _)| it.gated) });
+                }
                 Ok(_) if left.is_empty() && next.starts_with("/proc") => return self.behind(call, &ours),
-                Ok(_) if links == MOST_LINKS => return Err(Errno::LOOP),
+                Ok(_) if links == MOST_LINKS => return Err(Errno::LOOP.into()),
                 Ok(target) => {
                     links += 1;
                     left.extend(target.as_os_str().as_bytes().ends_with(b"/").then(|| ".".into()));
@@ -125,7 +139,7 @@ impl Roots {
     }
 
     /// The file behind one of the links in `/proc`, such as a descriptor's.
-    fn behind(&self, call: &Call, link: &Path) -> Result<Target<'_>, Errno> {
+    fn behind(&self, call: &Call, link: &Path) -> Result<Target<'_>, Lost> {
         let file = found(rustix::fs::open(link, HANDLE, Mode::empty())?)?;
         let mut path = PathBuf::new();
         // The file, or its root, can be renamed between the two looks.
@@ -152,14 +166,19 @@ impl Roots {
         Ok(if removed && theirs.is_some_and(writes) { Target::Unnamed(file) } else { Target::Outside(path) })
     }
 
-    /// `path` is absolute. Of roots that lie in one another, the innermost has it.
-    fn beneath(&self, call: &Call, path: &Path) -> Result<Target<'_>, Errno> {
-        let roots = self.granted.iter().chain(self.mounted.get_or_init(|| self.mounts_of(call)));
-        let inside = roots.filter_map(|root| Some((root, root.holds(path)?)));
-        match inside.min_by_key(|(_, below)| below.as_os_str().len()) {
-            Some((root, below)) => Ok(Target::Named(root.place(below)?)),
+    fn beneath(&self, call: &Call, path: &Path) -> Result<Target<'_>, Lost> {
+        match self.root_of(call, path) {
+            Some((root, below)) => {
+                root.place(below).map(Target::Named).map_err(|error| Lost { error, gated: root.gated })
+            }
             None => Ok(Target::Outside(path.into())),
         }
+    }
+
+    /// `path` is absolute. Of roots that lie in one another, the innermost has it.
+    fn root_of<'p>(&self, call: &Call, path: &'p Path) -> Option<(&Root, &'p Path)> {
+        let roots = self.granted.iter().chain(self.mounted.get_or_init(|| self.mounts_of(call)));
+        roots.filter_map(|root| Some((root, root.holds(path)?))).min_by_key(|(_, below)| below.as_os_str().len())
     }
 
     fn mounts_of(&self, call: &Call) -> Vec<Root> {
