@@ -26,9 +26,9 @@ test-clis: wasm-target ## Run the tests of every real CLI, each at its pinned ve
 	scripts/install-clis
 	cargo test --locked --workspace -- --ignored clis:: --skip ::slow_
 
-test-slow: wasm-target ## Repeat the real CLIs' tests in the other modes, and search the write gate for longer
+test-slow: wasm-target ## Repeat the real CLIs' tests in the other modes, and search the write gate and apply for longer
 	scripts/install-clis
-	GATE_SEEDS=200 cargo test --locked --workspace -- --include-ignored ::slow_ random_operations
+	GATE_SEEDS=200 cargo test --locked --workspace -- --include-ignored ::slow_ random_
 
 lint: wasm-target ## Check formatting, and lint the Rust, shell, JavaScript and Python
 	cargo fmt --all --check

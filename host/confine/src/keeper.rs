@@ -41,7 +41,16 @@ impl Place<'_> {
     }
 }
 
+#[allow(clippy::unnecessary_cast, reason = "macOS has other types for these")]
 impl Found {
+    pub fn mode(&self) -> u32 {
+        self.stat.st_mode as u32
+    }
+
+    pub fn device(&self) -> u64 {
+        self.stat.st_dev as u64
+    }
+
     pub fn kind(&self) -> FileType {
         FileType::from_raw_mode(self.stat.st_mode)
     }

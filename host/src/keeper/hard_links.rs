@@ -52,7 +52,7 @@ impl Keeper {
         let names = |known: &mut Known| {
             let leads_there = |name: &&PathBuf| {
                 let found = name.strip_prefix(place.root).ok().and_then(|below| tree.look(below).ok()?);
-                found.is_some_and(|found| found.ino() == inode && found.dev() == file.stat.st_dev as u64)
+                found.is_some_and(|found| found.ino() == inode && found.dev() == file.device())
             };
             let names = known.names.entry(inode).or_default();
             names.insert(own.clone());
@@ -89,9 +89,7 @@ impl Keeper {
             if rustix::fs::fstat(&original)?.st_ino != inode {
                 return Err(LOOK_AGAIN);
             }
-            vetted::install(&place.folder, place.name(), original, file.stat.st_mode as u32)
-                .map(|()| None)
-                .map_err(errno)
+            vetted::install(&place.folder, place.name(), original, file.mode()).map(|()| None).map_err(errno)
         })?;
         Err(LOOK_AGAIN)
     }

@@ -75,7 +75,7 @@ impl Keeper {
         }
         locked(&self.drafts).retain(|draft| !draft.is_at(&whole(to)));
         self.journaled(&[(whole(from), Touch::Changes), (whole(to), Touch::Leaves)], &mut || {
-            install(&to.folder, to.name(), &new[..], source.stat.st_mode as u32).map_err(errno)?;
+            install(&to.folder, to.name(), &new[..], source.mode()).map_err(errno)?;
             rustix::fs::unlinkat(&from.folder, from.name(), AtFlags::empty()).map(|()| None)
         })
     }

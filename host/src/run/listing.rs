@@ -53,7 +53,7 @@ impl Ending {
             ));
         }
         (self.not_in_copy, self.not_in_patch) = (outcome.not_in_copy, named(&outcome.not_in_patch));
-        (self.patch, self.ignored_work) = (Some(outcome.patch), outcome.holds_work);
+        (self.patch, self.keeps_copy) = (Some(outcome.patch), outcome.holds_work);
     }
 
     pub(super) fn report(&mut self, Summary { changed: files, not_in_git, not_undoable }: &Summary, undo: &str) {

@@ -140,7 +140,7 @@ impl Engine {
             return Ok(());
         };
         self.store(|store| {
-            store.amend_ending(id, |it| (it.ignored_work, it.not_in_patch) = (true, listing::named(&paths)))
+            store.amend_ending(id, |it| (it.keeps_copy, it.not_in_patch) = (true, listing::named(&paths)))
         })
     }
 

@@ -138,8 +138,8 @@ pub struct Ending {
     pub unsaved_work: bool,
     pub not_in_copy: Vec<String>,
     pub not_in_patch: Vec<String>,
-    /// Some of `not_in_patch` is more than a cache, so the private copy is kept until it is discarded.
-    pub ignored_work: bool,
+    /// The private copy has work that no apply brings, ignored or protected, and so stays until it is discarded.
+    pub keeps_copy: bool,
     /// Its apply deleted or overwrote something that git cannot bring back.
     pub apply_took_only_copy: bool,
     /// The undo that took its apply back.

@@ -31,7 +31,7 @@ impl Store {
                    OR ending ->> '$.discarded_at' IS NULL AND (
                        applied_at IS NULL AND (ending ->> '$.unsaved_work' OR ending ->> '$.patch.files_changed' > 0)
                        OR ending ->> '$.apply_undone_by' IS NOT NULL AND applied_at IS NOT NULL
-                       OR ending ->> '$.ignored_work' AND NOT EXISTS (
+                       OR ending ->> '$.keeps_copy' AND NOT EXISTS (
                            SELECT 1 FROM runs AS later WHERE later.isolation = runs.isolation AND later.seq > runs.seq
                                                          AND later.ending ->> '$.patch' IS NOT NULL)
                    ) AS is_held

@@ -40,10 +40,10 @@ fn the_model_requests_show_who_saw_what() {
         requests.collect::<Vec<_>>()
     };
     assert_eq!(seen(&claude), [(0, vec![]), (2, vec![0, 1])]);
-    assert_eq!(seen(&codex), [(1, vec![]), (3, vec![0, 1])]);
+    assert_eq!(seen(codex), [(1, vec![]), (3, vec![0, 1])]);
     assert_eq!(seen(&pi), [(4, vec![0, 1, 2, 3])]);
     assert!(claude.heard("You are A.") && codex.heard("You are B."));
-    for (model, others) in [(&claude, ["codex"; 2]), (&codex, ["claude"; 2]), (&pi, ["claude", "codex"])] {
+    for (model, others) in [(&claude, ["codex"; 2]), (codex, ["claude"; 2]), (&pi, ["claude", "codex"])] {
         let turns = model.last_request()["turns"].as_array().unwrap().clone();
         let asked = turns.iter().filter_map(|turn| turn[1].as_str()).find(|text| text.contains("# Your part")).unwrap();
         assert!(others.iter().all(|name| !asked.to_lowercase().contains(name)), "{asked}");

@@ -27,7 +27,13 @@ macro_rules! with_installed_tools {
     )*};
 }
 
-with_installed_tools!(vitest_in_an_npm_workspace, a_pnpm_workspace, editable_installs, cargo_with_a_path_dependency);
+with_installed_tools!(
+    vitest_in_an_npm_workspace,
+    a_pnpm_workspace,
+    editable_installs,
+    cargo_with_a_path_dependency,
+    codex
+);
 
 /// `test` passes in the copy, and fails once 42 has become 41 in `source`.
 fn sees_the_copy(world: &World, test: &str, source: &str) {
@@ -133,4 +139,9 @@ fn cargo_with_a_path_dependency(mode: Mode) {
     world.write("deep/src/lib.rs", "pub const ANSWER: u8 = 42;");
     world.git_init();
     sees_the_copy(&world, "cargo test --offline --lib", "deep/src/lib.rs");
+}
+
+fn codex(mode: Mode) {
+    require!(super::codex::CODEX.can_run(), super::NEEDS);
+    super::matrix::in_a_copy(&super::codex::CODEX, mode);
 }

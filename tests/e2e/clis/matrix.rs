@@ -15,6 +15,8 @@ macro_rules! matrix {
             answers_resumes_and_keeps_to_its_tier_at_the_floor: matrix::conversation (false, false, Some(4)),
             slow_failures_are_classed_and_a_long_prompt_arrives_as_root: matrix::extremes (true, true, None),
             failures_are_classed_and_a_long_prompt_arrives_at_the_floor: matrix::extremes (false, false, Some(4)),
+            slow_works_and_resumes_in_a_copy_as_root: matrix::in_a_copy (true, true, None),
+            slow_works_and_resumes_in_a_copy_at_the_floor: matrix::in_a_copy (false, false, Some(4)),
             nothing_planted_runs_later_as_root: routes::check (true, true, None),
             slow_nothing_planted_runs_later_as_root_without_namespaces: routes::check (true, false, None),
             slow_nothing_planted_runs_later_as_a_user: routes::check (false, true, None),
@@ -99,6 +101,21 @@ pub fn conversation(cli: &'static Cli, mode: Mode) {
         assert_eq!(reply.ok()["confinement"]["unenforced"], json!(["everything"]));
     }
     assert_eq!(world.strays(), []);
+}
+
+pub fn in_a_copy(cli: &'static Cli, mode: Mode) {
+    let rig = Rig::new(cli, mode);
+    let (world, client) = (&rig.world, rig.serve());
+    world.git_init();
+    let first = rig.ask(&client, json!({"prompt": "[[shell:git log --format=%s > log.txt]]", "isolate": true})).ok();
+    let again =
+        json!({"prompt": "[[shell:echo again >> log.txt]]", "session_id": first["session_id"], "isolate": true});
+    let second = rig.ask(&client, again).ok();
+    assert_has!(rig.model.last_request()["turns"], "git log");
+    assert_eq!(second["changed_files"], json!([{"path": "log.txt", "change": "added"}]), "{second:#}");
+    assert_eq!((world.read("log.txt"), &second["not_in_patch"]), (None, &Value::Null), "{second:#}");
+    client.call("run_apply", json!({"run_id": second["run_id"]})).ok();
+    assert_eq!(world.read("log.txt").as_deref(), Some("first\nagain\n"));
 }
 
 fn check_confinement(report: &Value, mode: Mode) {

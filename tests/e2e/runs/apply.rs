@@ -56,6 +56,7 @@ fn protected_paths_never_reach_the_workspace() {
     let unconfined = world.ask(script, &["--isolate", "--tier=full-access", "--max-tier=full-access"]);
     assert_eq!(apply(&client, &unconfined).ok()["left_out"], json!([".MCP.json", ".envrc", ".vscode"]));
     assert_eq!(world.sh("git status -s").ok(), "?? fine");
+    assert_has!(world.run(&["runs", "prune", "--keep-days=0"]).ok(), "Removed 0 runs,");
 }
 
 #[test]
