@@ -5,6 +5,9 @@
 
 use std::collections::HashMap;
 
+/// The lines between two cuts: the base's, ours and theirs.
+type Versions<'a> = [&'a [&'a [u8]]; 3];
+
 /// For each line, how often it occurs and where it does last.
 type Census<'a> = HashMap<&'a [u8], (usize, usize)>;
 
@@ -48,27 +51,49 @@ pub fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<Vec<u8>> {
     };
     let cuts = in_order(&in_order(&Vec::from_iter(texts[0].iter().filter_map(place)), 1), 2);
 
-    let (mut merged, mut from, mut copied_before) = (Vec::new(), [0; 3], [false; 3]);
-    for cut in cuts.into_iter().chain([texts.each_ref().map(Vec::len)]) {
-        let pieces = [0, 1, 2].map(|side| &texts[side][from[side]..cut[side]]);
-        // A cut amid a block that one side has copied may lie in the copy.
-        let is_copied =
-            |side: usize, line: &[u8]| tells(line) && count(&whole[0], line) == 1 && count(&whole[side], line) > 1;
-        let copied = [0, 1, 2].map(|side| pieces[0].iter().any(|line| is_copied(side, line)));
-        if [(1, 2), (2, 1)]
-            .into_iter()
-            .any(|(one, other)| copied[one] && copied_before[one] && pieces[other] != pieces[0])
-        {
-            return None;
-        }
-        merged.extend(merge_piece(pieces)?);
-        merged.extend(texts[0].get(cut[0]).copied().unwrap_or_default());
-        (from, copied_before) = (cut.map(|at| at + 1), copied);
+    let ends = cuts.into_iter().chain([texts.each_ref().map(Vec::len)]);
+    let pieces = Vec::from_iter(ends.scan([0; 3], |from, end| {
+        let versions = [0, 1, 2].map(|side| &texts[side][from[side]..end[side]]);
+        *from = end.map(|at| at + 1);
+        Some((versions, texts[0].get(end[0]).copied().unwrap_or_default()))
+    }));
+    let versions = Vec::from_iter(pieces.iter().map(|(versions, _)| *versions));
+    if [1, 2].into_iter().any(|side| could_mislead(&versions, side, &whole)) {
+        return None;
     }
-    Some(merged)
+    let merged = pieces.into_iter().map(|(versions, cut)| Some([&merge_piece(versions)?, cut].concat()));
+    Some(merged.collect::<Option<Vec<_>>>()?.concat())
 }
 
-fn merge_piece(pieces @ [base, ours, theirs]: [&[&[u8]]; 3]) -> Option<Vec<u8>> {
+/// Whether the other side has changed a piece that, on this side, may now be another block.
+fn could_mislead(pieces: &[Versions<'_>], side: usize, whole: &[Census<'_>; 3]) -> bool {
+    let was_unique = |line: &[u8]| tells(line) && count(&whole[0], line) == 1;
+    let is_copied = |line: &&[u8]| was_unique(line) && count(&whole[side], line) > 1;
+    let has_copy = |piece: &Versions<'_>| piece[0].iter().chain(piece[side]).any(is_copied);
+    let has_moved = |piece: &Versions<'_>| {
+        let (before, now) = (census(piece[0]), census(piece[side]));
+        let crossed = |line: &[u8]| before.contains_key(line) != now.contains_key(line);
+        piece[0]
+            .iter()
+            .chain(piece[side])
+            .any(|line| was_unique(line) && count(&whole[side], line) == 1 && crossed(line))
+    };
+    let filled = Vec::from_iter(pieces.iter().filter(|piece| piece.iter().any(|lines| !lines.is_empty())));
+    let mut changed =
+        filled.iter().enumerate().filter(|(_, piece)| ![piece[0], piece[side]].contains(&piece[3 - side]));
+    changed.any(|(at, piece)| {
+        // A cut may lie in a copy if there are copied lines on both sides of it, or a whole copy runs up to it.
+        let doubtful = |beside: &Versions<'_>, edge: Option<&&[u8]>| {
+            has_copy(piece) && has_copy(beside)
+                || edge.is_some_and(|line| is_copied(line) && count(&census(beside[side]), line) > 1)
+        };
+        has_moved(piece)
+            || filled[..at].last().is_some_and(|before| doubtful(before, before[side].last()))
+            || filled.get(at + 1).is_some_and(|after| doubtful(after, after[side].first()))
+    })
+}
+
+fn merge_piece(pieces @ [base, ours, theirs]: Versions<'_>) -> Option<Vec<u8>> {
     if ours == base || ours == theirs {
         return Some(theirs.concat());
     }
@@ -129,6 +154,12 @@ mod tests {
             }
         }
         assert!(merges > 4000, "only {merges} of 10,000 were merged");
+    }
+
+    #[test]
+    fn a_change_does_not_follow_a_line_into_a_copy_of_its_block() {
+        let base = b"[a]\n1\n2\n3\n";
+        assert_eq!(merge(base, b"[a]\n1\nx\ny\n[b]\n1\n2\n3\n", b"[a]\n1\n2\ntheirs\n"), None);
     }
 
     #[test]
