@@ -102,5 +102,5 @@ fn a_run_reads_no_token_of_the_users_servers_and_writes_no_memory() {
     rig.world.script("look", script);
     assert_has!(ask(&rig, json!({"prompt": "[[show:./look]]"}))["answer"], "primaryApiKey");
     assert!(!rig.model.log().contains("of-a-server"));
-    assert_eq!(rig.world.sh("cd ~/.claude/projects; ls -d other 2>/dev/null; ls */*.jsonl | wc -l").ok(), "1");
+    assert_eq!(rig.world.sh("cd ~/.claude/projects; ls -d other 2>/dev/null; ls ./*/*.jsonl | wc -l").ok(), "1");
 }
