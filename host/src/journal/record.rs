@@ -11,6 +11,7 @@ use crate::{files, text};
 use cap_std::fs::MetadataExt;
 use rustix::fs::{AtFlags, CWD};
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
@@ -66,11 +67,11 @@ pub struct Journal {
 #[derive(Default)]
 struct Book {
     records: Vec<Record>,
-    latest: HashMap<PathBuf, usize>,
+    latest: HashMap<OsString, usize>,
     /// The records that have no second state yet.
     open: BTreeSet<usize>,
     /// The paths that a thread is changing or looking at.
-    busy: HashSet<PathBuf>,
+    busy: HashSet<OsString>,
     waiting: usize,
     /// The file that the run has held open at a record's path since the last look. The user may save another over it.
     watched: HashMap<usize, File>,
@@ -87,7 +88,7 @@ impl Drop for Claim<'_> {
     fn drop(&mut self) {
         let mut book = self.0.book();
         for path in &self.1 {
-            book.busy.remove(*path);
+            book.busy.remove(path.as_os_str());
         }
         if book.waiting > 0 {
             self.0.released.notify_all();
@@ -178,7 +179,7 @@ impl Journal {
         };
         let mut latest = {
             let mut book = self.book();
-            let latest = book.latest.get(path).map(|index| (*index, book.records[*index].after.clone()));
+            let latest = book.latest.get(path.as_os_str()).map(|index| (*index, book.records[*index].after.clone()));
             latest.iter().for_each(|(index, _)| drop(book.watched.remove(index)));
             latest
         };
@@ -237,7 +238,7 @@ impl Journal {
         let _ = stored::append(&self.log, &Line::After(index, Some(before.clone())));
         book.records[index].after = Some(before.clone());
         book.open.remove(&index);
-        book.latest.remove(&path);
+        book.latest.remove(path.as_os_str());
         drop(book);
         before.file().into_iter().for_each(|file| self.discard(file));
     }
@@ -311,7 +312,7 @@ impl Journal {
         for index in open {
             let mut book = self.book();
             let Some(Record { path, before, after: None }) = book.records.get(index).cloned() else { continue };
-            if !book.busy.insert(path.clone()) {
+            if !book.busy.insert(path.clone().into()) {
                 continue;
             }
             drop(book);
@@ -357,10 +358,10 @@ impl Journal {
     fn claim<'a>(&'a self, paths: Vec<&'a Path>) -> Claim<'a> {
         let mut book = self.book();
         book.waiting += 1;
-        let taken = |book: &mut Book| paths.iter().any(|path| book.busy.contains(*path));
+        let taken = |book: &mut Book| paths.iter().any(|path| book.busy.contains(path.as_os_str()));
         let mut book = self.released.wait_while(book, taken).unwrap_or_else(PoisonError::into_inner);
         book.waiting -= 1;
-        book.busy.extend(paths.iter().map(|path| path.to_path_buf()));
+        book.busy.extend(paths.iter().map(OsString::from));
         Claim(self, paths)
     }
 

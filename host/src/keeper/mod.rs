@@ -85,7 +85,7 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 fn whole(place: &Place<'_>) -> PathBuf {
-    place.root.iter().chain(&place.path).collect()
+    if place.path.as_os_str().is_empty() { place.root.into() } else { place.root.join(&place.path) }
 }
 
 fn errno(error: io::Error) -> Errno {
@@ -119,7 +119,9 @@ impl bridge_confine::Keeper for Keeper {
                 _ if place.found.is_some() => {
                     self.alter(place, Touch::Changes, &mut || self.locks.before_opening(&path, make))
                 }
-                _ => self.create(place, FileType::RegularFile, &mut || self.locks.before_opening(&path, make)),
+                rule => self.may_put(place, rule).and_then(|()| {
+                    self.journaled(&[(path.clone(), Touch::Appears)], &mut || self.locks.before_opening(&path, make))
+                }),
             },
             Change::Create(_, FileType::Directory) => {
                 self.make_folder(place, &mut || self.locks.before_making(&path, make))
@@ -202,8 +204,8 @@ impl Keeper {
         if rule < Rule::OwnConfig { Ok(()) } else { self.refuse(path.into(), rule) }
     }
 
-    fn may_put(&self, place: &Place<'_>, kind: FileType) -> Result<(), Errno> {
-        match self.rule(place, kind) {
+    fn may_put(&self, place: &Place<'_>, rule: Rule) -> Result<(), Errno> {
+        match rule {
             Rule::Free => Ok(()),
             Rule::Head if self.could_be_repository(place) => Ok(()),
             rule => self.refuse(whole(place), rule),
@@ -211,7 +213,7 @@ impl Keeper {
     }
 
     fn create(&self, place: &Place<'_>, kind: FileType, make: Make<'_>) -> Made {
-        self.may_put(place, kind)?;
+        self.may_put(place, self.rule(place, kind))?;
         self.journaled(&[(whole(place), Touch::Appears)], make)
     }
 

@@ -69,7 +69,7 @@ impl Keeper {
         if telling && !kind.is_dir() {
             return self.refuse(target, Rule::Fixed);
         }
-        self.may_put(to, kind)?;
+        self.may_put(to, self.rule(to, kind))?;
         if !kind.is_dir() && from.found.as_ref().is_some_and(|file| file.stat.st_nlink > 1) {
             self.note_names(from, [target.clone()]);
         }
