@@ -1,5 +1,5 @@
 // Measures bridge-host beside codex-mcp-server and sandbox-runtime, taking turns. docs/performance.md has the method.
-// usage: bench.mjs [start] [call] [output] [scale] [unpack] [cargo] [npm] [edit]
+// usage: bench.mjs [start] [call] [output] [scale] [unpack] [cargo] [npm] [edit] [isolate] [apply]
 
 import { execFileSync } from "node:child_process";
 import { mkdirSync, rmSync, writeFileSync } from "node:fs";
