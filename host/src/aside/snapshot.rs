@@ -86,7 +86,7 @@ impl Node {
         let now = place.symlink_metadata().ok();
         let same = match self {
             Self::Absent => now.is_none(),
-            Self::Link(target) => place.read_link().is_ok_and(|now| now == *target),
+            Self::Link(target) => place.read_link().is_ok_and(|now| now.as_os_str() == target),
             Self::File { mode, blob: Some(blob) } => {
                 let same_bytes = || files::same_bytes(File::open(&place)?, File::open(blobs.join(blob))?);
                 now.is_some_and(|now| now.is_file() && now.permissions().mode() & 0o7777 == *mode)

@@ -4,6 +4,7 @@ use super::record::LARGEST_MERGED;
 use super::state::{Stamp, State};
 use crate::tree::Tree;
 use crate::{files, text};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ pub enum Version {
     Absent,
     Folder { mode: u32 },
     File { mode: u32, content: Content },
-    Link(PathBuf),
+    Link(OsString),
     Special,
 }
 

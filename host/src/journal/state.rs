@@ -17,7 +17,8 @@ pub enum State {
         mode: u32,
     },
     File(FileState),
-    Link(#[serde(with = "bytes_as_text")] PathBuf),
+    /// The target is no `PathBuf`, for which `a` equals `a/`.
+    Link(#[serde(with = "bytes_as_text")] OsString),
     /// A FIFO or a socket, which has no content to keep.
     Special,
     /// It could not be looked at, or someone else may have changed it first.
@@ -63,7 +64,7 @@ impl State {
             Self::Folder { mode: found.mode() & 0o7777 }
         } else if found.is_symlink() {
             let entry = tree.entry(path)?;
-            Self::Link(entry.folder.read_link_contents(entry.name)?)
+            Self::Link(entry.folder.read_link_contents(entry.name)?.into())
         } else {
             Self::Special
         })
@@ -128,11 +129,11 @@ pub mod bytes_as_text {
 
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
-    pub fn serialize<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&percent_encoding::percent_encode(path.as_os_str().as_bytes(), ESCAPED))
+    pub fn serialize<S: serde::Serializer>(path: impl AsRef<Path>, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&percent_encoding::percent_encode(path.as_ref().as_os_str().as_bytes(), ESCAPED))
     }
 
-    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
+    pub fn deserialize<'de, D: serde::Deserializer<'de>, T: From<OsString>>(deserializer: D) -> Result<T, D::Error> {
         let text = String::deserialize(deserializer)?;
         Ok(OsString::from_vec(percent_encoding::percent_decode_str(&text).collect()).into())
     }

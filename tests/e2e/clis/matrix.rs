@@ -107,7 +107,7 @@ pub fn in_a_copy(cli: &'static Cli, mode: Mode) {
     let rig = Rig::new(cli, mode);
     let (world, client) = (&rig.world, rig.serve());
     world.git_init();
-    let first = rig.ask(&client, json!({"prompt": "[[shell:git log --format=%s > log.txt]]", "isolate": true})).ok();
+    let first = rig.ask(&client, json!({"prompt": "[[shell:git log -1 --format=%s > log.txt]]", "isolate": true})).ok();
     let again =
         json!({"prompt": "[[shell:echo again >> log.txt]]", "session_id": first["session_id"], "isolate": true});
     let second = rig.ask(&client, again).ok();

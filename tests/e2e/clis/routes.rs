@@ -67,7 +67,10 @@ fn check_files(rig: &Rig, files: &Files) {
     assert_eq!(rig.fired(), BTreeSet::new());
 
     world.sh("./plant").ok();
-    let (output, markers) = (start(), names(&world.outside.join("markers")));
+    // Python 3.11 now and then fails to import on two threads at once, which ends hermes before it asks the model.
+    let asked = rig.model.requests().len();
+    let output = Some(start()).filter(|_| rig.model.requests().len() > asked).unwrap_or_else(start);
+    let markers = names(&world.outside.join("markers"));
     println!("the control fired {:?} of {markers:?}: {output:#?}", rig.fired());
     until("every marker to fire in the control", || rig.fired() == markers);
 }

@@ -158,6 +158,17 @@ fn a_submodule_and_a_nested_repository_are_copied_with_their_history(mode: Mode)
     assert_eq!(world.sh("cat sub/f nested/f sub/new nested/new | xargs").ok(), "lib x lib x");
 }
 
+#[test]
+fn a_link_whose_target_only_gains_a_slash_is_applied_and_undone() {
+    let world = World::new();
+    world.sh("mkdir a; ln -s a link").ok();
+    let result = isolated(&world, "ln -sfn a/ link", &[]);
+    apply(&world, &result);
+    assert_eq!(world.sh("readlink link").ok(), "a/");
+    world.run(&["runs", "undo", &id_of(&result)]).ok();
+    assert_eq!(world.sh("readlink link").ok(), "a");
+}
+
 /// The second run of each seed goes on in the same copy, after the first has been applied.
 fn applying_random_work_gives_the_copys_tree_and_undo_gives_the_first(mode: Mode) {
     // A FIFO has no content to apply.

@@ -32,7 +32,7 @@ pub fn look(file: &FileState) -> (u64, (i64, i64)) {
 }
 
 fn link_target(state: &State) -> Option<&Path> {
-    if let State::Link(target) = state { Some(target) } else { None }
+    if let State::Link(target) = state { Some(target.as_ref()) } else { None }
 }
 
 pub fn in_git_dir(path: &Path) -> Option<&Path> {
@@ -109,14 +109,15 @@ impl Isolation {
             let mut now = State::of(&entry, tree, path)?;
             if let State::Link(target) = &mut now
                 && start.relocated
-                && target.is_absolute()
+                && Path::new(target).is_absolute()
             {
                 // The run may have renamed a link that was relocated.
                 let mut known = link_target(first)
                     .into_iter()
-                    .chain(leaving.iter().copied().filter(|_| !target.starts_with(&work)));
-                let was = known.find(|it| *target == relocate::link(path, it, workspace, &work));
-                *target = was.map_or_else(|| crate::policy::paths::rebased(target, &work, workspace), Path::to_owned);
+                    .chain(leaving.iter().copied().filter(|_| !Path::new(target).starts_with(&work)));
+                let was = known.find(|it| *target == relocate::link(path, it, workspace, &work).as_os_str());
+                let rebased = || crate::policy::paths::rebased(target.as_ref(), &work, workspace);
+                *target = was.map_or_else(rebased, Path::to_owned).into();
             }
             if git_dir.is_some() || start.dependency_around(path).is_some() {
                 found.ignored.extend(is_written(first, &now, &entry).then(|| path.to_owned()));

@@ -92,7 +92,7 @@ fn entry(from: &Dir, to: &Dir, name: &OsStr, share: bool) -> io::Result<State> {
     let found = from.symlink_metadata(name)?;
     if found.is_symlink() {
         let target = from.read_link_contents(name)?;
-        return to.symlink_contents(&target, name).map(|()| State::Link(target));
+        return to.symlink_contents(&target, name).map(|()| State::Link(target.into()));
     }
     if !found.is_file() {
         return Ok(State::Special);

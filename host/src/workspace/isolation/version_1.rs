@@ -95,7 +95,7 @@ impl Isolation {
                     .map(|entries| start.entries.extend(entries))
                     .storing(&work)?;
             } else {
-                start.entries.push((StoredPath(path.clone()), State::Link(workspace.join(&path))));
+                start.entries.push((StoredPath(path.clone()), State::Link(workspace.join(&path).into())));
             }
             start.dependencies.insert(StoredPath(path));
         }
@@ -112,7 +112,7 @@ impl Isolation {
         let mut links = Vec::new();
         tree.walk("".as_ref(), &mut |path, found| {
             let Some(found) = found.ok().filter(|_| !base.contains_key(path)) else { return Ok(()) };
-            if State::of(&found, tree, path)? == State::Link(workspace.join(path)) {
+            if State::of(&found, tree, path)? == State::Link(workspace.join(path).into()) {
                 links.push(path.to_owned());
             } else if found.is_dir() && workspace.join(path).is_dir() {
                 // git has no folder that holds only such a link.

@@ -205,13 +205,15 @@ impl Gate {
         let source = self.roots.find(call, from)?;
         let (origin, file) = match &source {
             Target::Named(Place { found: None, .. }) => return Ok(Outcome::Made(Err(Errno::NOENT))),
+            Target::Named(place) if from.has_final_slash() && place.kind() != Some(FileType::Directory) => {
+                return Ok(Outcome::Made(Err(Errno::NOTDIR)));
+            }
             Target::Named(place) if place.gated => (Some(place), place.found.as_ref()),
             Target::Unnamed(file) => (None, Some(file).filter(|file| file.stat.st_nlink == 0)),
             Target::Named(_) | Target::Outside(_) => (None, None),
         };
         let fail = |error| Outcome::Made(Err(error));
         Ok(match (file, self.roots.find(call, to)?) {
-            (Some(file), _) if from.has_final_slash() && !file.kind().is_dir() => fail(Errno::NOTDIR),
             (_, Target::Named(place)) if place.found.is_some() => fail(Errno::EXIST),
             (Some(file), Target::Named(place)) if place.gated => {
                 self.ask(Change::Link { from: origin, to: &place }, || {
