@@ -44,6 +44,8 @@ fn what_programs_rely_on_still_holds(mode: Mode) {
         ("/dev/null", "echo x > /dev/null; touch /dev/null".into()),
         ("a file that had no name", "can name-unnamed named && [ -f named ]".into()),
         ("a link from a file with a final slash", "link log/ absent/name 2>&1 | grep -q 'Not a directory'".into()),
+        ("writing through a link that ends in a slash", "ln -s log/ slash; tee slash < log 2>&1 | grep -q 'Is a directory'".into()),
+        ("a final slash after a broken link", "ln -s absent/name broken; tee broken/ < log 2>&1 | grep -q 'Is a directory'".into()),
         ("openat2", "can openat2 opened && ! can openat2 folder/../../ws/opened".into()),
         ("a FIFO, writer first", "mkfifo pipe; echo x > pipe & sleep 0.2; touch meanwhile; [ $(cat pipe) = x ]".into()),
         ("giving up on a FIFO", "timeout 0.2 sh -c 'echo x > pipe'; [ $? = 124 ]".into()),

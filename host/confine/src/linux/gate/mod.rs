@@ -152,6 +152,10 @@ impl Gate {
     }
 
     fn open(&self, call: &Call, at: &At, flags: OFlags, mode: u32) -> Result<Outcome, Lost> {
+        // The kernel fails these before Landlock is asked.
+        if (flags.contains(OFlags::DIRECTORY) || at.has_final_slash()) && !flags.contains(OFlags::TMPFILE) {
+            return Ok(Outcome::Elsewhere);
+        }
         let _paths = self.beside_others();
         let Target::Named(mut place @ Place { gated: true, .. }) = self.roots.find(call, at)? else {
             return Ok(Outcome::Elsewhere);
@@ -161,8 +165,7 @@ impl Gate {
             Some(FileType::Directory) if flags.contains(OFlags::TMPFILE) => {
                 Outcome::Made(make::open_unnamed(call, &self.umasks, &place, flags, mode))
             }
-            // The kernel fails these before Landlock is asked.
-            _ if flags.contains(OFlags::DIRECTORY) || at.has_final_slash() => Outcome::Elsewhere,
+            _ if flags.contains(OFlags::TMPFILE) => Outcome::Elsewhere,
             Some(_) if flags.contains(OFlags::CREATE | OFlags::EXCL) => fail(Errno::EXIST),
             Some(FileType::RegularFile) if !writes => {
                 self.ask(Change::Read(&place), || make::open(call, &self.umasks, &place, flags, mode))

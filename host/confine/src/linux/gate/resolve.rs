@@ -17,6 +17,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{OnceLock, PoisonError, RwLock};
 
 const MOST_LINKS: usize = 40;
+/// Stands for the slash at the end of a link's target, and acts as a `.` does.
+const FINAL_SLASH: &str = "./";
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 pub enum Target<'a> {
@@ -122,13 +124,16 @@ impl Roots {
                 Ok(_) if left.is_empty() && !follow_last => done = next,
                 Err(Errno::NOENT) if left.is_empty() => done = next,
                 Err(error) => {
-                    return Err(Lost { error, gated: self.root_of(call, &done).is_some_and(|(it, _)| it.gated) });
+                    // After a final slash the error depends on the call, so it is left to the kernel.
+                    let slash = left.first().unwrap_or(&part).as_os_str() == FINAL_SLASH;
+                    let gated = !slash && self.root_of(call, &done).is_some_and(|(it, _)| it.gated);
+                    return Err(Lost { error, gated });
                 }
                 Ok(_) if left.is_empty() && next.starts_with("/proc") => return self.behind(call, &ours),
                 Ok(_) if links == MOST_LINKS => return Err(Errno::LOOP.into()),
                 Ok(target) => {
                     links += 1;
-                    left.extend(target.as_os_str().as_bytes().ends_with(b"/").then(|| ".".into()));
+                    left.extend(target.as_os_str().as_bytes().ends_with(b"/").then(|| FINAL_SLASH.into()));
                     left.extend(parts(&target));
                     done = if target.is_absolute() { "/".into() } else { done };
                 }
