@@ -55,6 +55,10 @@ pub fn some_of(items: impl ExactSizeIterator<Item = String>) -> String {
     listed(items.take(SHOWN).map(|item| cut(&item, 200)).chain((rest > 0).then(|| format!("and {rest} more"))))
 }
 
+pub fn some_paths(paths: impl IntoIterator<IntoIter: ExactSizeIterator, Item: AsRef<std::path::Path>>) -> String {
+    some_of(paths.into_iter().map(|it| path(it.as_ref())))
+}
+
 /// A path as text that no other path has. One that is not UTF-8 is in double quotes, with such bytes as `\xNN`.
 pub fn path(path: &std::path::Path) -> String {
     match path.to_str().filter(|text| !text.starts_with('"')) {

@@ -72,7 +72,7 @@ pub fn convert_snapshot(state: &Path, run: &RunId) -> io::Result<Option<String>>
         aside.save()?;
     }
     fs::remove_file(&file)?;
-    let paths = text::some_of(differing.iter().map(|path| text::path(path)));
+    let paths = text::some_paths(&differing);
     Ok((!differing.is_empty()).then(|| {
         format!(
             "These paths have changed since an earlier bridge-host began {run}, which died: {paths}. They are left as they are, so check them; `bridge-host runs restore {run}` brings back what they held before."

@@ -51,17 +51,16 @@ pub fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<Vec<u8>> {
     };
     let cuts = in_order(&in_order(&Vec::from_iter(texts[0].iter().filter_map(place)), 1), 2);
 
-    let ends = cuts.into_iter().chain([texts.each_ref().map(Vec::len)]);
-    let pieces = Vec::from_iter(ends.scan([0; 3], |from, end| {
-        let versions = [0, 1, 2].map(|side| &texts[side][from[side]..end[side]]);
-        *from = end.map(|at| at + 1);
-        Some((versions, texts[0].get(end[0]).copied().unwrap_or_default()))
-    }));
-    let versions = Vec::from_iter(pieces.iter().map(|(versions, _)| *versions));
-    if [1, 2].into_iter().any(|side| could_mislead(&versions, side, &whole)) {
+    let (mut pieces, mut from) = (Vec::new(), [0; 3]);
+    for end in cuts.iter().copied().chain([texts.each_ref().map(Vec::len)]) {
+        pieces.push([0, 1, 2].map(|side| &texts[side][from[side]..end[side]]));
+        from = end.map(|at| at + 1);
+    }
+    if [1, 2].into_iter().any(|side| could_mislead(&pieces, side, &whole)) {
         return None;
     }
-    let merged = pieces.into_iter().map(|(versions, cut)| Some([&merge_piece(versions)?, cut].concat()));
+    let cut_lines = cuts.iter().map(|cut| texts[0][cut[0]]).chain([&b""[..]]);
+    let merged = pieces.into_iter().zip(cut_lines).map(|(piece, line)| Some([&merge_piece(piece)?, line].concat()));
     Some(merged.collect::<Option<Vec<_>>>()?.concat())
 }
 

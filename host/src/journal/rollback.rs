@@ -53,7 +53,7 @@ pub fn rollback_note(id: &RunId, stuck: io::Result<Vec<PathBuf>>) -> String {
         Ok(stuck) if stuck.is_empty() => "The workspace is as it was.".into(),
         Ok(stuck) => format!(
             "These could not be taken back, and stay as they are: {}. What they held before is in the state folder, under journals/{id}; `bridge-host runs undo {id}` merges it in.",
-            text::some_of(stuck.iter().map(|path| text::path(path)))
+            text::some_paths(&stuck)
         ),
         Err(cause) => {
             format!("It could not be rolled back yet ({cause}); mend that, then run `bridge-host runs list`.")

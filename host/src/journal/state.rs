@@ -83,6 +83,11 @@ impl State {
         !matches!(self, Self::Absent | Self::Folder { .. })
     }
 
+    /// Whether it is a folder that its owner has to open up before changing what it holds.
+    pub fn is_shut_folder(&self) -> bool {
+        matches!(self, Self::Folder { mode } if mode & 0o700 != 0o700)
+    }
+
     pub fn file(&self) -> Option<&FileState> {
         if let Self::File(file) = self { Some(file) } else { None }
     }

@@ -31,7 +31,7 @@ pub fn given_options(manifest: &Manifest, call: &Call) -> Map<String, Value> {
     given.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
-pub fn adapter(record: &AdapterRecord) -> Value {
+fn adapter(record: &AdapterRecord) -> Value {
     json!({"name": record.name, "version": record.version, "digest": record.digest, "signer": record.signer})
 }
 
@@ -108,4 +108,9 @@ pub fn refused(agent: &Agent, call: &Call, failure: &Failure, settings: &Setting
     let id_keys = manifest.audit.iter().filter_map(|entry| entry.strip_suffix("=session_id"));
     add_from_manifest(&mut line, id_keys.map(|key| (key.to_owned(), json!(session))));
     line
+}
+
+/// How the line of an apply, an undo or a discard begins.
+pub fn about(run: &Run) -> Map<String, Value> {
+    fields(json!({"runId": run.id, "adapter": adapter(&run.intent.adapter), "workspace": run.intent.workspace}))
 }

@@ -1,6 +1,5 @@
 //! Dropping an isolated session's private copy.
 
-use super::arguments::fields;
 use super::audit_line;
 use super::engine::Engine;
 use crate::audit::Log;
@@ -18,12 +17,13 @@ impl Engine {
         let _turn = files::lock(&isolation.folder.join("lock")).ok();
         let runs = self.store(|store| {
             store.atomically(|| {
-                let active = || invalid(format!("A run is still active in the copy of {id}; wait for it or cancel it first."));
+                let active =
+                    || invalid(format!("A run is still active in the copy of {id}; wait for it or cancel it first."));
                 let runs = store.mark_discarded(run.intent.isolation.as_ref().unwrap_or(id))?.ok_or_else(active)?;
                 let runs = Vec::from_iter(runs.into_iter().map(|run| run.id));
-                let adapter = &run.intent.adapter;
-                let line = json!({"runId": id, "adapter": audit_line::adapter(adapter), "workspace": run.intent.workspace, "discarded": runs});
-                Log { folder: &self.settings.log_dir, name: &adapter.name }.append("discard", fields(line))?;
+                let mut line = audit_line::about(&run);
+                line.insert("discarded".into(), json!(runs));
+                Log { folder: &self.settings.log_dir, name: &run.intent.adapter.name }.append("discard", line)?;
                 files::move_if_there(&isolation.folder, &bin.path().join("copy")).storing(&isolation.folder)?;
                 Ok(runs)
             })

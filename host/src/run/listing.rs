@@ -46,7 +46,7 @@ impl Ending {
         self.unsaved_work = outcome.missed.is_some();
         self.warnings.extend(outcome.missed.into_iter().chain(outcome.warnings));
         if outcome.holds_work {
-            let paths = text::some_of(outcome.not_in_patch.iter().map(|path| text::path(path)));
+            let paths = text::some_paths(&outcome.not_in_patch);
             self.warnings.push(format!(
                 "The patch lacks these ignored files: {paths}. They are kept in {} until: bridge-host runs discard {run}",
                 outcome.work.display()
@@ -58,15 +58,14 @@ impl Ending {
 
     pub(super) fn report(&mut self, Summary { changed: files, not_in_git, not_undoable }: &Summary, undo: &str) {
         self.list(changed(files));
-        let some = |paths: &[PathBuf]| text::some_of(paths.iter().map(|path| text::path(path)));
         if !not_in_git.is_empty() {
-            let paths = some(not_in_git);
+            let paths = text::some_paths(not_in_git);
             self.warnings.push(format!(
                 "The run deleted or overwrote what git cannot bring back: {paths}. To take the run back: {undo}"
             ));
         }
         if !not_undoable.is_empty() {
-            let paths = some(not_undoable);
+            let paths = text::some_paths(not_undoable);
             self.warnings.push(format!(
                 "Not undoable, being past limits.journal_bytes, unreadable or no regular file: {paths}."
             ));

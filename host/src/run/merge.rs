@@ -104,8 +104,7 @@ impl Engine {
         work: impl FnOnce(&Subject) -> Result<Merged>,
     ) -> Result<Merged> {
         let (id, adapter, (event, done)) = (&run.id, &run.intent.adapter, operation.names());
-        let mut line =
-            fields(json!({"runId": id, "adapter": audit_line::adapter(adapter), "workspace": run.intent.workspace}));
+        let mut line = audit_line::about(run);
         line.extend(more);
         let log_dir = self.settings.log_dir.clone();
         let subject = Subject {

@@ -154,9 +154,9 @@ impl Engine {
         let copies = in_copies().collect::<HashMap<_, _>>().into_iter();
         let copies = copies.map(|(copy, last)| (last.clone(), Isolation::of(state, copy).folder));
         let patches = in_copies().map(|(_, run)| (run.clone(), self.folder(run).patch()));
-        // The folder is missing until a run has written.
         let spared = |run: &&Retained| run.has_only_copy && !run.is_old;
         let spared: HashSet<_> = all.iter().filter(spared).map(|run| &run.id).chain(held.iter().copied()).collect();
+        // The folder is missing until a run has written.
         let journals = state.join("journals").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
         let journals =
             journals.filter_map(|it| Some((Header::read(&it).ok().filter(|it| !spared.contains(&it.run))?.run, it)));

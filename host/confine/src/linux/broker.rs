@@ -31,8 +31,10 @@ use std::time::SystemTime;
 const MOST_REFUSALS: usize = 64;
 /// A call can wait, as on a FIFO or a slow peer, so there is a thread for each call at work and one more.
 const MOST_THREADS: usize = 1024;
-/// Each call wakes every idle thread, so one ends once there have been more than this for so many of its calls.
-const MOST_IDLE_THREADS: (usize, usize) = (2, 32);
+/// Each call wakes every idle thread, so few are kept.
+const MOST_IDLE_THREADS: usize = 2;
+/// A thread ends once there have been too many idle ones for more than this many of its calls in a row.
+const PATIENCE: usize = 32;
 
 struct Broker {
     policy: Policy,
@@ -123,10 +125,9 @@ impl Broker {
                 let _ = self.add_thread();
             }
             self.dispatch(&call, ready);
-            let (most_idle, patience) = MOST_IDLE_THREADS;
-            let one_fewer = |threads: usize| (threads > unanswered() + most_idle).then(|| threads - 1);
+            let one_fewer = |threads: usize| (threads > unanswered() + MOST_IDLE_THREADS).then(|| threads - 1);
             spare_for = one_fewer(self.threads.load(Ordering::SeqCst)).map_or(0, |_| spare_for + 1);
-            if spare_for > patience && self.threads.fetch_update(Ordering::SeqCst, Ordering::SeqCst, one_fewer).is_ok()
+            if spare_for > PATIENCE && self.threads.fetch_update(Ordering::SeqCst, Ordering::SeqCst, one_fewer).is_ok()
             {
                 return;
             }

@@ -53,7 +53,7 @@ impl Isolation {
                 continue;
             }
             // A folder that the user has shut since the copy was made stays shut, and the apply fails.
-            if matches!(base.state, State::Folder { mode } if mode & 0o700 != 0o700) {
+            if base.state.is_shut_folder() {
                 transaction.open_up(&path)?;
             }
             transaction.edit(&path, &Edit { changes: vec![(base.version(), wanted.version())], yields: false })?;
@@ -72,11 +72,9 @@ impl Isolation {
     /// Call this once the apply of `run` is undone. False, with nothing changed, unless it was the last one.
     pub fn forget_applied(&self, run: &RunId) -> Result<bool> {
         let mut applied = self.applied().storing(&self.folder)?;
-        let last = applied.pop_if(|last| last == run);
-        Ok(last
-            .map(|_| files::write_json(&self.folder.join("applied"), &applied))
-            .transpose()
-            .storing(&self.folder)?
-            .is_some())
+        if applied.pop_if(|last| last == run).is_none() {
+            return Ok(false);
+        }
+        files::write_json(&self.folder.join("applied"), &applied).storing(&self.folder).map(|()| true)
     }
 }

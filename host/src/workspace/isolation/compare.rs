@@ -83,7 +83,7 @@ impl Isolation {
         found.changes.retain(|path, _| needed.contains(path));
         // To change what is in a read-only folder, apply has to open it.
         for (path, state) in &start.entries {
-            if matches!(state, State::Folder { mode } if mode & 0o700 != 0o700) && needed.contains(&path.0) {
+            if state.is_shut_folder() && needed.contains(&path.0) {
                 found.changes.entry(path.0.clone()).or_insert((state.clone(), state.clone()));
             }
         }

@@ -62,7 +62,7 @@ pub fn write(
     (patch.insertions, patch.deletions) = (count("insertion").unwrap_or(0), count("deletion").unwrap_or(0));
     if !named.is_empty() {
         bytes.extend(diff("named", &["--patch"])?);
-        let paths = text::some_of(named.iter().map(|(path, _)| text::path(path)));
+        let paths = text::some_paths(named.iter().map(|(path, _)| path));
         warnings.push(format!(
             "The patch file names these without their content, so only `runs apply` can apply it: {paths}."
         ));

@@ -133,7 +133,7 @@ impl Isolation {
         changed.sort_by_cached_key(|(path, _)| is_generated(path));
         let (patch, warnings) = patch::write(&differences, changed.len(), patch_file, &work, settings)?;
         let missed = (!found.unreadable.is_empty()).then(|| {
-            let paths = text::some_of(found.unreadable.iter().map(|path| text::path(path)));
+            let paths = text::some_paths(&found.unreadable);
             format!("Some files are missing from the patch and remain in {}: cannot read {paths}", work.display())
         });
         let (not_in_patch, holds_work) = name_ignored(&found, &start, &work);
