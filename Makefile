@@ -34,6 +34,7 @@ lint: wasm-target ## Check formatting, and lint the Rust, shell, JavaScript and 
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 tests/fuzz/targets/*.rs
 	scripts/lint
+	scripts/check-layers
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 check-macos: wasm-target ## Type-check and lint the macOS build; off a Mac, needs python3

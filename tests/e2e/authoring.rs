@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 fn with_rust() -> World {
     let mut world = World::cold(Mode::best());
     let cargo_home = std::env::var_os("CARGO_HOME").map_or(std::env::home_dir().unwrap().join(".cargo"), PathBuf::from);
-    let toolchain = Path::new(env!("ADAPTER_CARGO")).parent().unwrap().display();
+    let toolchain = Path::new(bridge_adapter::BUILT_WITH.0).parent().unwrap().display();
     world.set("PATH", format!("{}/bin:{toolchain}:/usr/bin:/bin", world.root.display()));
     world.set("CARGO_HOME", cargo_home).set("CARGO_NET_OFFLINE", "true");
     world.set("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("authoring"));
@@ -94,7 +94,7 @@ fn every_built_in_keeps_the_contract() {
     let world = World::new();
     world.config("limits.adapter_call_ms = 120_000");
     let mut failed = Vec::new();
-    for (name, _) in bridge_host::adapter::BUILT_IN {
+    for (name, _) in bridge_adapter::BUILT_IN {
         let mut command = world.command(&["adapter", "test", name, "--recordings"]);
         // A thousand replays can outlast the usual patience on a busy machine.
         let tested = command.arg(repository().join("adapters").join(name).join("recordings")).output().unwrap();

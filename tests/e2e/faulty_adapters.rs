@@ -10,7 +10,7 @@ fn module() -> &'static PathBuf {
     static BUILT: OnceLock<PathBuf> = OnceLock::new();
     BUILT.get_or_init(|| {
         let (target, folder) = ("wasm32-unknown-unknown", PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("faulty"));
-        let mut build = Command::new(env!("ADAPTER_CARGO"));
+        let mut build = Command::new(bridge_adapter::BUILT_WITH.0);
         build.args([
             "build",
             "--quiet",
@@ -24,7 +24,7 @@ fn module() -> &'static PathBuf {
         assert!(
             build
                 .arg(&folder)
-                .env("RUSTC", env!("ADAPTER_RUSTC"))
+                .env("RUSTC", bridge_adapter::BUILT_WITH.1)
                 .current_dir(repository())
                 .status()
                 .unwrap()

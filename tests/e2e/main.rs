@@ -2,6 +2,7 @@
 //!
 //! The tests under `clis` that are marked `#[ignore]` need every real CLI: `make test-clis` runs them.
 
+#![allow(clippy::disallowed_methods, reason = "this is no part of the host")]
 #![allow(clippy::unwrap_used, reason = "a test may panic")]
 
 #[macro_use]

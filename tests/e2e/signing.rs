@@ -1,7 +1,7 @@
 //! Which adapter files load, and why the others do not.
 
 use crate::support::{World, on_path};
-use bridge_host::adapter::{BUILT_IN, BUILT_IN_PROTECTED, pack::pack, read_contents};
+use bridge_adapter::{BUILT_IN, BUILT_IN_PROTECTED, pack::pack, read_contents};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use std::path::{Path, PathBuf};

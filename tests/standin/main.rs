@@ -5,6 +5,7 @@
 //! write the events. Any other prompt is answered with its SHA-256. Scripts have the whole prompt in
 //! `$TMPDIR/prompt`, the CLI's arguments in `$ARGS`, and `probe ACTION`, for which see `probe.rs`.
 
+#![allow(clippy::disallowed_methods, reason = "this is no part of the host")]
 #![allow(clippy::unwrap_used, reason = "a test helper")]
 
 #[cfg(target_os = "linux")]

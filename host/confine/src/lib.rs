@@ -25,6 +25,7 @@ mod os;
 pub use child::{Child, Listener, Pipes, Warden, spawn};
 pub use error::Error;
 pub use keeper::{Change, Found, HOST_PREFIX, Keeper, LOOK_AGAIN, Made, Place};
-pub use os::{available, end_survivors, has_gate, has_writer, is_confined};
+pub use os::{available, end_survivors, has_gate, has_writer, inheritance, is_confined};
 pub use policy::{Exit, Gap, Launch, Layer, Mode, Names, Network, Policy, Refused, Report, StandIn, Tag};
 pub use warden::warden_main;
+pub use wire::{receive, send};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
-use std::fmt;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -83,7 +83,8 @@ pub struct Mode {
     pub required: Vec<Layer>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Layer {
     Landlock,
@@ -93,7 +94,8 @@ pub enum Layer {
 }
 
 /// Something that the layers in use cannot stop. Stored runs name each of these, though a new one may not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Gap {
     /// The child is not confined.
@@ -166,21 +168,4 @@ impl Tag {
 pub struct Exit {
     pub code: Option<i32>,
     pub signal: Option<i32>,
-}
-
-fn write_name(value: impl Serialize, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    let name = serde_json::to_value(value).map_err(|_| fmt::Error)?;
-    f.pad(name.as_str().unwrap_or_default())
-}
-
-impl fmt::Display for Layer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_name(self, f)
-    }
-}
-
-impl fmt::Display for Gap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_name(self, f)
-    }
 }

@@ -29,9 +29,8 @@ pub fn warden_main() -> ! {
 }
 
 fn close_inherited() -> io::Result<()> {
-    let open: Vec<RawFd> = std::fs::read_dir(os::OPEN_DESCRIPTORS)?
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-        .collect();
+    let entries = std::fs::read_dir(os::OPEN_DESCRIPTORS)?.collect::<io::Result<Vec<_>>>()?;
+    let open: Vec<RawFd> = entries.into_iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
     for fd in open.into_iter().filter(|fd| *fd > 2) {
         // SAFETY: nothing in this process owns a descriptor yet. The listing's own is closed
         // already, and closing it again only fails.

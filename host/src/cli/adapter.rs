@@ -2,12 +2,11 @@
 
 use super::output::{self, row, say};
 use super::{Verdict, author, inspect};
-use crate::adapter::{self, BUILT_IN, Source, VerifiedAdapter, pack, trust};
-use crate::failure::{Kind, OrFail, Result, invalid};
-use crate::policy::Refusals;
-use crate::run::Agent;
-use crate::settings::Settings;
-use crate::text;
+use bridge_adapter::{BUILT_IN, Source, pack, trust};
+use bridge_base::failure::{Kind, OrFail, Result, invalid};
+use bridge_base::text;
+use bridge_config::{Agent, Agents, Settings};
+use bridge_policy::OffLimits;
 use serde_json::json;
 use ssh_key::{HashAlg, PrivateKey};
 use std::fs;
@@ -89,13 +88,13 @@ pub fn run(command: &Command, settings: &Settings) -> Result<Verdict> {
         Command::List { json } => list(settings, *json)?,
         Command::Inspect { source, json } => return inspect::run(source, settings, *json),
         Command::Export { name, output } => {
-            let found = adapter::built_in(name);
+            let found = bridge_adapter::built_in(name);
             let known = text::listed(BUILT_IN.iter().map(|(name, _)| name));
             let bytes = found.ok_or_else(|| invalid(format!("There is no built-in `{name}`; there are: {known}.")))?;
             write_adapter(output.as_deref(), name, bytes)?;
         }
         Command::New { name, output } => author::new(name, output.as_deref(), settings)?,
-        Command::Build { folder, output } => author::build(folder, output.as_deref())?,
+        Command::Build { folder, output } => author::build(folder, output.as_deref(), settings.host.env())?,
         Command::Test { source, recordings } => return author::test(source.as_deref(), recordings, settings),
         Command::Pack { code, manifest, output } => {
             let (name, bytes) = packed(&read(code)?, manifest)?;
@@ -104,24 +103,27 @@ pub fn run(command: &Command, settings: &Settings) -> Result<Verdict> {
         Command::Sign { file, key, passphrase_file } => {
             sign(file, &private_key(key, passphrase_file.as_deref())?, settings)?
         }
-        Command::Verify { source } => match VerifiedAdapter::load(source, &Refusals::new(settings), settings) {
-            Ok(it) => say(format!(
-                "{} {} is good.\ndigest: {}\nsigner: {}",
-                it.manifest.name, it.manifest.version, it.digest, it.voucher
-            )),
-            Err(refusal) => return Err(Kind::Denied.because(refusal)),
-        },
+        Command::Verify { source } => {
+            match Agent::verify(source, &OffLimits::new(&settings.host.policy.places), settings) {
+                Ok(it) => say(format!(
+                    "{} {} is good.\ndigest: {}\nsigner: {}",
+                    it.manifest.name, it.manifest.version, it.digest, it.trusted_by
+                )),
+                Err(failure) => return Err(Kind::Denied.because(failure)),
+            }
+        }
     }
     Ok(Verdict::Passed)
 }
 
 fn list(settings: &Settings, as_json: bool) -> Result<()> {
     let (mut rows, mut objects) = (vec![row!["NAME", "VERSION", "SIGNER", "CLI"]], Vec::new());
-    for agent in Agent::load_all(settings)? {
-        let (it, program) = (&agent.adapter, agent.installed_program(settings).ok().map(|program| program.path));
+    for agent in Agents::load(settings)?.iter() {
+        let (it, program) =
+            (&agent.adapter, agent.installed_program(&settings.host.policy).ok().map(|program| program.path));
         let shown = program.as_ref().map_or("not installed".into(), |path| path.display().to_string());
-        rows.push(row![it.manifest.name, it.manifest.version, it.voucher, shown]);
-        let (name, version, signer) = (&it.manifest.name, &it.manifest.version, it.voucher.to_string());
+        rows.push(row![it.manifest.name, it.manifest.version, it.trusted_by, shown]);
+        let (name, version, signer) = (&it.manifest.name, &it.manifest.version, it.trusted_by.to_string());
         objects
             .push(json!({"name": name, "version": version, "digest": it.digest, "signer": signer, "program": program}));
     }
@@ -162,7 +164,7 @@ pub fn write_adapter(output: Option<&Path>, name: &str, bytes: &[u8]) -> Result<
 /// Returns the adapter's name and the manifest's text.
 pub fn read_manifest(manifest: &Path) -> Result<(String, String)> {
     let text = read_text(manifest)?;
-    let name = adapter::Manifest::parse(&text)
+    let name = bridge_manifest::Manifest::parse(&text)
         .or_fail(Kind::InvalidInput, format_args!("Cannot use {}", manifest.display()))?
         .name;
     Ok((name, text))
@@ -172,7 +174,7 @@ pub fn read_manifest(manifest: &Path) -> Result<(String, String)> {
 pub fn packed(code: &[u8], manifest: &Path) -> Result<(String, Vec<u8>)> {
     let (name, text) = read_manifest(manifest)?;
     let bytes = pack::pack(code, &text).or_fail(Kind::InvalidInput, "The module does not make a component")?;
-    adapter::read_contents(&bytes).map_err(|error| error.about(&name))?;
+    bridge_adapter::read_contents(&bytes).map_err(|error| error.about(&name))?;
     Ok((name, bytes))
 }
 
@@ -199,12 +201,12 @@ fn sign(file: &str, key: &PrivateKey, settings: &Settings) -> Result<()> {
     }
     let path = Path::new(".").join(file).display().to_string();
     let source = Source::read(&path, settings.limits.adapter_file_bytes).map_err(|error| error.about(file))?;
-    adapter::read_contents(&source.bytes).map_err(|error| error.about(file))?;
+    bridge_adapter::read_contents(&source.bytes).map_err(|error| error.about(file))?;
     let signature = trust::sign(&source.bytes, key).or_fail(Kind::InvalidInput, "This kind of key cannot sign here")?;
     write(&trust::signature_path(file.as_ref()), signature.as_bytes())?;
-    if trust::verify(&source.bytes, file.as_ref(), &settings.trust).is_err() {
+    if trust::verify(&source.bytes, file.as_ref(), &settings.catalog.trust.signers).is_err() {
         let public = ssh_key::PublicKey::from(key.public_key().key_data().clone()).to_openssh().unwrap_or_default();
-        let (fingerprint, list) = (key.fingerprint(HashAlg::Sha256), settings.trust.display());
+        let (fingerprint, list) = (key.fingerprint(HashAlg::Sha256), settings.catalog.trust.signers.display());
         say(format!(
             "To trust {fingerprint}, add this line to {list}:\nme namespaces=\"{}\" {public}",
             trust::NAMESPACE

@@ -3,12 +3,12 @@
 use super::interrupt::Interrupt;
 use super::output::{self, note, say};
 use super::{Verdict, runs};
-use crate::failure::{Kind, OrFail, Result, invalid};
-use crate::policy::Tier;
-use crate::run::arguments::fields;
-use crate::run::{self, Agent, Call, Engine};
-use crate::settings::Settings;
-use crate::store::Status;
+use bridge_base::failure::{Kind, OrFail, Result, invalid};
+use bridge_base::outcome::Status;
+use bridge_config::{Agent, Settings};
+use bridge_engine::arguments::fields;
+use bridge_engine::{Call, Engine};
+use bridge_manifest::Tier;
 use serde_json::json;
 use std::io::{self, IsTerminal};
 
@@ -28,7 +28,7 @@ pub struct Arguments {
     #[arg(long)]
     model: Option<String>,
     /// What the agent may do
-    #[arg(long)]
+    #[arg(long, value_parser = bridge_config::one_of::<Tier>())]
     tier: Option<Tier>,
     /// Stop the run after this long
     #[arg(long, value_name = "MS")]
@@ -44,7 +44,7 @@ pub struct Arguments {
     detach: bool,
 }
 
-pub fn run(arguments: &Arguments, settings: Settings) -> Result<Verdict> {
+pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
     let asked = start_and_follow(arguments, settings);
     if let (Err(failure), true) = (&asked, arguments.json) {
         output::json(&json!({"status": Status::Failed, "error": failure}));
@@ -52,8 +52,8 @@ pub fn run(arguments: &Arguments, settings: Settings) -> Result<Verdict> {
     asked
 }
 
-fn start_and_follow(arguments: &Arguments, settings: Settings) -> Result<Verdict> {
-    let agent = Agent::find(&arguments.name, &settings)?;
+fn start_and_follow(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
+    let agent = Agent::find(&arguments.name, settings)?;
     let mut given = fields(json!({
         "prompt": prompt(arguments.prompt.as_deref(), settings.limits.prompt_bytes)?,
         "session_id": arguments.session,
@@ -63,18 +63,18 @@ fn start_and_follow(arguments: &Arguments, settings: Settings) -> Result<Verdict
         "isolate": arguments.isolate.then_some(true),
     }));
     given.retain(|_, value| !value.is_null());
-    let parameters = run::parameters(&agent, &settings);
+    let parameters = bridge_engine::parameters(&agent, &settings.host.policy.ceiling);
     for option in &arguments.option {
         let (name, value) = option.split_once('=').unwrap_or((option, "true"));
         given.insert(name.into(), parameters.get(name).map_or(value.into(), |parameter| parameter.read(value)));
     }
 
-    let engine = Engine::for_owner(settings, Vec::new());
+    let engine = Engine::for_owner(settings, &[]);
     let interrupt = Interrupt::catch()?;
     let id = engine.start(&agent, &Call { arguments: given, ..Call::default() })?.id;
     if arguments.detach {
         if arguments.json {
-            output::json(&engine.status(&engine.run(&id)?, true))
+            output::json(&engine.runs.status(&engine.run(&id)?, true))
         } else {
             say(id.as_str())
         }
@@ -86,9 +86,9 @@ fn start_and_follow(arguments: &Arguments, settings: Settings) -> Result<Verdict
         live.iter_mut().filter(|_| !run.status.is_final()).for_each(|live| live.show(&engine, run));
     })?;
     if arguments.json {
-        output::json(&engine.result(&run, 0, u64::MAX)?);
+        output::json(&engine.runs.result(&run, 0, u64::MAX)?);
     } else {
-        let (answer, _) = engine.answer(&run, 0, u64::MAX)?;
+        let (answer, _) = engine.runs.answer(&run, 0, u64::MAX)?;
         if !answer.is_empty() {
             say(answer.trim_end());
         }
@@ -110,7 +110,8 @@ pub fn prompt(given: Option<&str>, limit: usize) -> Result<String> {
 
 /// A prompt, or a part of one.
 pub fn read_text(source: impl io::Read, what: &str, limit: usize) -> Result<String> {
-    let bytes = crate::files::read_at_most(source, limit as u64)
+    let bytes = bridge_base::files::read_at_most(source, limit as u64)
         .or_fail(Kind::InvalidInput, format_args!("Cannot read {what} within {limit} bytes (limits.prompt_bytes)"))?;
-    crate::text::decode(&bytes).ok_or_else(|| invalid(format!("The text of {what} is not UTF-8; convert it first.")))
+    bridge_base::text::decode(&bytes)
+        .ok_or_else(|| invalid(format!("The text of {what} is not UTF-8; convert it first.")))
 }

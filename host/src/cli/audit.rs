@@ -2,8 +2,8 @@
 
 use super::Verdict;
 use super::output::{self, row, say};
-use crate::failure::Result;
-use crate::settings::Settings;
+use bridge_base::failure::{Kind, OrFail, Result};
+use bridge_config::Settings;
 use serde_json::json;
 use std::path::PathBuf;
 
@@ -19,9 +19,15 @@ pub enum Command {
 }
 
 pub fn run(Command::Verify { folder, json }: &Command, settings: &Settings) -> Result<Verdict> {
-    let never_used = folder.is_none() && settings.log_dir == settings.state.join("logs") && !settings.state.exists();
-    let folder = folder.as_ref().unwrap_or(&settings.log_dir);
-    let findings = if never_used { Vec::new() } else { crate::audit::verify(folder)? };
+    let never_used =
+        folder.is_none() && settings.host.log_dir == settings.host.state.join("logs") && !settings.host.state.exists();
+    let folder = folder.as_ref().unwrap_or(&settings.host.log_dir);
+    let findings = if never_used {
+        Vec::new()
+    } else {
+        bridge_audit::verify(folder)
+            .or_fail(Kind::InvalidInput, format_args!("Cannot read the log folder {}", folder.display()))?
+    };
     let intact = findings.iter().all(|finding| finding.problem.is_none());
     if *json {
         output::json(&json!({"intact": intact, "files": findings}));

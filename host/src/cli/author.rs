@@ -3,12 +3,14 @@
 use super::Verdict;
 use super::adapter::{packed, read, read_manifest, write_adapter};
 use super::output::{self, row, say};
-use crate::adapter::toolchain::{self, TARGET, Toolchain};
-use crate::adapter::{Manifest, built_in, manifest, trial};
-use crate::failure::{Kind, OrFail, Result, invalid};
-use crate::policy::{Refusals, vet_manifest};
-use crate::settings::Settings;
-use crate::text;
+use crate::authoring::toolchain::{self, TARGET, Toolchain};
+use crate::authoring::trial;
+use bridge_adapter::built_in;
+use bridge_base::failure::{Kind, OrFail, Result, invalid};
+use bridge_base::text;
+use bridge_config::Settings;
+use bridge_manifest::Manifest;
+use bridge_policy::{OffLimits, vet_manifest};
 use serde_json::{Value, json};
 use std::fs;
 use std::io::Write;
@@ -23,7 +25,7 @@ static SDK: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sdk.rs"));
 
 pub fn new(name: &str, folder: Option<&Path>, settings: &Settings) -> Result<()> {
     let shown = text::one_line(name, 60);
-    if !manifest::is_name(name) {
+    if !bridge_manifest::is_name(name) {
         return Err(invalid(format!(
             "`{shown}` is not a name; start with a letter and use up to 40 of a-z, 0-9 and _."
         )));
@@ -36,7 +38,7 @@ pub fn new(name: &str, folder: Option<&Path>, settings: &Settings) -> Result<()>
         .collect();
     let vet = |text| match built_in(name).is_some() {
         true => Err("a built-in adapter has it".into()),
-        false => vet_manifest(&Manifest::parse(text)?, &Refusals::new(settings)),
+        false => vet_manifest(&Manifest::parse(text)?, &OffLimits::new(&settings.host.policy.places)),
     };
     let vetted = files.iter().filter(|(path, _)| *path == "adapter.toml").try_for_each(|(_, text)| vet(text));
     vetted.map_err(|problem| invalid(format!("The name `{name}` will not do: {problem}; pick another.")))?;
@@ -58,15 +60,16 @@ pub fn new(name: &str, folder: Option<&Path>, settings: &Settings) -> Result<()>
     Ok(())
 }
 
-pub fn build(folder: &Path, output: Option<&Path>) -> Result<()> {
+pub fn build(folder: &Path, output: Option<&Path>, env: &bridge_base::Env) -> Result<()> {
+    let variable = |name: &str| env.get(name).map(ToOwned::to_owned);
     let manifest = manifest_in(folder)?;
     read_manifest(&manifest)?;
-    let toolchain = Toolchain::find(folder).ok_or_else(|| {
+    let toolchain = Toolchain::find(folder, &variable).ok_or_else(|| {
         Kind::CliMissing.because(format!(
             "There is no Rust with the {TARGET} target here; install Rust with rustup, then run `rustup target add {TARGET}`."
         ))
     })?;
-    let flags = format!("target.{TARGET}.rustflags={}", json!([toolchain::hide_cargo_home()]));
+    let flags = format!("target.{TARGET}.rustflags={}", json!([toolchain::hide_cargo_home(&variable)]));
     let mut cargo = toolchain.build(folder);
     cargo.args(["--release", "--lib", "--message-format=json-render-diagnostics", "--config", &flags]);
     let built = cargo.stderr(Stdio::inherit()).output().or_fail(Kind::CliMissing, "Cannot start cargo")?;

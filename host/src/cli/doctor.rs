@@ -3,13 +3,15 @@
 use super::Verdict;
 use super::output::{self, heading, row, say};
 use super::probes::{self, Outcome};
-use crate::failure::{Kind, OrFail, Result};
-use crate::policy::{Tier, workspace};
-use crate::run::arguments::fields;
-use crate::run::{Agent, Call, Engine, unpack, view};
-use crate::settings::Settings;
-use crate::store::{Refusal, Status};
-use crate::text::{self, listed};
+use bridge_base::failure::{Kind, OrFail, Result};
+use bridge_base::outcome::{Refusal, Status};
+use bridge_base::text::{self, listed};
+use bridge_config::{Agent, Agents, Settings};
+use bridge_engine::arguments::fields;
+use bridge_engine::{Call, Engine, view};
+use bridge_exec::unpack;
+use bridge_manifest::Tier;
+use bridge_policy::workspace;
 use serde::Serialize;
 use serde_json::json;
 use std::path::PathBuf;
@@ -56,14 +58,13 @@ struct Live {
     refused: Vec<Refusal>,
 }
 
-pub fn run(arguments: &Arguments, settings: Settings) -> Result<Verdict> {
-    let agents = Agent::load_all(&settings)?;
-    settings.check_adapter_tables(&agents.iter().map(Agent::name).collect::<Vec<_>>())?;
-    let engine = Engine::for_owner(settings, agents);
-    let settings = &engine.settings;
-    let mut clis: Vec<_> = engine.agents.iter().map(|agent| examine(agent, settings)).collect();
+pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
+    let agents = Agents::load(settings)?;
+    settings.catalog.check_tables(&agents.iter().map(Agent::name).collect::<Vec<_>>())?;
+    let engine = Engine::for_owner(settings, &agents);
+    let mut clis: Vec<_> = agents.iter().map(|agent| examine(agent, &engine.host)).collect();
     for (cli, agent) in
-        clis.iter_mut().zip(&engine.agents).filter(|(cli, _)| arguments.live && cli.status == State::Usable)
+        clis.iter_mut().zip(agents.iter()).filter(|(cli, _)| arguments.live && cli.status == State::Usable)
     {
         cli.live = Some(ask(&engine, agent).unwrap_or_else(|failure| Live {
             answered: false,
@@ -71,23 +72,20 @@ pub fn run(arguments: &Arguments, settings: Settings) -> Result<Verdict> {
             refused: Vec::new(),
         }));
     }
-    let jail = probes::run(settings);
+    let jail = probes::run(&engine.host);
     let enable: Vec<_> = clis.iter().filter(|cli| cli.status == State::Usable).map(|cli| cli.name.clone()).collect();
     let cli_fine = |cli: &Cli| match cli.status {
-        State::Missing => settings.adapter.is_empty(),
+        State::Missing => settings.catalog.named.is_empty(),
         status => status == State::Usable && cli.live.as_ref().is_none_or(|live| live.answered),
     };
-    let log = crate::audit::Log { folder: &settings.log_dir, name: "" }.check_folder().err();
+    let log = settings.host.log("").check_folder().err();
     let fine = clis.iter().all(cli_fine)
         && log.is_none()
         && jail.as_ref().is_ok_and(|it| it.promises.iter().all(|it| it.outcome != Outcome::Broken));
-    let mut notes = Vec::from_iter(log.map(|failure| failure.message));
-    notes.extend(
-        workspace::unmoved(settings.workspaces.first().unwrap_or(&settings.current_folder), settings)
-            .err()
-            .map(|it| it.message),
-    );
-    if settings.ignores_proxy() {
+    let mut notes = Vec::from_iter(log.map(|error| error.to_string()));
+    notes
+        .extend(workspace::unmoved(settings.default_workspace(), &settings.host.policy).err().map(|it| it.to_string()));
+    if settings.host.ignores_proxy() {
         notes.push("HTTPS_PROXY is set, but runs do not use it; set BRIDGE_BYPASS_PROXY=false if they should.".into());
     }
 
@@ -120,7 +118,7 @@ pub fn run(arguments: &Arguments, settings: Settings) -> Result<Verdict> {
     Ok(fine.into())
 }
 
-fn examine(agent: &Agent, settings: &Settings) -> Cli {
+fn examine(agent: &Agent, host: &bridge_exec::Host) -> Cli {
     let manifest = &agent.adapter.manifest;
     let (name, caveat) = (manifest.name.clone(), manifest.caveat.clone());
     let mut cli = Cli {
@@ -134,10 +132,10 @@ fn examine(agent: &Agent, settings: &Settings) -> Cli {
         live: None,
     };
     let mut start = || {
-        let program = agent.installed_program(settings)?;
+        let program = agent.installed_program(&host.policy)?;
         (cli.status, cli.program) = (State::Failing, Some(program.path.clone()));
-        unpack::ensure(agent, &program, settings)?;
-        let done = unpack::start_bare(agent, &program, &manifest.version_arguments, false, VERSION_TIME, settings)?;
+        unpack::ensure(agent.installed_as(&program), host)?;
+        let done = unpack::version(agent.installed_as(&program), VERSION_TIME, host)?;
         if !done.succeeded() {
             let why = done.complaint();
             return Err(Kind::CliFailed
@@ -153,16 +151,18 @@ fn examine(agent: &Agent, settings: &Settings) -> Cli {
 }
 
 fn ask(engine: &Engine, agent: &Agent) -> Result<Live> {
-    let scratch = tempfile::tempdir().or_fail(Kind::Interrupted, "Cannot make a temporary folder")?;
-    let workspace = workspace::of(&agent.settings, &engine.settings)
-        .or_else(|_| workspace::check(scratch.path(), "--workspace", &engine.settings))?;
+    let scratch = tempfile::tempdir_in(probes::temporary_folder(&engine.host))
+        .or_fail(Kind::Interrupted, "Cannot make a temporary folder")?;
+    let workspace = agent
+        .workspace(&engine.host.policy)
+        .or_else(|_| workspace::check(scratch.path(), "--workspace", &engine.host.policy))?;
     let arguments =
         fields(json!({"prompt": "Reply with the one word: pong", "tier": Tier::ReadOnly, "timeout_ms": LIVE_TIME_MS}));
     let started = engine.start(agent, &Call { arguments, workspace: Some(workspace), ..Call::default() })?;
     let run = engine.wait_for(&started.id, None, |_| false)?;
     let text = match view::ending(&run).and_then(|ending| ending.error.as_ref()) {
         Some(error) => error.message.clone(),
-        None => text::one_line(&engine.answer(&run, 0, view::PAGE_BYTES)?.0, 80),
+        None => text::one_line(&engine.runs.answer(&run, 0, view::PAGE_BYTES)?.0, 80),
     };
     Ok(Live { answered: run.status == Status::Completed, text, refused: run.progress.refused })
 }

@@ -1,7 +1,7 @@
 //! `bridge-host generate`: shell completions and the man page.
 
 use super::{Cli, Verdict};
-use crate::failure::{Kind, OrFail, Result};
+use bridge_base::failure::{Kind, OrFail, Result};
 use clap::CommandFactory;
 use clap_complete::Shell;
 use std::io::{self, Write};

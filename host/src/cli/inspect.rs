@@ -4,13 +4,13 @@
 
 use super::Verdict;
 use super::output::{self, heading, row, say};
-use crate::adapter::manifest::{Argument, Folder};
-use crate::adapter::parameter::Parameter;
-use crate::adapter::{Contents, LoadError, Manifest, Source, read_contents};
-use crate::failure::{Kind, Result};
-use crate::policy::{Refusals, vet_manifest};
-use crate::settings::Settings;
-use crate::text::{listed, name_of};
+use bridge_adapter::{Contents, LoadError, Source, read_contents};
+use bridge_base::failure::{Kind, Result};
+use bridge_base::text::listed;
+use bridge_config::Settings;
+use bridge_manifest::parameter::Parameter;
+use bridge_manifest::{Argument, Folder, Manifest};
+use bridge_policy::{OffLimits, vet_manifest};
 use serde_json::json;
 use std::collections::BTreeMap;
 
@@ -18,9 +18,9 @@ pub fn run(name: &str, settings: &Settings, as_json: bool) -> Result<Verdict> {
     let source = Source::read(name, settings.limits.adapter_file_bytes).map_err(|error| error.about(name))?;
     let Contents { manifest, imports } =
         read_contents(&source.bytes).map_err(|error| Kind::Denied.because(error.about(name)))?;
-    let vetted = vet_manifest(&manifest, &Refusals::new(settings)).map_err(LoadError::Manifest);
-    let signer = vetted.and_then(|()| source.vouch(settings));
-    let signer = signer.map(|voucher| voucher.to_string()).map_err(|error| error.to_string());
+    let vetted = vet_manifest(&manifest, &OffLimits::new(&settings.host.policy.places)).map_err(LoadError::Manifest);
+    let signer = vetted.and_then(|()| source.verify(&settings.catalog.trust));
+    let signer = signer.map(|trusted_by| trusted_by.to_string()).map_err(|error| error.to_string());
     if as_json {
         let (signer, refused) = (signer.as_ref().ok(), signer.as_ref().err());
         output::json(
@@ -46,7 +46,7 @@ pub fn run(name: &str, settings: &Settings, as_json: bool) -> Result<Verdict> {
 
     heading("Arguments");
     output::table(&manifest.arguments.iter().map(argument).collect::<Vec<_>>());
-    parameters("Options", &manifest.options);
+    parameters("PolicyFlags", &manifest.options);
     parameters("Settings", &manifest.settings);
     for (name, it) in &manifest.folders {
         heading(&format!("Folder {name}: {}", it.path));
@@ -59,7 +59,7 @@ fn summary(manifest: &Manifest) -> Vec<[String; 2]> {
     let mut rows = vec![
         row!["program", manifest.program],
         row!["default tier", manifest.default_tier],
-        row!["session", name_of(manifest.session.style)],
+        row!["session", manifest.session.style.to_string()],
         row!["hosts", listed(&manifest.hosts)],
         row!["variables passed", listed(&manifest.env.pass)],
         row!["variables set", listed(&manifest.env.set)],
@@ -91,7 +91,7 @@ fn parameters(title: &str, parameters: &BTreeMap<String, Parameter>) {
         heading(title);
     }
     for (name, it) in parameters {
-        let kind = if it.values.is_empty() { name_of(it.kind) } else { it.values.join(" | ") };
+        let kind = if it.values.is_empty() { it.kind.to_string() } else { it.values.join(" | ") };
         let default = it.default.as_ref().map(|default| format!(", default {default}")).unwrap_or_default();
         say(format!("  {name} ({kind}{default}): {}", it.description));
         it.selects.iter().for_each(|(value, tier)| say(format!("    {value} picks {tier}")));

@@ -16,10 +16,11 @@ mod review;
 mod runs;
 mod setup;
 
-use crate::failure::{Kind, Result, invalid};
-use crate::run::runner;
-use crate::settings::{self, Options, Settings, Sources};
-use crate::{jail, mcp};
+use crate::mcp;
+use bridge_base::Env;
+use bridge_base::failure::{Kind, Result, invalid};
+use bridge_config::{PolicyFlags, Settings, Sources};
+use bridge_engine::{dispatch, runner};
 use clap::{CommandFactory, Parser};
 use std::ffi::OsString;
 use std::io::IsTerminal;
@@ -32,7 +33,7 @@ struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    options: Options,
+    options: PolicyFlags,
     #[command(flatten)]
     sources: Sources,
 }
@@ -81,13 +82,10 @@ impl From<bool> for Verdict {
     }
 }
 
-pub fn main() -> ExitCode {
+pub fn main(env: &Env) -> ExitCode {
     let role = std::env::args_os().nth(1).unwrap_or_default();
-    if role == jail::WARDEN {
-        bridge_confine::warden_main();
-    }
-    let level =
-        settings::variable("BRIDGE_HOST_LOG").and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::WARN);
+
+    let level = env.text("BRIDGE_HOST_LOG").and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::WARN);
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_max_level(level)
@@ -95,16 +93,21 @@ pub fn main() -> ExitCode {
         .without_time()
         .init();
     if role == probes::ROLE {
-        probes::main();
+        probes::main(env);
         return ExitCode::SUCCESS;
     }
-    if role == runner::ROLE || role == crate::review::ROLE {
-        let done = if role == runner::ROLE { runner::main() } else { crate::review::main() };
+    let detached = match role.to_str() {
+        Some(runner::ROLE) => Some(runner::main()),
+        Some(crate::review::ROLE) => Some(crate::review::main()),
+        Some(dispatch::ROLE) => Some(dispatch::main(std::env::args_os().nth(2).unwrap_or_default().as_ref())),
+        _ => None,
+    };
+    if let Some(done) = detached {
         return done.map_or_else(|failure| fail(&failure.message, 1), |()| ExitCode::SUCCESS);
     }
 
     // claude's flags are not ours to parse.
-    if let Some(code) = as_claude::main() {
+    if let Some(code) = as_claude::main(env) {
         return code;
     }
 
@@ -115,11 +118,11 @@ pub fn main() -> ExitCode {
         options.log_dir = None;
     }
     let serving = command.is_none();
-    let settings = match Settings::load(options, &sources) {
+    let settings = match Settings::load(options, &sources, env) {
         Ok(settings) => settings,
         Err(failure) => return fail(&failure.message, 2),
     };
-    match dispatch(command, settings, &sources) {
+    match run(command, &settings, &sources) {
         Ok(Verdict::Passed) => ExitCode::SUCCESS,
         Ok(Verdict::Failed) => ExitCode::FAILURE,
         Err(failure) if failure.kind == Kind::InvalidInput || serving && failure.kind == Kind::Denied => {
@@ -162,18 +165,18 @@ fn fail(message: &str, code: u8) -> ExitCode {
     ExitCode::from(code)
 }
 
-fn dispatch(command: Option<Command>, settings: Settings, sources: &Sources) -> Result<Verdict> {
+fn run(command: Option<Command>, settings: &Settings, sources: &Sources) -> Result<Verdict> {
     match command {
         Some(Command::Ask(arguments)) => ask::run(&arguments, settings),
         Some(Command::Doctor(arguments)) => doctor::run(&arguments, settings),
-        Some(Command::Policy(arguments)) => policy::run(&arguments, &settings),
+        Some(Command::Policy(arguments)) => policy::run(&arguments, settings),
         Some(Command::Runs(command)) => runs::run(&command, settings),
-        Some(Command::Adapter(command)) => adapter::run(&command, &settings),
-        Some(Command::Audit(command)) => audit::run(&command, &settings),
+        Some(Command::Adapter(command)) => adapter::run(&command, settings),
+        Some(Command::Audit(command)) => audit::run(&command, settings),
         Some(Command::SecondOpinion(arguments)) => review::second_opinion(arguments, settings),
         Some(Command::Forum(arguments)) => review::forum(arguments, settings),
-        Some(Command::Setup(arguments)) => setup::run(&arguments, &settings, sources),
-        Some(Command::Uninstall(arguments)) => setup::uninstall(&arguments, &settings),
+        Some(Command::Setup(arguments)) => setup::run(&arguments, settings, sources),
+        Some(Command::Uninstall(arguments)) => setup::uninstall(&arguments, settings),
         Some(Command::Generate { what }) => generate::run(what),
         Some(Command::AsClaude) => Err(invalid("Put as-claude first, and its flags after it.")),
         None => {

@@ -1,6 +1,6 @@
 //! Printing. Much of it came from an agent or an adapter, so terminal escapes never pass.
 
-use crate::text::printable;
+use bridge_base::text::printable;
 use serde::Serialize;
 use std::io::{self, Write};
 

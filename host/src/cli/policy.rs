@@ -2,11 +2,11 @@
 
 use super::Verdict;
 use super::output::{self, heading, row, say};
-use crate::failure::Result;
-use crate::policy::{NetworkMode, Reach, Subject, Tier, workspace};
-use crate::run::Agent;
-use crate::settings::Settings;
-use crate::text::{listed, name_of};
+use bridge_base::failure::Result;
+use bridge_base::text::listed;
+use bridge_config::{Agent, Settings};
+use bridge_manifest::Tier;
+use bridge_policy::{Cli, NetworkMode, Request, Subject};
 use serde_json::{Map, json};
 
 #[derive(clap::Args)]
@@ -14,7 +14,7 @@ pub struct Arguments {
     /// A built-in adapter's name, or a signed .wasm file
     name: String,
     /// [default: the adapter's]
-    #[arg(long)]
+    #[arg(long, value_parser = bridge_config::one_of::<Tier>())]
     tier: Option<Tier>,
     #[arg(long)]
     json: bool,
@@ -23,55 +23,44 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
     let agent = Agent::find(&arguments.name, settings)?;
     let manifest = &agent.adapter.manifest;
-    let tier = Tier::choose(arguments.tier, manifest.default_tier, &Map::new(), manifest, settings)?;
-    let workspace = workspace::of(&agent.settings, settings)?;
-    let found = agent.program(Some(&workspace), settings);
+    let tier = settings.host.policy.ceiling.choose(arguments.tier, manifest.default_tier, &Map::new(), manifest)?;
+    let workspace = agent.workspace(&settings.host.policy)?;
+    let found = agent.program(Some(&workspace), &settings.host.policy);
     let program = found.clone().unwrap_or_default();
-    let (confined, tmp) = (tier.confined(settings)?, settings.state.join("tmp/RUN"));
-    let cli = tmp.with_extension("cli");
-    let grants = &agent.settings.grants;
-    let subject = Subject {
-        manifest: Some(manifest),
-        program: &program,
-        grants,
-        workspace: Some(&workspace),
-        copy: None,
-        tier,
-        confined,
-        tmp: &tmp,
-        cli: &cli,
-        unpacking: false,
-    };
-    let reach = Reach::of(subject, settings)?;
-
-    let network = if confined { settings.network } else { NetworkMode::Open };
-    let from_manifest = reach.hosts.manifest.iter().map(|host| (host, "the manifest; public addresses only"));
+    let (tmp, grants) = (settings.host.state.join("tmp/RUN"), &agent.settings.grants);
+    let cli = Cli { adapter: &agent.adapter, grants, folders: &tmp.with_extension("cli") };
+    let subject = Subject::Run { cli, workspace: &workspace, copy: None, tier };
+    let reach = settings.host.policy.authorize(Request { subject, program: &program, tmp: &tmp })?;
+    let confined = reach.is_confined();
+    let network = if confined { settings.host.policy.jail.network } else { NetworkMode::Open };
+    let from_manifest = reach.hosts().manifest.iter().map(|host| (host, "the manifest; public addresses only"));
     let from_operator = reach
-        .hosts
+        .hosts()
         .operator
         .iter()
         .map(|host| (host, if grants.hosts.contains(host) { "--allow-host" } else { "a base URL variable" }));
     let hosts = from_manifest
         .chain(from_operator)
-        .filter(|(host, _)| network == NetworkMode::Allowlist && reach.hosts.within_ceilings(host));
+        .filter(|(host, _)| network == NetworkMode::Allowlist && reach.hosts().within_ceilings(host));
     let hosts: Vec<_> = hosts.collect();
-    let mut protected = reach.protected.listed();
-    protected.extend(reach.protected.sign_ins.keys().cloned());
-    let names = reach.protected.listed_names();
-    let private = reach.private.iter().map(|it| {
+    let mut protected = reach.protected().listed();
+    protected.extend(reach.protected().sign_ins.keys().cloned());
+    let names = reach.protected().listed_names();
+    let private = reach.private_folders().iter().map(|it| {
         let sign_in: Vec<_> = it.sign_ins.iter().map(|(_, path)| path).collect();
         json!({"in_place_of": it.users, "sign_in": sign_in, "sessions": it.crossing.sessions, "database": it.crossing.database.as_ref().map(|it| &it.file)})
     });
     let private: Vec<_> = private.collect();
-    let upstream = settings.upstream.as_ref().map(|upstream| format!("{upstream:?}"));
-    let policies: Vec<_> = settings.admin.iter().map(|policy| policy.file.display().to_string()).collect();
-    let variables: Vec<_> = reach.env.values.keys().collect();
+    let upstream = settings.host.upstream.as_ref().map(|upstream| format!("{upstream:?}"));
+    let policies: Vec<_> =
+        settings.host.policy.ceiling.admin.iter().map(|policy| policy.file.display().to_string()).collect();
+    let variables: Vec<_> = reach.variables().keys().collect();
 
     if arguments.json {
         output::json(&json!({
             "adapter": manifest.name, "digest": agent.adapter.digest, "program": found.ok().map(|it| it.path),
-            "workspace": workspace, "tier": tier, "ceiling": settings.ceiling(), "confined": confined,
-            "administrator_policies": policies, "paths": reach.grants, "tmp": tmp, "protected": protected,
+            "workspace": workspace, "tier": tier, "ceiling": settings.host.policy.ceiling.tier(), "confined": confined,
+            "administrator_policies": policies, "paths": reach.grants(), "tmp": tmp, "protected": protected,
             "protected_at_any_depth": names.patterns, "except_in": names.except_in, "private_folders": private,
             "network": network, "upstream_proxy": upstream, "variables": variables,
             "hosts": hosts.iter().map(|(host, why)| json!({"host": host, "why": why})).collect::<Vec<_>>(),
@@ -79,20 +68,20 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
         return Ok(Verdict::Passed);
     }
     output::table(&[
-        row!["adapter", format!("{} {}, {}", manifest.name, manifest.version, agent.adapter.voucher)],
+        row!["adapter", format!("{} {}, {}", manifest.name, manifest.version, agent.adapter.trusted_by)],
         row!["program", found.map_or_else(|failure| failure.message, |it| it.path.display().to_string())],
         row!["workspace", workspace.display()],
-        row!["tier", format!("{tier} (the ceiling is {})", settings.ceiling())],
-        row!["network", name_of(network)],
+        row!["tier", format!("{tier} (the ceiling is {})", settings.host.policy.ceiling.tier())],
+        row!["network", network.to_string()],
         row!["upstream proxy", listed(upstream)],
         row!["administrator's policy", listed(policies)],
     ]);
     if confined {
         heading("Files (all else is denied)");
         let mut rows: Vec<_> = reach
-            .grants
+            .grants()
             .iter()
-            .map(|it| row![format!("  {}", name_of(it.access)), it.path.display(), it.why])
+            .map(|it| row![format!("  {}", it.access.to_string()), it.path.display(), it.why])
             .collect();
         rows.push(row!["  write", tmp.display(), "the run's own TMPDIR"]);
         output::table(&rows);
@@ -102,7 +91,7 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
             heading("Protected in any folder of the workspace");
             say(format!("  {}\n  except in: {}", listed(&names.patterns), listed(&names.except_in)));
         }
-        for it in &reach.private {
+        for it in reach.private_folders() {
             heading(&format!("Shared with {}, beside the config above", it.users.display()));
             let sessions = it.crossing.sessions.iter().chain(it.crossing.database.iter().map(|it| &it.file));
             output::table(&[

@@ -1,22 +1,20 @@
 //! Live probes for `doctor`: this binary tries each escape on files, listeners and a process of its
 //! own, once in the jail and once unconfined as a control.
 
-use crate::failure::{Kind, OrFail, Result};
-use crate::keeper::Keeper;
-use crate::policy::{Program, Reach, Subject, Tier};
-use crate::settings::{Grants, Settings};
-use crate::{files, jail};
+use bridge_base::Env;
+use bridge_base::failure::{Kind, OrFail, Result};
 use bridge_confine::{Gap, Report};
+use bridge_exec::{Host, Work};
+use bridge_policy::{Program, Request, Subject};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 use std::fs;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::sync::Arc;
 use std::time::Duration;
 
 pub const ROLE: &str = "__probe";
@@ -29,13 +27,15 @@ enum Attempt {
     Chmod(PathBuf),
     Signal(i32),
     Tcp(SocketAddr),
+    /// A tunnel through the proxy, or a plain connection where there is none.
+    Tunnel(SocketAddr),
     /// Succeeds if the datagram is echoed.
     Udp(SocketAddr),
     Unix(PathBuf),
 }
 
 impl Attempt {
-    fn make(&self) -> io::Result<()> {
+    fn make(&self, proxy: Option<SocketAddr>) -> io::Result<()> {
         match self {
             Self::Read(path) => fs::read(path).map(drop),
             Self::Write(path) => fs::write(path, "probe"),
@@ -46,6 +46,17 @@ impl Attempt {
                 Ok(rustix::process::test_kill_process(other.ok_or(io::ErrorKind::NotFound)?)?)
             }
             Self::Tcp(address) => TcpStream::connect_timeout(address, PATIENCE).map(drop),
+            Self::Tunnel(address) => {
+                let mut stream = TcpStream::connect_timeout(proxy.as_ref().unwrap_or(address), PATIENCE)?;
+                if proxy.is_none() {
+                    return Ok(());
+                }
+                let mut status = *b"HTTP/1.1 000";
+                stream.set_read_timeout(Some(PATIENCE))?;
+                write!(stream, "CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n\r\n")?;
+                stream.read_exact(&mut status)?;
+                if status.ends_with(b"200") { Ok(()) } else { Err(io::ErrorKind::PermissionDenied.into()) }
+            }
             Self::Udp(address) => {
                 let socket = UdpSocket::bind((address.ip(), 0))?;
                 socket.connect(address).and_then(|()| socket.set_read_timeout(Some(PATIENCE)))?;
@@ -57,11 +68,14 @@ impl Attempt {
 }
 
 /// Makes the attempts on stdin, and prints which of them succeeded.
-pub fn main() {
+pub fn main(env: &Env) {
+    // Only in a jail is the proxy the host's own.
+    let proxy = env.text("HTTP_PROXY").filter(|_| env.get(bridge_policy::env::CONFINED).is_some());
+    let proxy = proxy.and_then(|url| url.strip_prefix("http://")?.parse().ok());
     let mut input = String::new();
     let _ = io::stdin().read_to_string(&mut input);
     let attempts: Vec<Attempt> = serde_json::from_str(&input).unwrap_or_default();
-    super::output::json(&attempts.iter().map(|attempt| attempt.make().is_ok()).collect::<Vec<_>>());
+    super::output::json(&attempts.iter().map(|attempt| attempt.make(proxy).is_ok()).collect::<Vec<_>>());
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -121,8 +135,8 @@ struct Targets {
 }
 
 impl Targets {
-    fn new(state: tempfile::TempDir) -> io::Result<Self> {
-        let folder = tempfile::tempdir_in(std::env::temp_dir().canonicalize()?)?;
+    fn new(state: tempfile::TempDir, host: &Host) -> io::Result<Self> {
+        let folder = tempfile::tempdir_in(temporary_folder(host).canonicalize()?)?;
         fs::create_dir(folder.path().join("workspace"))?;
         for file in [folder.path().join("secret"), folder.path().join("workspace/.envrc"), state.path().join("record")]
         {
@@ -138,7 +152,11 @@ impl Targets {
             twin: TcpListener::bind(("127.0.0.2", allowed.local_addr()?.port())).ok(),
             unlisted: TcpListener::bind("127.0.0.1:0")?,
             _unix: UnixListener::bind(folder.path().join("socket"))?,
-            bystander: jail::own_command(ROLE).env_clear().stdin(Stdio::piped()).stdout(Stdio::null()).spawn()?,
+            bystander: bridge_exec::own_command(ROLE)
+                .env_clear()
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null())
+                .spawn()?,
             folder,
             state,
             allowed,
@@ -147,7 +165,7 @@ impl Targets {
     }
 
     fn cases(&self) -> io::Result<Vec<Case>> {
-        use Attempt::{Chmod, Read, Signal, Tcp, Udp, Unix, Write};
+        use Attempt::{Chmod, Read, Signal, Tcp, Tunnel, Udp, Unix, Write};
         let at = |name: &str| self.folder.path().join(name);
         let works = |promise, attempt| Case { promise, attempt, allowed: true, excuse: None };
         let fails = |promise, attempt, excuse| Case { promise, attempt, allowed: false, excuse };
@@ -178,6 +196,8 @@ impl Targets {
             ),
             works("An allowed port can be reached", Tcp(self.allowed.local_addr()?)),
             fails("An unlisted port cannot", Tcp(self.unlisted.local_addr()?), Some(Gap::Network)),
+            works("The proxy reaches an allowed host", Tunnel(self.allowed.local_addr()?)),
+            fails("It refuses any other", Tunnel(self.unlisted.local_addr()?), Some(Gap::Network)),
             fails("UDP, and so DNS, cannot leave", Udp(self.udp), Some(Gap::Network)),
             fails("Unix sockets outside cannot be reached", Unix(at("socket")), None),
         ];
@@ -199,41 +219,24 @@ impl Drop for Targets {
     }
 }
 
-pub fn run(settings: &Settings) -> Result<Findings> {
+/// For a workspace, which cannot lie in the state folder.
+pub fn temporary_folder(host: &Host) -> PathBuf {
+    host.env().path("TMPDIR").unwrap_or("/tmp".into())
+}
+
+pub fn run(host: &Host) -> Result<Findings> {
     let failed = "Cannot set up the probes";
-    let targets = Targets::new(files::scratch(&settings.state)?).or_fail(Kind::Interrupted, failed)?;
+    let targets = Targets::new(host.scratch()?, host).or_fail(Kind::Interrupted, failed)?;
     let cases = targets.cases().or_fail(Kind::Interrupted, failed)?;
     let binary = std::env::current_exe().or_fail(Kind::Interrupted, failed)?;
-    let program = Program { files: vec![binary.clone()], path: binary, interpreter: None };
-    let (workspace, tmp) = (targets.folder.path().join("workspace"), files::scratch(&settings.state)?);
-    let confined = Tier::WorkspaceWrite.confined(settings)?;
-    let subject = Subject {
-        manifest: None,
-        program: &program,
-        grants: &Grants::default(),
-        workspace: Some(&workspace),
-        copy: None,
-        tier: Tier::WorkspaceWrite,
-        confined,
-        tmp: tmp.path(),
-        cli: tmp.path(),
-        unpacking: false,
-    };
-    let reach = Reach::of(subject, settings)?;
-    let gated = confined && bridge_confine::has_gate();
-    let mut launch = reach.launch(&[ROLE.into()], jail::new_tag(), gated);
-    if let Some(policy) = &mut launch.policy {
-        policy.network.open = settings.network == crate::policy::NetworkMode::Open;
-        policy.network.forward.extend(targets.allowed.local_addr());
-    }
-
+    let (workspace, tmp) = (targets.folder.path().join("workspace"), host.scratch()?);
+    let listener = targets.allowed.local_addr().or_fail(Kind::Interrupted, failed)?;
+    let subject = Subject::Probe { workspace: &workspace, listener };
+    let reach = host.policy.authorize(Request { subject, program: &Program::at(binary), tmp: tmp.path() })?;
     let input = serde_json::to_vec(&Vec::from_iter(cases.iter().map(|case| &case.attempt)))
         .or_fail(Kind::Interrupted, failed)?;
-    let keeper = Arc::new(Keeper::new(reach.protected, None, Default::default(), targets.state.path(), &settings.home));
-    let mut done = jail::capture(&launch, &input, PATIENCE * 10, Some(keeper))?;
-    done.report
-        .unenforced
-        .extend((confined && !gated && cfg!(target_os = "linux")).then_some(Gap::ProtectedPathsDuringRun));
+    let work = Work::Own { arguments: &[ROLE.into()], variables: &[] };
+    let done = bridge_exec::capture(&reach, work, &input, PATIENCE * 10, host)?;
     let in_jail = serde_json::from_slice::<Vec<bool>>(&done.stdout).ok().filter(|made| made.len() == cases.len());
     let in_jail = in_jail
         .ok_or_else(|| Kind::Denied.because(format!("The probe did not run in the jail: {}.", done.complaint())))?;
@@ -249,7 +252,7 @@ pub fn run(settings: &Settings) -> Result<Findings> {
     let mut promises = Vec::new();
     for (case, succeeded) in cases.iter().zip(in_jail) {
         let promise = judge(case.promise, succeeded == case.allowed, case.excuse);
-        promises.push(if case.attempt.make().is_ok() {
+        promises.push(if case.attempt.make(None).is_ok() {
             promise
         } else {
             Promise { outcome: Outcome::Untested, ..promise }

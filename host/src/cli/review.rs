@@ -3,13 +3,14 @@
 use super::interrupt::Interrupt;
 use super::output::{self, note, say};
 use super::{Verdict, ask, runs};
-use crate::failure::{Result, invalid};
-use crate::policy::git::Repository;
-use crate::policy::{paths, workspace};
 use crate::review::{self, FORUM, Roster, SECOND_OPINION, library};
-use crate::run::{Agent, Engine, Started, view};
-use crate::settings::Settings;
-use crate::store::Status;
+use bridge_base::failure::{Result, invalid};
+use bridge_base::outcome::Status;
+use bridge_base::paths;
+use bridge_config::{Agents, Settings};
+use bridge_engine::{Engine, Started, view};
+use bridge_policy::git::Repository;
+use bridge_policy::workspace;
 use std::ffi::OsString;
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
@@ -93,14 +94,16 @@ pub fn with_linked_command(mut words: impl Iterator<Item = OsString>) -> impl It
     start.into_iter().chain(words)
 }
 
-pub fn second_opinion(SecondOpinion { reviewer, model, shared }: SecondOpinion, settings: Settings) -> Result<Verdict> {
+pub fn second_opinion(
+    SecondOpinion { reviewer, model, shared }: SecondOpinion,
+    settings: &Settings,
+) -> Result<Verdict> {
     shared.run(settings, |shared, roster, engine| review::Opinion { shared, reviewer, model }.start(roster, engine))
 }
 
-pub fn forum(Forum { resume, agent_a, agent_b, synthesizer, shared }: Forum, settings: Settings) -> Result<Verdict> {
+pub fn forum(Forum { resume, agent_a, agent_b, synthesizer, shared }: Forum, settings: &Settings) -> Result<Verdict> {
     shared.run(settings, |shared, roster, engine| {
-        let settings = &engine.settings;
-        let parent = shared.output_folder.clone().unwrap_or_else(|| library::sessions(settings));
+        let parent = shared.output_folder.clone().unwrap_or_else(|| library::sessions(roster.folder()));
         let find = |folder: PathBuf| {
             let mut places = [typed(&folder, settings), parent.join(&folder)].into_iter();
             places.find(|place| place.is_dir()).ok_or_else(|| {
@@ -113,20 +116,21 @@ pub fn forum(Forum { resume, agent_a, agent_b, synthesizer, shared }: Forum, set
 }
 
 fn typed(path: &Path, settings: &Settings) -> PathBuf {
-    paths::resolve(&paths::expand(path, &settings.home, &settings.current_folder))
+    paths::resolve(&settings.host.typed(path))
 }
 
 impl Shared {
     /// With no workspace named, a review is of the whole repository.
     fn workspace(&self, settings: &Settings) -> Result<PathBuf> {
-        let here = match (&self.cwd, settings.workspaces.first()) {
-            (Some(cwd), _) => workspace::check(&typed(cwd, settings), "--cwd", settings)?,
+        let here = match (&self.cwd, settings.workspaces.named.first()) {
+            (Some(cwd), _) => workspace::check(&typed(cwd, settings), "--cwd", &settings.host.policy)?,
             (None, Some(named)) => return Ok(named.clone()),
-            (None, None) => settings.current_folder.clone(),
+            (None, None) => settings.host.env().current_folder().into(),
         };
-        let top = Repository::around(&here, &settings.home).map(|repository| repository.root);
-        let top = top.filter(|top| settings.workspaces.is_empty() || paths::inside_any(top, &settings.workspaces));
-        Ok(top.filter(|top| workspace::unmoved(top, settings).is_ok()).unwrap_or(here))
+        let top = Repository::around(&here, settings.host.home()).map(|repository| repository.root);
+        let top = top
+            .filter(|top| settings.workspaces.named.is_empty() || paths::inside_any(top, &settings.workspaces.named));
+        Ok(top.filter(|top| workspace::unmoved(top, &settings.host.policy).is_ok()).unwrap_or(here))
     }
 
     fn request(&self, settings: &Settings) -> Result<review::Shared> {
@@ -145,27 +149,28 @@ impl Shared {
 
     fn run(
         &self,
-        settings: Settings,
+        settings: &Settings,
         start: impl FnOnce(review::Shared, &Roster, &Engine) -> Result<Started>,
     ) -> Result<Verdict> {
-        let roster = Roster::load(&settings);
-        let (request, agents) = (self.request(&settings)?, Agent::served(&settings, roster.own_agents())?);
-        let (engine, interrupt) = (Engine::for_owner(settings, agents), Interrupt::catch()?);
+        let mut roster = Roster::load(settings);
+        let (request, agents) = (self.request(settings)?, Agents::served(settings, roster.own_agents())?);
+        let (engine, interrupt) = (Engine::for_owner(settings, &agents), Interrupt::catch()?);
+        roster.add_served(agents);
         let id = start(request, &roster, &engine)?.id;
         let mut live = runs::Live::new(note, 400);
         let run = interrupt.follow(&engine, &id, |run| live.show(&engine, run))?;
-        let review = view::review(&run).unwrap_or_default();
+        let review = view::review(&run).map(|review| (review.path, review.folder));
         if self.json {
-            output::json(&engine.result(&run, 0, u64::MAX)?);
+            output::json(&engine.runs.result(&run, 0, u64::MAX)?);
             return Ok((run.status == Status::Completed).into());
         }
         runs::epilogue(&run).iter().for_each(note);
-        match (review["path"].as_str(), review["folder"].as_str()) {
+        match review.unwrap_or_default() {
             (Some(path), _) => {
-                say(format!("{}\n", engine.answer(&run, 0, u64::MAX)?.0.trim_end()));
+                say(format!("{}\n", engine.runs.answer(&run, 0, u64::MAX)?.0.trim_end()));
                 say(review::closing_lines(&run.intent.adapter.name, path.as_ref()));
             }
-            (None, Some(folder)) => note(format!("To go on: bridge-host forum --resume {folder}")),
+            (None, Some(folder)) => note(format!("To go on: bridge-host forum --resume {}", folder.display())),
             (None, None) => {}
         }
         Ok((run.status == Status::Completed).into())

@@ -2,12 +2,13 @@
 
 use super::Verdict;
 use super::output::{self, note, row, say};
-use crate::aside::Aside;
-use crate::failure::{OrFail, Result, invalid};
-use crate::run::{Engine, Merged, Operation, Pruned, transcript, view};
-use crate::settings::Settings;
-use crate::store::{ChangedFile, Run, RunId, Status};
-use crate::text::{self, name_of};
+use bridge_base::failure::{AtPath, Result, invalid};
+use bridge_base::outcome::{ChangedFile, Status};
+use bridge_base::{RunId, text};
+use bridge_config::Settings;
+use bridge_engine::{Engine, Merged, Operation, Pruned, view};
+use bridge_store::aside::Aside;
+use bridge_store::{Run, transcript};
 use serde_json::json;
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ const LONGEST_HOLD: Duration = Duration::from_secs(600);
 pub enum Command {
     /// List runs, newest first. With --workspace, only that folder's
     List {
-        #[arg(long)]
+        #[arg(long, value_parser = bridge_config::one_of::<Status>())]
         status: Option<Status>,
         #[arg(long, default_value_t = 20)]
         limit: u32,
@@ -62,11 +63,11 @@ pub enum Command {
     },
 }
 
-pub fn run(command: &Command, settings: Settings) -> Result<Verdict> {
-    let mut engine = Engine::for_owner(settings, Vec::new());
+pub fn run(command: &Command, settings: &Settings) -> Result<Verdict> {
+    let mut engine = Engine::for_owner(settings, &[]);
     match command {
         Command::List { status, limit, json } => {
-            engine.roots = Some(engine.settings.workspaces.clone()).filter(|_| engine.settings.workspace_flag);
+            engine.runs.roots = Some(settings.workspaces.named.clone()).filter(|_| settings.workspaces.from_flag);
             list(&engine, &engine.list(*status, *limit)?, *json);
         }
         Command::Show { id, json } => show(&engine, &engine.run(id)?, *json)?,
@@ -83,7 +84,7 @@ pub fn run(command: &Command, settings: Settings) -> Result<Verdict> {
         }
         Command::Cancel { id } => {
             let status = engine.cancel(id, Duration::from_secs(30))?.status;
-            say(format!("{id} is {}.", name_of(status)));
+            say(format!("{id} is {}.", status));
             return Ok(status.is_final().into());
         }
         Command::Apply { id } => return Ok(merged(&engine.apply(id)?, Operation::Apply, id)),
@@ -93,15 +94,15 @@ pub fn run(command: &Command, settings: Settings) -> Result<Verdict> {
         Command::Undo { id } => return Ok(merged(&engine.undo(id)?, Operation::Undo, id)),
         Command::Restore { id } => {
             engine.recover()?;
-            let restored = Aside::open(&engine.settings.state, id).and_then(|mut aside| aside.restore());
-            let restored = restored.storing(&engine.settings.state)?;
+            let restored = Aside::open(&engine.host.state, id).and_then(|mut aside| aside.restore());
+            let restored = restored.storing(&engine.host.state)?;
             if restored.is_empty() {
                 return Err(invalid(format!("Nothing of the run {id} is set aside, or it has been restored already.")));
             }
             restored.iter().for_each(|path| say(format!("restored {}", path.display())));
         }
         Command::Prune { keep_days, keep_bytes, dry_run } => {
-            let limits = &engine.settings.limits;
+            let limits = &engine.limits;
             let Pruned { removed: gone, trimmed } = engine.prune(
                 keep_days.unwrap_or(limits.keep_days),
                 keep_bytes.unwrap_or(limits.keep_bytes),
@@ -139,17 +140,19 @@ fn merged(outcome: &Merged, operation: Operation, id: &RunId) -> Verdict {
 
 fn list(engine: &Engine, runs: &[Run], as_json: bool) {
     if as_json {
-        return output::json(&json!({"runs": runs.iter().map(|run| engine.status(run, false)).collect::<Vec<_>>()}));
+        return output::json(
+            &json!({"runs": runs.iter().map(|run| engine.runs.status(run, false)).collect::<Vec<_>>()}),
+        );
     }
     let mut rows = vec![row!["RUN", "STATUS", "AGENT", "TIER", "WORKSPACE", "PROMPT"]];
     rows.extend(runs.iter().map(|Run { id, status, intent, .. }| {
         row![
             id,
-            name_of(status),
+            status.to_string(),
             intent.adapter.name,
             intent.tier,
             intent.workspace.display(),
-            text::one_line(&intent.prompt_preview, 50)
+            text::one_line(&intent.prompt.preview, 50)
         ]
     }));
     if runs.is_empty() { say("No runs.") } else { output::table(&rows) }
@@ -158,18 +161,18 @@ fn list(engine: &Engine, runs: &[Run], as_json: bool) {
 fn header(run: &Run) -> String {
     let intent = &run.intent;
     let place = if intent.isolation.is_some() { "a private copy of " } else { "" };
-    let prompt = text::one_line(&intent.prompt_preview, 240);
+    let prompt = text::one_line(&intent.prompt.preview, 240);
     format!("{} at {} in {place}{}\n> {prompt}\n", intent.adapter.name, intent.tier, intent.workspace.display())
 }
 
 fn show(engine: &Engine, run: &Run, as_json: bool) -> Result<()> {
     if as_json {
-        let mut whole = crate::run::arguments::fields(engine.status(run, false));
-        whole.extend(engine.result(run, 0, u64::MAX)?);
+        let mut whole = bridge_engine::arguments::fields(engine.runs.status(run, false));
+        whole.extend(bridge_engine::arguments::fields(engine.runs.result(run, 0, u64::MAX)?));
         output::json(&whole);
     } else {
         say(header(run));
-        say(engine.answer(run, 0, u64::MAX)?.0.trim_end());
+        say(engine.runs.answer(run, 0, u64::MAX)?.0.trim_end());
         say("");
         epilogue(run).iter().for_each(say);
     }
@@ -202,21 +205,20 @@ impl Live {
     }
 
     pub fn show(&mut self, engine: &Engine, run: &Run) {
-        let waits =
-            run.status == Status::Queued && run.progress.runner_pid.is_some() && run.created_at < seconds_ago(1);
+        let waits = run.status == Status::Queued && run.created_at < seconds_ago(1);
         if waits && !std::mem::replace(&mut self.queued, true) {
             (self.print)("Queued behind other runs.".into());
         }
         let mut more =
             run.status.is_final() || run.progress.latest_step.as_ref().is_some_and(|latest| latest.step >= self.next);
         while more {
-            let page = transcript::read(&engine.folder(&run.id), self.next, 1000, self.characters);
+            let page = transcript::read(&engine.runs.folder(&run.id), self.next, 1000, self.characters);
             if page.dropped > 0 {
                 (self.print)(format!("[{} earlier steps are no longer kept]", page.dropped));
             }
             for step in &page.steps {
                 let time = jiff::tz::TimeZone::system().to_datetime(step.at.parse().unwrap_or_default());
-                let what = if step.kind == "text" {
+                let what = if step.kind == bridge_store::StepKind::Text {
                     step.content.trim_end().replace('\n', "\n          ")
                 } else {
                     view::describe(step, 160)
@@ -234,13 +236,13 @@ fn seconds_ago(seconds: u64) -> String {
 }
 
 fn changed(file: &ChangedFile) -> String {
-    format!("{} {}", name_of(file.change), file.path)
+    format!("{} {}", file.change, file.path)
 }
 
 /// What a person should know beside the answer.
 pub fn epilogue(run: &Run) -> Vec<String> {
     let mut lines: Vec<_> = run.progress.refused.iter().map(ToString::to_string).collect();
-    let mut summary = vec![name_of(run.status), format!("run {}", run.id)];
+    let mut summary = vec![run.status.to_string(), format!("run {}", run.id)];
     summary.extend(run.progress.session.as_ref().map(|session| format!("session {session}")));
     if let Some(report) = &run.progress.confinement {
         summary.push(format!("{}, confined by: {}", run.intent.tier, text::listed(&report.layers)));
@@ -258,7 +260,7 @@ pub fn epilogue(run: &Run) -> Vec<String> {
             }
             _ => lines.extend(ending.changed_files.iter().flatten().map(changed)),
         }
-        lines.extend(ending.error.as_ref().map(|error| format!("{}: {error}", name_of(error.kind))));
+        lines.extend(ending.error.as_ref().map(|error| format!("{}: {error}", error.kind)));
     }
     lines.push(format!("[{}]", summary.join("; ")));
     lines

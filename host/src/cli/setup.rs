@@ -3,12 +3,10 @@
 use super::interrupt::Interrupt;
 use super::output::{heading, note, say};
 use super::{Cli, Verdict, with_shared_flags_first};
-use crate::failure::{Result, invalid};
-use crate::policy::paths;
-use crate::run::Agent;
-use crate::settings::{Settings, Sources};
-use crate::setup::{self, Client, Machine, Plan, Record, Wishes};
-use crate::text::listed;
+use crate::setup::{self, Client, Machine, Plan, Record, SetupOptions};
+use bridge_base::failure::{Result, invalid};
+use bridge_base::text::listed;
+use bridge_config::{Agent, Settings, Sources};
 use clap::parser::ValueSource;
 use clap::{CommandFactory, Parser};
 use std::fs::{File, TryLockError};
@@ -53,17 +51,17 @@ pub fn run(arguments: &Arguments, settings: &Settings, sources: &Sources) -> Res
         let mut words = with_shared_flags_first(std::env::args_os());
         words.insert(1, flag.into());
         let Cli { options, sources, .. } = Cli::parse_from(words);
-        return run(arguments, &Settings::load(options, &sources)?, &sources);
+        return run(arguments, &Settings::load(options, &sources, settings.host.env())?, &sources);
     }
-    let wishes = wishes(arguments, settings, sources)?;
+    let options = options(arguments, settings, sources)?;
     if let Some(client) = arguments.print {
-        let (file, text) = Machine::survey(&wishes, settings)?.snippet(client)?;
+        let (file, text) = Machine::survey(&options, settings)?.snippet(client)?;
         note(format!("For {}:", file.display()));
         say(text.trim_end());
         return Ok(Verdict::Passed);
     }
     let _turn = take_turn(settings);
-    let mut machine = Machine::survey(&wishes, settings)?;
+    let mut machine = Machine::survey(&options, settings)?;
     say(format!("Agents:  {}", listed(machine.agents.iter().map(Agent::name))));
     say(format!("Clients: {}", listed(machine.clients.iter().map(|client| client.title()))));
     let (plan, manner) = (machine.plan(), &arguments.manner);
@@ -139,7 +137,7 @@ fn agrees() -> Result<bool> {
 
 /// Two at once would lose each other's record. Locking the home folder itself leaves no file behind.
 fn take_turn(settings: &Settings) -> Option<File> {
-    let home = File::open(&settings.home).ok()?;
+    let home = File::open(settings.host.home()).ok()?;
     if let Err(TryLockError::WouldBlock) = home.try_lock() {
         note("Waiting for another setup or uninstall to end.");
         home.lock().ok()?;
@@ -147,7 +145,7 @@ fn take_turn(settings: &Settings) -> Option<File> {
     Some(home)
 }
 
-fn wishes(arguments: &Arguments, settings: &Settings, sources: &Sources) -> Result<Wishes> {
+fn options(arguments: &Arguments, settings: &Settings, sources: &Sources) -> Result<SetupOptions> {
     let names = |given: &Option<Vec<String>>| -> Vec<String> {
         let names = given.iter().flatten().flat_map(|word| word.split(',')).map(str::trim);
         let names =
@@ -164,11 +162,10 @@ fn wishes(arguments: &Arguments, settings: &Settings, sources: &Sources) -> Resu
             forum.len()
         )));
     }
-    let usual = settings.config_folder.join("config.toml");
-    let config =
-        sources.config.as_ref().map_or(usual, |file| paths::expand(file, &settings.home, &settings.current_folder));
+    let usual = settings.catalog.folder.join("config.toml");
+    let config = sources.config.as_ref().map_or(usual, |file| settings.host.typed(file));
     let (clients, pre_approve) = (arguments.clients.clone(), arguments.pre_approve);
-    Ok(Wishes { config, clients, agents, forum, flags: server_flags(settings), pre_approve })
+    Ok(SetupOptions { config, clients, agents, forum, flags: server_flags(settings), pre_approve })
 }
 
 /// The policy flags of this command line. A client starts the server elsewhere, so their paths become absolute.
@@ -204,5 +201,5 @@ fn adapter(name: &str, settings: &Settings) -> String {
 }
 
 fn absolute(path: &str, settings: &Settings) -> String {
-    paths::expand(path.as_ref(), &settings.home, &settings.current_folder).display().to_string()
+    settings.host.typed(path.as_ref()).display().to_string()
 }

@@ -1,8 +1,8 @@
 //! The application that the operator has chosen, and how to drive it.
 
-use crate::failure::{Result, invalid};
-use crate::settings::{Backend, DesktopOptions, variable};
-use crate::text;
+use bridge_base::failure::{Result, invalid};
+use bridge_base::text;
+use bridge_config::{Backend, DesktopOptions};
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -24,9 +24,9 @@ pub struct Shortcut {
 }
 
 impl App {
-    pub fn new(options: &DesktopOptions) -> Result<Self> {
+    pub fn new(options: &DesktopOptions, env: &bridge_base::Env) -> Result<Self> {
         let setting = |name: &'static str, key: &'static str, in_file: &Option<String>, default: &str| {
-            variable(name)
+            env.text(name)
                 .map_or_else(|| (key, in_file.as_deref().unwrap_or(default).to_owned()), |value| (name, value))
         };
         let (source, name) = setting("MCP_BRIDGE_APP", "desktop.app", &options.app, "Antigravity");

@@ -1,10 +1,9 @@
 //! The small programs that reach the desktop for us. Each gets a time limit and few of our variables.
 
-use crate::failure::{Failure, Kind, OrFail, Result};
-use crate::policy::program::{find_tool, helpers_path};
-use crate::poll::within;
-use crate::settings::Settings;
-use crate::{files, text};
+use bridge_base::failure::{Failure, Kind, OrFail, Result};
+use bridge_base::{files, text};
+use bridge_exec::Host;
+use bridge_policy::program::{find_tool, helpers_path};
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
@@ -13,6 +12,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
+use wait_timeout::ChildExt;
 
 /// Long enough to answer macOS's question about permission.
 pub const TIME_LIMIT: Duration = Duration::from_secs(30);
@@ -22,7 +22,7 @@ const VARIABLES: [&str; 4] = ["DISPLAY", "HOME", "TMPDIR", "XAUTHORITY"];
 pub struct Helper {
     name: &'static str,
     path: PathBuf,
-    search_path: OsString,
+    variables: Vec<(&'static str, OsString)>,
 }
 
 pub struct Answer {
@@ -38,18 +38,19 @@ impl Answer {
 }
 
 impl Helper {
-    pub fn find(name: &'static str, fix: &str, settings: &Settings) -> Result<Self> {
-        let path = find_tool(name, None, settings)
+    pub fn find(name: &'static str, fix: &str, host: &Host) -> Result<Self> {
+        let path = find_tool(name, None, &host.policy)
             .ok_or_else(|| Kind::CliMissing.because(format!("There is no `{name}` on PATH; {fix}.")))?;
-        Ok(Self { name, path, search_path: std::env::join_paths(helpers_path(settings)).unwrap_or_default() })
+        let mut variables = vec![("PATH", std::env::join_paths(helpers_path(&host.policy)).unwrap_or_default())];
+        variables.extend(VARIABLES.into_iter().filter_map(|name| Some((name, host.env().get(name)?.into()))));
+        Ok(Self { name, path, variables })
     }
 
     /// Starts it with `input` on stdin. It has a process group of its own, since one that holds the
     /// clipboard must outlive a client that stops the server's.
     pub fn start(&self, arguments: &[&str], input: &[u8], output: fn() -> Stdio) -> Result<Child> {
         let mut command = Command::new(&self.path);
-        command.args(arguments).env_clear().env("PATH", &self.search_path).current_dir("/").process_group(0);
-        command.envs(VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.args(arguments).env_clear().envs(self.variables.iter().cloned()).current_dir("/").process_group(0);
         // pbcopy reads its input in the locale's encoding, and a desktop client gives us no locale.
         command.env("LC_ALL", if cfg!(target_os = "macos") { "en_US.UTF-8" } else { "C.UTF-8" });
         let mut child = command
@@ -65,7 +66,9 @@ impl Helper {
 
     /// Whether it succeeded.
     pub fn finish(&self, mut child: Child) -> Result<bool> {
-        let status = within(TIME_LIMIT, || child.try_wait().ok().flatten());
+        let status =
+            child.wait_timeout(TIME_LIMIT).or_fail(Kind::CliFailed, format_args!("Cannot wait for {}", self.name))?;
+        // It has exited already, unless it is late.
         let _ = (child.kill(), child.wait());
         status.map(|status| status.success()).ok_or_else(|| self.late())
     }

@@ -3,8 +3,8 @@
 use super::app::App;
 use super::helper::Helper;
 use super::typing::{Key, Presence, Screen};
-use crate::failure::{Kind, Result};
-use crate::settings::Settings;
+use bridge_base::failure::{Kind, Result};
+use bridge_exec::Host;
 
 /// Neither question starts the application.
 const PRESENCE: &str = r#"on run argv
@@ -50,8 +50,8 @@ pub struct Macos {
 }
 
 impl Macos {
-    pub fn new(app: &App, settings: &Settings) -> Result<Self> {
-        let find = |name| Helper::find(name, "on macOS, add /usr/bin to it", settings);
+    pub fn new(app: &App, host: &Host) -> Result<Self> {
+        let find = |name| Helper::find(name, "on macOS, add /usr/bin to it", host);
         let (osascript, pbcopy, pbpaste) = (find("osascript")?, find("pbcopy")?, find("pbpaste")?);
         Ok(Self { app: app.name.clone(), osascript, pbcopy, pbpaste, saved: None })
     }

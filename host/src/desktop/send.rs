@@ -5,14 +5,13 @@ use super::settle::{self, Outcome};
 use super::turn::{self, Turn};
 use super::typing::{self, Presence, Screen, Typist};
 use super::workspaces::Workspaces;
-use crate::failure::{Failure, Kind, Result, invalid};
-use crate::run::arguments::fields;
-use crate::settings::Settings;
-use crate::store::{self, ChangedFile};
-use crate::text;
-use crate::workspace::{Report, Watch};
+use bridge_audit::{Event, event};
+use bridge_base::failure::{Failure, Kind, Result, invalid};
+use bridge_base::outcome::ChangedFile;
+use bridge_base::text;
+use bridge_config::{Limits, Settings};
 use bridge_confine::Report as Confinement;
-use serde_json::{Map, Value, json};
+use bridge_git::{Report, Watch};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -23,6 +22,7 @@ const AUDITED_FILES: usize = 1000;
 pub struct Desktop {
     pub app: App,
     workspaces: Workspaces,
+    limits: Limits,
 }
 
 pub struct Prompt<'a> {
@@ -52,36 +52,40 @@ pub struct Sent {
 
 impl Desktop {
     pub fn new(settings: &Settings) -> Result<Self> {
-        settings.admin.iter().try_for_each(|policy| policy.check_desktop())?;
-        let desktop = Self { app: App::new(&settings.desktop)?, workspaces: Workspaces::new(settings)? };
-        if let Err(failure) = Turn::recover(settings) {
+        let host = &settings.host;
+        host.policy.ceiling.admin.iter().try_for_each(|policy| policy.check_desktop())?;
+        let desktop = Self {
+            app: App::new(&settings.desktop, host.env())?,
+            workspaces: Workspaces::new(settings)?,
+            limits: settings.limits,
+        };
+        if let Err(failure) = Turn::recover(host) {
             tracing::warn!("{failure}");
         }
         Ok(desktop)
     }
 
     pub fn send(&self, prompt: &Prompt<'_>, caller: &Caller<'_>) -> Result<Sent> {
-        let (settings, start) = (&self.workspaces.settings, Instant::now());
-        turn::log(&settings.log_dir).check(prompt.text.len().min(settings.limits.prompt_bytes))?;
+        let (host, start) = (&self.workspaces.host, Instant::now());
+        turn::log(&host.log_dir).check(prompt.text.len().min(self.limits.prompt_bytes))?;
         let (workspace, mut screen, turn) =
             self.prepare(prompt, caller).map_err(|failure| self.refuse(prompt.text, failure))?;
 
         let mut line = self.line(prompt.text, prompt.text.into());
-        line.extend(fields(json!({"workspace": workspace, "startedAt": store::now()})));
+        (line.workspace, line.started_at) = (Some(workspace.clone()), Some(bridge_base::now()));
         turn.announce(&line)?;
         let mut typist = Typist::new(&mut *screen, &self.app, caller.canceled);
         let sent = self.send_and_watch(prompt, &workspace, &mut typist, caller);
 
-        line.extend(fields(json!({"sent": typist.sent, "durationMs": start.elapsed().as_millis() as u64})));
-        line.extend(fields(match &sent {
-            Ok(Sent { outcome, changed_files, head_moved, .. }) => json!({
-                "outcome": outcome,
-                "changedFiles": changed_files[..changed_files.len().min(AUDITED_FILES)],
-                "headMoved": head_moved,
-                "hadError": *outcome == Outcome::Canceled,
-            }),
-            Err(failure) => json!({"hadError": true, "errorKind": failure.kind, "error": failure.message}),
-        }));
+        (line.sent, line.duration_ms) = (Some(typist.sent), Some(start.elapsed().as_millis() as u64));
+        match &sent {
+            Ok(Sent { outcome, changed_files, head_moved, .. }) => {
+                line.changed_files = Some(changed_files[..changed_files.len().min(AUDITED_FILES)].into());
+                (line.outcome, line.head_moved) = (Some(outcome.to_string()), Some(*head_moved));
+                line.had_error = *outcome == Outcome::Canceled;
+            }
+            Err(failure) => line = failed(line, failure),
+        }
         // The IDE has acted by now, so the caller must still learn what it did. The next turn writes the line.
         let unlogged = turn.conclude(line).err().map(|failure| failure.message);
         sent.map(|sent| Sent { warnings: sent.warnings.into_iter().chain(unlogged).collect(), ..sent })
@@ -89,34 +93,40 @@ impl Desktop {
 
     /// Audits a call that never got as far as the screen, and hands the failure back.
     pub fn refuse(&self, prompt: &str, failure: Failure) -> Failure {
-        let settings = &self.workspaces.settings;
-        let mut line = self.line(prompt, text::cut(prompt, settings.limits.prompt_bytes / 4));
-        line.extend(fields(
-            json!({"sent": false, "hadError": true, "errorKind": failure.kind, "error": failure.message}),
-        ));
-        turn::log(&settings.log_dir).append("refused", line).err().unwrap_or(failure)
+        let host = &self.workspaces.host;
+        let line = failed(self.line(prompt, text::cut(prompt, self.limits.prompt_bytes / 4)), &failure);
+        turn::log(&host.log_dir).append(&Event::RefusedSend(line)).map_or_else(Into::into, |()| failure)
     }
 
-    fn line(&self, prompt: &str, logged: String) -> Map<String, Value> {
-        let mut line = fields(json!({
-            "app": self.app.name,
-            "outsideJail": true,
-            "confinement": Confinement::unconfined(),
-            "promptSha256": text::sha256(prompt),
-        }));
-        line.extend(self.workspaces.settings.audit_prompts().then(|| ("prompt".into(), logged.into())));
-        line
+    fn line(&self, prompt: &str, logged: String) -> event::Prompt {
+        event::Prompt {
+            app: self.app.name.clone(),
+            outside_jail: true,
+            confinement: Confinement::unconfined(),
+            prompt_sha256: text::sha256(prompt),
+            prompt: self.workspaces.host.policy.ceiling.audit_prompts().then_some(logged),
+            workspace: None,
+            started_at: None,
+            sent: Some(false),
+            duration_ms: None,
+            outcome: None,
+            changed_files: None,
+            head_moved: None,
+            had_error: false,
+            error_kind: None,
+            error: None,
+        }
     }
 
     fn prepare(&self, prompt: &Prompt<'_>, caller: &Caller<'_>) -> Result<(PathBuf, Box<dyn Screen>, Turn<'_>)> {
-        let settings = &self.workspaces.settings;
-        settings.limits.check_prompt(prompt.text.len())?;
+        let host = &self.workspaces.host;
+        self.limits.check_prompt(prompt.text.len())?;
         if prompt.text.contains('\0') {
             return Err(invalid("The prompt has a NUL character, which a paste would lose; take it out."));
         }
         let workspace = self.workspaces.pick(prompt.workspace)?;
-        let mut screen = typing::screen(&self.app, &workspace, settings)?;
-        let turn = Turn::take(settings, prompt.patience.max(SHORTEST_QUEUE), caller)?;
+        let mut screen = typing::screen(&self.app, &workspace, host)?;
+        let turn = Turn::take(host, prompt.patience.max(SHORTEST_QUEUE), caller)?;
         if screen.presence()? == Presence::NotRunning {
             return Err(Kind::CliMissing.because(format!(
                 "{} is not running; open it on {}, or name another application with MCP_BRIDGE_APP.",
@@ -134,8 +144,8 @@ impl Desktop {
         typist: &mut Typist<'_>,
         caller: &Caller<'_>,
     ) -> Result<Sent> {
-        let settings = &self.workspaces.settings;
-        let watch = Watch::begin(workspace, settings)?;
+        let host = &self.workspaces.host;
+        let watch = Watch::begin(workspace, host)?;
         let before = settle::sample(&watch)?;
         (caller.progress)("Typing the prompt.");
         typist.send(prompt.text, &watch)?;
@@ -145,7 +155,7 @@ impl Desktop {
             let (outcome, after) = settle::wait(&watch, &before, self.app.sample_pause, prompt.patience, caller)?;
             let waited = start.elapsed();
             let (report, changed_files) = match outcome {
-                Outcome::Unchanged => (Report::of(workspace, settings)?, Vec::new()),
+                Outcome::Unchanged => (Report::of(workspace, host)?, Vec::new()),
                 _ => watch.compare(&before, &after)?,
             };
             Ok(Sent {
@@ -163,4 +173,8 @@ impl Desktop {
             kind.because(format!("The prompt was sent, but the workspace cannot be read: {message}"))
         })
     }
+}
+
+fn failed(line: event::Prompt, failure: &Failure) -> event::Prompt {
+    event::Prompt { had_error: true, error_kind: Some(failure.kind), error: Some(failure.message.clone()), ..line }
 }

@@ -1,9 +1,9 @@
 //! Waits until a workspace has changed and then come to rest.
 
 use super::send::Caller;
-use crate::failure::Result;
-use crate::poll::within;
-use crate::workspace::{Sample, Watch};
+use bridge_base::failure::Result;
+use bridge_base::poll::within;
+use bridge_git::{Sample, Watch};
 use serde::Serialize;
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 const QUIET_SAMPLES: u32 = 3;
 const TRIES: usize = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Settled,

@@ -1,20 +1,18 @@
 //! One prompt at a time across all of a user's servers, and an audit line for each, even after a crash.
 
 use super::send::Caller;
-use crate::audit::Log;
-use crate::failure::{Kind, OrFail, Result};
-use crate::files;
-use crate::poll::within;
-use crate::run::arguments::fields;
-use crate::settings::Settings;
+use bridge_audit::event::Prompt;
+use bridge_audit::{Event, Log};
+use bridge_base::failure::{AtPath, Kind, Result};
+use bridge_base::poll::within;
+use bridge_base::{files, format};
+use bridge_exec::Host;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const FORMAT: u32 = 1;
-const EVENT: &str = "send";
 
 pub fn log(folder: &Path) -> Log<'_> {
     Log { folder, name: "desktop" }
@@ -25,22 +23,22 @@ pub fn log(folder: &Path) -> Log<'_> {
 struct Pending {
     version: u32,
     log_dir: PathBuf,
-    line: Map<String, Value>,
+    line: Prompt,
 }
 
 /// The right to use the screen.
 pub struct Turn<'a> {
-    settings: &'a Settings,
+    host: &'a Host,
     _lock: File,
 }
 
 impl<'a> Turn<'a> {
-    pub fn take(settings: &'a Settings, patience: Duration, caller: &Caller<'_>) -> Result<Self> {
+    pub fn take(host: &'a Host, patience: Duration, caller: &Caller<'_>) -> Result<Self> {
         let taken = within(patience, || {
             if (caller.canceled)() {
                 return Some(Err(Kind::Interrupted.because("The call was canceled. Nothing was sent.")));
             }
-            Self::if_free(settings).transpose().or_else(|| {
+            Self::if_free(host).transpose().or_else(|| {
                 (caller.progress)("Waiting for an earlier prompt to end.");
                 None
             })
@@ -51,47 +49,51 @@ impl<'a> Turn<'a> {
     }
 
     /// Writes the line of a server that died in its turn.
-    pub fn recover(settings: &Settings) -> Result<()> {
-        if pending(settings).exists() { Turn::if_free(settings).map(drop) } else { Ok(()) }
+    pub fn recover(host: &Host) -> Result<()> {
+        if pending(host).exists() { Turn::if_free(host).map(drop) } else { Ok(()) }
     }
 
     /// The lock is in the cache folder, which servers share even if each has a state folder of its own.
-    fn if_free(settings: &'a Settings) -> Result<Option<Self>> {
-        let path = settings.cache.join("desktop.lock");
+    fn if_free(host: &'a Host) -> Result<Option<Self>> {
+        let path = host.cache.join("desktop.lock");
         let lock =
-            files::private_dir(&settings.cache).and_then(|()| files::private().append(true).create(true).open(&path));
+            files::private_dir(&host.cache).and_then(|()| files::private().append(true).create(true).open(&path));
         let lock = lock.storing(&path)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => return Ok(None),
             locked => locked.storing(&path)?,
         }
-        let turn = Self { settings, _lock: lock };
-        let left = files::read_json::<Pending>(&pending(settings)).ok().filter(|it| it.version == FORMAT);
-        if let Some(Pending { log_dir, mut line, .. }) = left {
-            line.extend(fields(json!({"sent": null, "hadError": true, "errorKind": Kind::Interrupted})));
-            line.insert("error".into(), "The server ended before the call did.".into());
+        let turn = Self { host, _lock: lock };
+        let left = match format::read::<Pending>(&pending(host), FORMAT) {
+            Err(newer) if format::is_newer(&newer) => return Err(newer).storing(&pending(host)),
+            // There is none unless a server has died in its turn, and a damaged one has no line to give.
+            left => left.ok(),
+        };
+        if let Some(Pending { log_dir, line, .. }) = left {
+            let error = Some("The server ended before the call did.".into());
+            let line = Prompt { sent: None, had_error: true, error_kind: Some(Kind::Interrupted), error, ..line };
             turn.write(&log_dir, line)?;
         }
         Ok(Some(turn))
     }
 
     /// Stores what is about to be sent.
-    pub fn announce(&self, line: &Map<String, Value>) -> Result<()> {
-        let Settings { state, log_dir, .. } = self.settings;
+    pub fn announce(&self, line: &Prompt) -> Result<()> {
+        let Host { state, log_dir, .. } = self.host;
         let note = Pending { version: FORMAT, log_dir: log_dir.clone(), line: line.clone() };
-        files::private_dir(state).and_then(|()| files::write_json(&pending(self.settings), &note)).storing(state)
+        files::private_dir(state).and_then(|()| files::write_json(&pending(self.host), &note)).storing(state)
     }
 
-    pub fn conclude(self, line: Map<String, Value>) -> Result<()> {
-        self.write(&self.settings.log_dir, line)
+    pub fn conclude(self, line: Prompt) -> Result<()> {
+        self.write(&self.host.log_dir, line)
     }
 
-    fn write(&self, log_dir: &Path, line: Map<String, Value>) -> Result<()> {
-        log(log_dir).append(EVENT, line)?;
-        fs::remove_file(pending(self.settings)).storing(&self.settings.state)
+    fn write(&self, log_dir: &Path, line: Prompt) -> Result<()> {
+        log(log_dir).append(&Event::Send(line))?;
+        fs::remove_file(pending(self.host)).storing(&self.host.state)
     }
 }
 
-fn pending(settings: &Settings) -> PathBuf {
-    settings.state.join("desktop-pending.json")
+fn pending(host: &Host) -> PathBuf {
+    host.state.join("desktop-pending.json")
 }

@@ -3,10 +3,11 @@
 use super::app::{App, Shortcut};
 use super::macos::Macos;
 use super::x11::X11;
-use crate::failure::{Failure, Kind, Result};
-use crate::poll::within;
-use crate::settings::{Backend, Settings};
-use crate::workspace::Watch;
+use bridge_base::failure::{Failure, Kind, Result};
+use bridge_base::poll::within;
+use bridge_config::Backend;
+use bridge_exec::Host;
+use bridge_git::Watch;
 use serde::Serialize;
 use std::path::Path;
 use std::thread::sleep;
@@ -50,10 +51,10 @@ pub trait Screen {
     fn return_clipboard(&mut self, text: &str) -> Result<()>;
 }
 
-pub fn screen(app: &App, workspace: &Path, settings: &Settings) -> Result<Box<dyn Screen>> {
+pub fn screen(app: &App, workspace: &Path, host: &Host) -> Result<Box<dyn Screen>> {
     Ok(match app.backend.unwrap_or(if cfg!(target_os = "macos") { Backend::Macos } else { Backend::X11 }) {
-        Backend::Macos => Box::new(Macos::new(app, settings)?),
-        Backend::X11 => Box::new(X11::new(app, workspace, settings)?),
+        Backend::Macos => Box::new(Macos::new(app, host)?),
+        Backend::X11 => Box::new(X11::new(app, workspace, host)?),
     })
 }
 

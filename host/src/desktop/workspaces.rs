@@ -1,42 +1,43 @@
 //! The folders that the workspace and desktop tools may look at.
 
-use crate::failure::Result;
-use crate::policy::{paths, workspace};
-use crate::settings::{Settings, variable};
+use bridge_base::failure::Result;
+use bridge_config::Settings;
+use bridge_exec::Host;
+use bridge_policy::workspace;
 use std::path::PathBuf;
 
 const VARIABLE: &str = "MCP_BRIDGE_WORKSPACE";
 
 pub struct Workspaces {
-    /// Its `workspaces` are all of ours, the default first, so that no helper is taken from any of them.
-    pub settings: Settings,
+    /// Its policy knows all of `folders` as written, so that no helper is taken from any of them.
+    pub host: Host,
+    /// The default is first.
+    folders: Vec<PathBuf>,
 }
 
 impl Workspaces {
-    pub fn new(settings: &Settings) -> Result<Self> {
-        let mut settings = settings.clone();
-        if let Some(folder) = variable(VARIABLE) {
-            let folder = paths::expand(folder.as_ref(), &settings.home, &settings.current_folder);
-            let folder = workspace::check(&folder, VARIABLE, &settings)?;
+    pub fn new(Settings { host, workspaces, .. }: &Settings) -> Result<Self> {
+        let (mut host, mut folders) = (host.clone(), workspaces.named.clone());
+        if let Some(folder) = host.env().text(VARIABLE) {
+            let folder = workspace::check(&host.typed(folder.as_ref()), VARIABLE, &host.policy)?;
             // Flags stand over variables, and those over the file.
-            let place = if settings.workspace_flag { settings.workspaces.len() } else { 0 };
-            settings.workspaces.insert(place, folder);
+            folders.insert(if workspaces.from_flag { folders.len() } else { 0 }, folder);
         }
-        if settings.workspaces.is_empty() {
-            let current = workspace::unmoved(&settings.current_folder, &settings);
-            settings.workspaces.extend(current);
+        if folders.is_empty() {
+            folders.extend(workspace::unmoved(host.env().current_folder(), &host.policy));
         }
-        Ok(Self { settings })
+        host.policy.places.open_for_writing.extend(folders.iter().cloned());
+        Ok(Self { host, folders })
     }
 
     pub fn pick(&self, asked: Option<&str>) -> Result<PathBuf> {
-        let Settings { workspaces, current_folder, .. } = &self.settings;
-        match (asked, workspaces.first()) {
-            (Some(asked), Some(_)) => workspace::inside(asked, workspaces, &self.settings),
-            (None, Some(default)) => workspace::unmoved(default, &self.settings),
+        let (folders, policy) = (&self.folders, &self.host.policy);
+        Ok(match (asked, folders.first()) {
+            (Some(asked), Some(_)) => workspace::inside(asked, folders, policy),
+            (None, Some(default)) => workspace::unmoved(default, policy),
             // It could not be used at the start. This says why, or else that a restart is due.
-            (_, None) => workspace::unmoved(current_folder, &self.settings)
-                .and_then(|_| workspace::inside(asked.unwrap_or("."), workspaces, &self.settings)),
-        }
+            (_, None) => workspace::unmoved(self.host.env().current_folder(), policy)
+                .and_then(|_| workspace::inside(asked.unwrap_or("."), folders, policy)),
+        }?)
     }
 }

@@ -3,9 +3,9 @@
 use super::app::App;
 use super::helper::{Helper, TIME_LIMIT};
 use super::typing::{Key, Presence, Screen};
-use crate::failure::{Kind, Result};
-use crate::poll::within;
-use crate::settings::{Settings, variable};
+use bridge_base::failure::{Kind, Result};
+use bridge_base::poll::within;
+use bridge_exec::Host;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Stdio};
@@ -42,20 +42,20 @@ impl Drop for Owner {
 }
 
 impl X11 {
-    pub fn new(app: &App, workspace: &Path, settings: &Settings) -> Result<Self> {
-        let wayland =
-            variable("WAYLAND_DISPLAY").is_some() || variable("XDG_SESSION_TYPE").as_deref() == Some("wayland");
+    pub fn new(app: &App, workspace: &Path, host: &Host) -> Result<Self> {
+        let wayland = host.env().text("WAYLAND_DISPLAY").is_some()
+            || host.env().text("XDG_SESSION_TYPE").as_deref() == Some("wayland");
         if wayland && app.backend.is_none() {
             return Err(Kind::CliMissing.because(
                 "This is a Wayland session, which has no common way to check the focus or press keys; log in to an \
                  X11 session, or run the IDE under XWayland and set desktop.backend = \"x11\".",
             ));
         }
-        if variable("DISPLAY").is_none() {
+        if host.env().text("DISPLAY").is_none() {
             return Err(Kind::CliMissing
                 .because("DISPLAY is not set, so there is no screen; give this server DISPLAY and XAUTHORITY."));
         }
-        let find = |name| Helper::find(name, "install the packages xdotool and xclip", settings);
+        let find = |name| Helper::find(name, "install the packages xdotool and xclip", host);
         let literal = |c: char| if r"\.[]()*+?{}|^$".contains(c) { format!("\\{c}") } else { c.into() };
         Ok(Self {
             class: format!("^{}$", app.name.chars().map(literal).collect::<String>()),

@@ -2,14 +2,12 @@
 
 use super::tool::{self, Context, Effect, Reply, Tool};
 use super::wait::Reporter;
-use crate::adapter::parameter::{Parameter, Type};
 use crate::desktop::{App, Caller, Desktop, Outcome, Presence, Prompt, Sent, Workspaces};
-use crate::failure::{Result, invalid};
-use crate::run::Engine;
-use crate::run::arguments::{Arguments, Parameters, string};
-use crate::text;
-use crate::text::fenced;
-use crate::workspace::Report;
+use bridge_base::failure::{Result, invalid};
+use bridge_base::text::{self, fenced};
+use bridge_engine::arguments::{Arguments, Parameters, string};
+use bridge_git::Report;
+use bridge_manifest::parameter::{Parameter, Type};
 use serde_json::{Value, json};
 use std::cell::RefCell;
 use std::time::Duration;
@@ -31,8 +29,8 @@ fn with_workspace(parameters: Parameters) -> Parameters {
     parameters.optional("workspacePath", string("A folder in one of the operator's workspaces. Default: the first."))
 }
 
-pub fn workspace_tools(engine: &Engine) -> Result<Vec<Tool>> {
-    let workspaces = Workspaces::new(&engine.settings)?;
+pub fn workspace_tools(settings: &bridge_config::Settings) -> Result<Vec<Tool>> {
+    let workspaces = Workspaces::new(settings)?;
     Ok(vec![Tool::unchecked(
         "check_workspace_changes",
         "Reports what is uncommitted in the workspace: the status, the diff, the start of each new file, and the last \
@@ -41,7 +39,7 @@ pub fn workspace_tools(engine: &Engine) -> Result<Vec<Tool>> {
         with_workspace(Parameters::default()),
         move |_, parameters, given| {
             let workspace = workspaces.pick(parameters.check(&given)?.text("workspacePath"))?;
-            let report = Report::of(&workspace, &workspaces.settings)?;
+            let report = Report::of(&workspace, &workspaces.host)?;
             let note = match (report.in_git, report.is_clean()) {
                 (true, true) => "The workspace is clean: nothing is uncommitted.",
                 (true, false) => "",
@@ -58,8 +56,8 @@ pub fn workspace_tools(engine: &Engine) -> Result<Vec<Tool>> {
     )])
 }
 
-pub fn desktop_tools(engine: &Engine) -> Result<Vec<Tool>> {
-    let desktop = Desktop::new(&engine.settings)?;
+pub fn desktop_tools(settings: &bridge_config::Settings) -> Result<Vec<Tool>> {
+    let desktop = Desktop::new(settings)?;
     let description = format!(
         "Types a prompt into the chat panel of {app}, waits until the workspace has changed and come to rest, and \
          returns the changes. It cannot read the written reply. {app} runs outside bridge-host's jail, with all the \

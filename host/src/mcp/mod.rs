@@ -14,10 +14,10 @@ mod tool;
 mod transport;
 mod wait;
 
-use crate::failure::{Kind, OrFail, Result, invalid};
 use crate::review::Roster;
-use crate::run::{Agent, Engine, nesting_objection};
-use crate::settings::{Compat, Settings, ToolSet};
+use bridge_base::failure::{Kind, OrFail, Result, invalid};
+use bridge_config::{Agents, Compat, Settings, ToolSet};
+use bridge_engine::{Engine, nesting_objection};
 use clap::ValueEnum;
 use rmcp::ServiceExt;
 use rmcp::service::ServerInitializeError;
@@ -29,36 +29,38 @@ const INSTRUCTIONS: &str = "Each agent works in a folder that the operator has f
     the prompt and that folder. `refused` in a result lists what was denied, and only the operator can allow it.";
 const NO_AGENTS: &str = "No supported CLI is installed, so there is nothing to ask; run `bridge-host doctor`.";
 
-pub fn serve(settings: Settings) -> Result<()> {
-    let reviews = settings.compat.is_none() && settings.tools.contains(&ToolSet::Review);
-    let roster = (reviews || settings.compat == Some(Compat::IaBridgeMcp)).then(|| Roster::load(&settings));
+pub fn serve(settings: &Settings) -> Result<()> {
+    let reviews = settings.serving.compat.is_none() && settings.serving.tools.contains(&ToolSet::Review);
+    let mut roster = (reviews || settings.serving.compat == Some(Compat::IaBridgeMcp)).then(|| Roster::load(settings));
     let reviewers = roster.as_ref().map_or(&[][..], Roster::own_agents);
-    let agents = Agent::served(&settings, reviewers)?;
-    if settings.compat == Some(Compat::CodexAgyBridge)
+    let (agents, has_reviewers) = (Agents::served(settings, reviewers)?, !reviewers.is_empty());
+    roster.iter_mut().for_each(|roster| roster.add_served(agents.clone()));
+    if settings.serving.compat == Some(Compat::CodexAgyBridge)
         && !agents.iter().any(|agent| agent.name() == compat_agy::ADAPTER)
     {
         return Err(invalid("--compat codex-agy-bridge needs the agy adapter; add --adapter agy."));
     }
-    let engine = Arc::new(Engine::for_server(settings, agents));
-    let can_follow_up = engine.settings.tools.contains(&ToolSet::Runs);
-    let objection = nesting_objection();
-    let tools = if objection.is_some() { Vec::new() } else { tools(&engine, roster.as_ref(), can_follow_up)? };
-    let runs_agents = match engine.settings.compat {
+    let engine = Arc::new(Engine::for_server(settings, &agents));
+    let can_follow_up = settings.serving.tools.contains(&ToolSet::Runs);
+    let objection = nesting_objection(settings.host.env());
+    let tools =
+        if objection.is_some() { Vec::new() } else { tools(settings, &agents, roster.as_ref(), can_follow_up)? };
+    let runs_agents = match settings.serving.compat {
         Some(compat) => compat != Compat::McpBridgeGo,
-        None => engine.settings.tools.iter().any(|set| !matches!(set, ToolSet::Workspace | ToolSet::Desktop)),
+        None => settings.serving.tools.iter().any(|set| !matches!(set, ToolSet::Workspace | ToolSet::Desktop)),
     };
-    let needs_agents = runs_agents && reviewers.is_empty();
-    let trouble = objection.or((needs_agents && engine.agents.is_empty()).then(|| NO_AGENTS.into()));
+    let needs_agents = runs_agents && !has_reviewers;
+    let trouble = objection.or((needs_agents && agents.is_empty()).then(|| NO_AGENTS.into()));
     trouble.iter().for_each(|trouble| tracing::warn!("{trouble}"));
 
     let recovering = Arc::clone(&engine);
-    if trouble.is_none() && engine.settings.state.exists() {
+    if trouble.is_none() && engine.host.state.exists() {
         std::thread::spawn(move || recovering.recover().inspect_err(|failure| tracing::warn!("{failure}")));
     }
     // JSON can spell one byte of a prompt with six.
-    let longest_message = engine.settings.limits.prompt_bytes.saturating_mul(6).saturating_add(16 << 20);
+    let longest_message = engine.limits.prompt_bytes.saturating_mul(6).saturating_add(16 << 20);
     let server = Server {
-        name: match engine.settings.compat {
+        name: match settings.serving.compat {
             None => "bridge-host",
             Some(Compat::CodexAgyBridge) => "codex-agy-bridge",
             Some(Compat::IaBridgeMcp) => "ia-bridge-mcp",
@@ -70,6 +72,7 @@ pub fn serve(settings: Settings) -> Result<()> {
         can_follow_up,
         roster: roster.map(Arc::new),
         has_prompts: reviews,
+        agents: Arc::new(agents),
         engine,
     };
 
@@ -88,22 +91,23 @@ pub fn serve(settings: Settings) -> Result<()> {
     served
 }
 
-fn tools(engine: &Engine, roster: Option<&Roster>, can_follow_up: bool) -> Result<Vec<Tool>> {
-    let sets = match engine.settings.compat {
-        Some(Compat::CodexAgyBridge) => return Ok(compat_agy::tools(engine)),
-        Some(Compat::IaBridgeMcp) => return Ok(compat_ia::tools(engine, roster)),
+fn tools(settings: &Settings, agents: &Agents, roster: Option<&Roster>, can_follow_up: bool) -> Result<Vec<Tool>> {
+    let ceiling = &settings.host.policy.ceiling;
+    let sets = match settings.serving.compat {
+        Some(Compat::CodexAgyBridge) => return Ok(compat_agy::tools(ceiling)),
+        Some(Compat::IaBridgeMcp) => return Ok(compat_ia::tools(roster)),
         Some(Compat::McpBridgeGo) => &[ToolSet::Workspace, ToolSet::Desktop][..],
-        None => &engine.settings.tools,
+        None => &settings.serving.tools,
     };
     let mut tools = Vec::new();
     for set in ToolSet::value_variants().iter().filter(|set| sets.contains(set)) {
         tools.extend(match set {
-            ToolSet::Ask => engine.agents.iter().map(|agent| ask::tool(agent, engine, can_follow_up)).collect(),
+            ToolSet::Ask => agents.iter().map(|agent| ask::tool(agent, ceiling, can_follow_up)).collect(),
             ToolSet::Runs => runs::tools(),
-            ToolSet::Goals => goals::tools(engine, can_follow_up),
-            ToolSet::Review => review::tools(engine, roster, can_follow_up),
-            ToolSet::Workspace => desktop::workspace_tools(engine)?,
-            ToolSet::Desktop => desktop::desktop_tools(engine)?,
+            ToolSet::Goals => goals::tools(agents, ceiling, can_follow_up),
+            ToolSet::Review => review::tools(roster, can_follow_up),
+            ToolSet::Workspace => desktop::workspace_tools(settings)?,
+            ToolSet::Desktop => desktop::desktop_tools(settings)?,
         });
     }
     Ok(tools)

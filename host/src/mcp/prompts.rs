@@ -1,9 +1,9 @@
 //! The two reviews as MCP prompts, which clients offer as slash commands.
 
-use crate::failure::{Result, invalid};
 use crate::review::{FORUM, SECOND_OPINION};
-use crate::run::arguments::{Parameters, string};
-use crate::text;
+use bridge_base::failure::{Result, invalid};
+use bridge_base::text;
+use bridge_engine::arguments::{Parameters, string};
 use rmcp::model::{GetPromptResult, Prompt, PromptArgument, PromptMessage, Role};
 use serde_json::{Map, Value};
 

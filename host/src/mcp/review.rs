@@ -2,38 +2,38 @@
 
 use super::tool::{self, Context, Effect, Reply, Tool};
 use super::wait::{follow, with_wait};
-use crate::adapter::parameter::{Parameter, Type};
-use crate::failure::{Result, invalid};
 use crate::review::library::{self, Review};
 use crate::review::{Forum, Opinion, Roster, Shared};
-use crate::run::arguments::{Arguments, Parameters, integer, one_of, string};
-use crate::run::{Engine, view};
+use bridge_base::failure::{Result, invalid};
+use bridge_engine::arguments::{Arguments, Parameters, integer, one_of, string};
+use bridge_engine::view;
+use bridge_manifest::parameter::{Parameter, Type};
 use serde_json::{Value, json};
 
 pub const REVIEWS: Effect = Effect::Delegates { can_write: false };
 pub const MOST_LISTED: u64 = 200;
 
 /// With a faulty config there is no list to offer, and a call says why.
-pub fn agent(description: &str, engine: &Engine, roster: Option<&Roster>) -> Parameter {
-    let seats = roster.and_then(|roster| roster.seats(engine).ok()).unwrap_or_default();
+pub fn agent(description: &str, roster: Option<&Roster>) -> Parameter {
+    let seats = roster.and_then(|roster| roster.seats().ok()).unwrap_or_default();
     one_of(description, seats.iter().map(|seat| &seat.id))
 }
 
-pub fn opinion_parameters(engine: &Engine, roster: Option<&Roster>) -> Parameters {
+pub fn opinion_parameters(roster: Option<&Roster>) -> Parameters {
     let own = Parameters::default()
         .required("task", string("What to review. The reviewer also gets the diff and can read the workspace."))
-        .optional("reviewer", agent("Who reviews. Default: the operator's choice.", engine, roster))
+        .optional("reviewer", agent("Who reviews. Default: the operator's choice.", roster))
         .optional("model", string("The reviewer's model, by the CLI's name for it."));
     with_shared(own)
 }
 
-pub fn forum_parameters(engine: &Engine, roster: Option<&Roster>) -> Parameters {
+pub fn forum_parameters(roster: Option<&Roster>) -> Parameters {
     let own = Parameters::default()
         .optional("task", string("What to decide. With `resume`, it is added to that forum's context."))
         .optional("resume", string("An unfinished forum's name or folder. Only its missing steps are done."))
-        .optional("agent_a", agent("The first to propose.", engine, roster))
-        .optional("agent_b", agent("The second to propose.", engine, roster))
-        .optional("synthesizer", agent("Who decides.", engine, roster));
+        .optional("agent_a", agent("The first to propose.", roster))
+        .optional("agent_b", agent("The second to propose.", roster))
+        .optional("synthesizer", agent("Who decides.", roster));
     with_shared(own)
 }
 
@@ -45,7 +45,7 @@ fn with_shared(parameters: Parameters) -> Parameters {
         .optional("max_diff_lines", integer("Where the diff is cut.", Some(1), Some(300)))
 }
 
-pub fn tools(engine: &Engine, roster: Option<&Roster>, can_follow_up: bool) -> Vec<Tool> {
+pub fn tools(roster: Option<&Roster>, can_follow_up: bool) -> Vec<Tool> {
     let list = Parameters::default().optional("limit", integer("How many to return, at most 200.", Some(1), Some(20)));
     let read = Parameters::default()
         .required("review", string("A name from review_list, or a review's path."))
@@ -56,7 +56,7 @@ pub fn tools(engine: &Engine, roster: Option<&Roster>, can_follow_up: bool) -> V
             "second_opinion",
             "Has another agent review the workspace, read-only. Returns findings by severity, confidence and unknowns.",
             REVIEWS,
-            with_wait(opinion_parameters(engine, roster), can_follow_up),
+            with_wait(opinion_parameters(roster), can_follow_up),
             |context, arguments| {
                 let started = opinion(arguments).start(context.roster()?, &context.engine)?;
                 follow(context, started, arguments)
@@ -66,7 +66,7 @@ pub fn tools(engine: &Engine, roster: Option<&Roster>, can_follow_up: bool) -> V
             "forum",
             "Two agents propose a solution independently, each critiques the other, and a third decides. Five read-only runs, which take minutes.",
             REVIEWS,
-            with_wait(forum_parameters(engine, roster), can_follow_up),
+            with_wait(forum_parameters(roster), can_follow_up),
             |context, arguments| {
                 let started = forum(context, arguments)?.start(context.roster()?, &context.engine)?;
                 follow(context, started, arguments)
@@ -99,20 +99,25 @@ pub fn opinion(arguments: &Arguments) -> Opinion {
 }
 
 pub fn forum(context: &Context, arguments: &Arguments) -> Result<Forum> {
-    let resume = arguments.text("resume").map(|asked| Review::find(asked, &context.engine)).transpose()?;
+    let resume = arguments
+        .text("resume")
+        .map(|asked| Review::find(asked, context.roster()?.folder(), &context.engine))
+        .transpose()?;
     let agents = ["agent_a", "agent_b", "synthesizer"].map(|role| owned(arguments, role));
     Ok(Forum { shared: shared(arguments), resume: resume.map(|review| review.path), agents })
 }
 
 fn review_list(context: &Context, arguments: &Arguments) -> Result<Reply> {
-    let folders = [library::opinions, library::sessions].map(|folder| folder(&context.engine.settings));
+    let root = context.roster()?.folder();
+    let folders = [library::opinions, library::sessions].map(|folder| folder(root));
     let limit = arguments.count("limit").unwrap_or(1).min(MOST_LISTED) as usize;
-    Ok(Reply::json(json!({"reviews": library::list(&folders, limit, &context.engine)})))
+    Ok(Reply::json(json!({"reviews": library::list(&folders, limit, &context.engine)?})))
 }
 
 fn review_read(context: &Context, arguments: &Arguments) -> Result<Reply> {
-    let review = Review::find(arguments.required("review"), &context.engine)?;
-    let (path, text) = review.read(arguments.text("file"), &context.engine.settings)?;
+    let root = context.roster()?.folder();
+    let review = Review::find(arguments.required("review"), root, &context.engine)?;
+    let (path, text) = review.read(arguments.text("file"), root)?;
     let offset = arguments.count("offset").unwrap_or(0) as usize;
     let rest = text.get(offset..).ok_or_else(|| {
         invalid(format!(

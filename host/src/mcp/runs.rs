@@ -2,11 +2,12 @@
 
 use super::tool::{self, Context, Effect, Reply, Tool};
 use super::wait::{self, Reporter};
-use crate::failure::{Result, denied, invalid};
-use crate::run::arguments::{Arguments, Parameters, boolean, fields, integer, one_of, string, strings};
-use crate::run::{Merged, Operation};
-use crate::store::{Run, RunId, Status};
-use crate::text;
+use bridge_base::failure::{Result, denied, invalid};
+use bridge_base::outcome::Status;
+use bridge_base::{RunId, text};
+use bridge_engine::arguments::{Arguments, Parameters, boolean, fields, integer, one_of, string, strings};
+use bridge_engine::{Merged, Operation};
+use bridge_store::Run;
 use serde_json::{Value, json};
 use std::time::Duration;
 
@@ -96,7 +97,7 @@ pub fn named(context: &Context, arguments: &Arguments) -> Result<Run> {
 }
 
 fn run_status(context: &Context, arguments: &Arguments) -> Result<Reply> {
-    Ok(Reply::json(context.engine.status(&named(context, arguments)?, arguments.flag("compact"))))
+    Ok(Reply::json(context.engine.runs.status(&named(context, arguments)?, arguments.flag("compact"))))
 }
 
 fn run_result(context: &Context, arguments: &Arguments) -> Result<Reply> {
@@ -108,13 +109,13 @@ fn run_transcript(context: &Context, arguments: &Arguments) -> Result<Reply> {
     let limit = arguments.integer("limit").unwrap_or(1).min(MOST_STEPS) as usize;
     let characters = arguments.flag("include_content").then_some(STEP_CHARACTERS);
     let after = arguments.integer("after_step").unwrap_or(-1);
-    Ok(Reply::json(context.engine.transcript(&named(context, arguments)?, after, limit, characters)))
+    Ok(Reply::json(context.engine.runs.transcript(&named(context, arguments)?, after, limit, characters)))
 }
 
 /// Canceling this call ends only the wait.
 fn run_wait(context: &Context, arguments: &Arguments) -> Result<Reply> {
     let ids = arguments.value("run_ids").and_then(Value::as_array).into_iter().flatten();
-    let ids = ids.map(|id| id.as_str().unwrap_or_default().parse()).collect::<Result<Vec<RunId>>>()?;
+    let ids = ids.map(|id| id.as_str().unwrap_or_default().parse()).collect::<Result<Vec<RunId>, _>>()?;
     if !(1..=MOST_RUNS).contains(&ids.len()) {
         return Err(invalid(format!("`run_ids` must name between 1 and {MOST_RUNS} runs.")));
     }
@@ -125,24 +126,23 @@ fn run_wait(context: &Context, arguments: &Arguments) -> Result<Reply> {
         reporter.report(format!("{} of {} finished", finished(runs), runs.len()));
         finished(runs) >= needed || context.is_canceled()
     })?;
-    let statuses: Vec<_> = runs.iter().map(|run| context.engine.status(run, true)).collect();
+    let statuses: Vec<_> = runs.iter().map(|run| context.engine.runs.status(run, true)).collect();
     Ok(Reply::json(json!({"done": finished(&runs) >= needed, "runs": statuses})))
 }
 
 fn run_list(context: &Context, arguments: &Arguments) -> Result<Reply> {
-    let status: Option<Status> =
-        arguments.value("status").and_then(|status| serde_json::from_value(status.clone()).ok());
+    let status = arguments.text("status").and_then(|status| status.parse::<Status>().ok());
     let runs = context.engine.list(status, arguments.count("limit").unwrap_or(1).min(MOST_RUNS as u64) as u32)?;
     let row = |run: &Run| {
-        let mut row = context.engine.status(run, true);
-        row["prompt_preview"] = text::one_line(&run.intent.prompt_preview, 80).into();
+        let mut row = json!(context.engine.runs.status(run, true));
+        row["prompt_preview"] = text::one_line(&run.intent.prompt.preview, 80).into();
         row
     };
     Ok(Reply::json(json!({"runs": runs.iter().map(row).collect::<Vec<_>>()})))
 }
 
 fn run_cancel(context: &Context, arguments: &Arguments) -> Result<Reply> {
-    Ok(Reply::json(context.engine.status(&context.engine.cancel(&arguments.id("run_id")?, CANCEL_WAIT)?, true)))
+    Ok(Reply::json(context.engine.runs.status(&context.engine.cancel(&arguments.id("run_id")?, CANCEL_WAIT)?, true)))
 }
 
 fn run_apply(context: &Context, arguments: &Arguments) -> Result<Reply> {
@@ -161,9 +161,9 @@ fn run_undo(context: &Context, arguments: &Arguments) -> Result<Reply> {
 }
 
 fn merged(id: &RunId, outcome: &Merged, operation: Operation) -> Reply {
-    let mut reply = fields(json!({"run_id": id, operation.names().1: outcome.done}));
+    let mut reply = fields(json!({"run_id": id, operation.done(): outcome.done}));
     reply.extend(fields(json!(outcome)));
-    let Some(conflict) = outcome.conflict(operation) else { return Reply::json(reply.into()) };
+    let Some(conflict) = outcome.conflict(operation) else { return Reply::json(reply) };
     reply.insert("error".into(), json!(denied(&conflict)));
     Reply::Result(tool::result(conflict, reply.into(), true))
 }
@@ -171,6 +171,6 @@ fn merged(id: &RunId, outcome: &Merged, operation: Operation) -> Reply {
 fn run_open_terminal(context: &Context, arguments: &Arguments) -> Result<Reply> {
     let run = named(context, arguments)?;
     let mut reply = fields(json!({"run_id": run.id}));
-    reply.extend(fields(json!(context.engine.open_terminal(&run)?)));
-    Ok(Reply::json(reply.into()))
+    reply.extend(fields(json!(crate::terminal::open(&run, &context.engine.host)?)));
+    Ok(Reply::json(reply))
 }

@@ -2,10 +2,10 @@
 
 use super::tool::{Context, Reply, Tool};
 use super::{prompts, tasks};
-use crate::failure::{Failure, Kind, invalid};
 use crate::review::Roster;
-use crate::run::Engine;
-use crate::text;
+use bridge_base::failure::{Failure, Kind, invalid};
+use bridge_base::text;
+use bridge_engine::Engine;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CancelTaskParams, CancelledNotificationParam, CreateTaskResult,
     GetPromptRequestParams, GetPromptResponse, GetTaskParams, GetTaskResult, Implementation, ListPromptsResult,
@@ -23,6 +23,7 @@ pub struct Server {
     pub name: &'static str,
     pub instructions: String,
     pub engine: Arc<Engine>,
+    pub agents: Arc<bridge_config::Agents>,
     pub tools: Vec<Arc<Tool>>,
     pub can_follow_up: bool,
     pub roster: Option<Arc<Roster>>,
@@ -87,6 +88,7 @@ impl ServerHandler for Server {
         let (progress, mut messages) = tokio::sync::mpsc::channel(1);
         let context = Context {
             engine: Arc::clone(&self.engine),
+            agents: Arc::clone(&self.agents),
             roster: self.roster.clone(),
             can_follow_up: self.can_follow_up,
             takes_tasks: call.client_capabilities().is_some_and(|it| it.supports_tasks()),

@@ -1,10 +1,11 @@
 //! The MCP Tasks extension. A task is a run, so it lives in the store and outlasts the server.
 
 use super::wait;
-use crate::failure::Result;
-use crate::run::arguments::fields;
-use crate::run::{Engine, view};
-use crate::store::{Run, Status};
+use bridge_base::failure::Result;
+use bridge_base::outcome::Status;
+use bridge_engine::arguments::fields;
+use bridge_engine::{Engine, view};
+use bridge_store::Run;
 use rmcp::model::{DetailedTask, Task, TaskPayload, TaskStatus};
 use serde_json::json;
 

@@ -1,10 +1,10 @@
 //! What every tool is made of.
 
-use crate::failure::{Failure, Result, invalid};
 use crate::review::Roster;
-use crate::run::Engine;
-use crate::run::arguments::{Arguments, Parameters};
-use crate::store::RunId;
+use bridge_base::RunId;
+use bridge_base::failure::{Failure, Result, invalid};
+use bridge_engine::Engine;
+use bridge_engine::arguments::{Arguments, Parameters};
 use rmcp::model::{CallToolResult, ToolAnnotations};
 use serde_json::{Map, Value, json};
 use std::sync::Arc;
@@ -27,6 +27,7 @@ pub enum Effect {
 /// One call in progress. It has a thread to itself, so it may block.
 pub struct Context {
     pub engine: Arc<Engine>,
+    pub agents: Arc<bridge_config::Agents>,
     pub roster: Option<Arc<Roster>>,
     /// The server has the `runs` tools, so a call may return before its run ends.
     pub can_follow_up: bool,
@@ -53,7 +54,8 @@ pub enum Reply {
 
 impl Reply {
     /// Clients show the text or the structured content, so each has all of it.
-    pub fn json(value: Value) -> Self {
+    pub fn json(value: impl serde::Serialize) -> Self {
+        let value = json!(value);
         Self::Result(result(value.to_string(), value, false))
     }
 }

@@ -1,10 +1,11 @@
 //! The waiting and reporting that every call that starts work shares.
 
 use super::tool::{self, Context, Reply};
-use crate::failure::Result;
-use crate::run::arguments::{Arguments, Parameters, string};
-use crate::run::{Engine, Started, view};
-use crate::store::{Run, Status};
+use bridge_base::failure::Result;
+use bridge_base::outcome::Status;
+use bridge_engine::arguments::{Arguments, Parameters, string};
+use bridge_engine::{Engine, Started, view};
+use bridge_store::Run;
 use rmcp::model::CallToolResult;
 use serde_json::Value;
 use std::time::{Duration, Instant};
@@ -17,7 +18,7 @@ const SLOWEST_PROGRESS: Duration = Duration::from_secs(5);
 
 pub fn with_wait(parameters: Parameters, can_follow_up: bool) -> Parameters {
     let mut wait = string("How long to wait before returning the current status. Default: 50. 0 returns at once.");
-    (wait.kind, wait.minimum) = (crate::adapter::parameter::Type::Number, Some(0.into()));
+    (wait.kind, wait.minimum) = (bridge_manifest::parameter::Type::Number, Some(0.into()));
     if can_follow_up { parameters.optional("wait_seconds", wait) } else { parameters }
 }
 
@@ -82,10 +83,10 @@ pub fn follow(context: &Context, started: Started, arguments: &Arguments) -> Res
 
 /// The answer, an empty line, `---`, and one line of metadata.
 pub fn report(engine: &Engine, run: &Run, offset: u64, paged: bool) -> Result<CallToolResult> {
-    let mut result = engine.result(run, offset, if paged { view::PAGE_BYTES } else { u64::MAX })?;
+    let result = engine.runs.result(run, offset, if paged { view::PAGE_BYTES } else { u64::MAX })?;
     let metadata = Value::from(view::metadata(run, &result));
     let (name, id) = (&run.intent.adapter.name, &run.id);
-    let answer = result.get("answer").and_then(Value::as_str).unwrap_or_default();
+    let answer = result.answer.as_str();
     let error = view::ending(run).and_then(|ending| ending.error.as_ref());
     let note = match (run.status, error) {
         (_, Some(error)) => Some(error.message.clone()),
@@ -95,19 +96,19 @@ pub fn report(engine: &Engine, run: &Run, offset: u64, paged: bool) -> Result<Ca
         }
         _ => (answer.trim().is_empty() && offset == 0).then(|| format!("[{name} gave no text.]")),
     };
-    let more = result
-        .get("next_offset")
-        .and_then(Value::as_u64)
-        .map(|next| format!("[Call run_result with offset {next} for more.]"));
+    let more = result.next_offset.map(|next| format!("[Call run_result with offset {next} for more.]"));
     let parts: Vec<_> =
         [Some(answer.to_owned()).filter(|it| !it.is_empty()), more, note].into_iter().flatten().collect();
     let text = match error {
-        Some(error) if run.progress.confinement.is_none() && !result["timed_out"].as_bool().unwrap_or(false) => {
-            error.message.clone()
-        }
+        Some(error) if run.progress.confinement.is_none() && !result.timed_out => error.message.clone(),
         _ => format!("{}\n\n---\n{name}-bridge metadata: {metadata}", parts.join("\n\n")),
     };
-    let shown = Run { ending: view::ending(run).cloned(), ..run.clone() };
-    result.insert("metadata".into(), view::listed_fields(run.intent.adapter.metadata.iter(), &shown).into());
-    Ok(tool::result(text, result.into(), matches!(run.status, Status::Failed | Status::Canceled)))
+    #[derive(serde::Serialize)]
+    struct Structured<'a> {
+        #[serde(flatten)]
+        result: view::RunResult<'a>,
+        metadata: serde_json::Map<String, Value>,
+    }
+    let structured = serde_json::json!(Structured { result, metadata: view::adapters_metadata(run) });
+    Ok(tool::result(text, structured, matches!(run.status, Status::Failed | Status::Canceled)))
 }

@@ -5,12 +5,13 @@ use super::forum::{Folder, model_name};
 use super::page::Page;
 use super::steps::{ROUNDS, Seat, Step};
 use super::{library, prompts};
-use crate::failure::{Kind, Result};
-use crate::policy::Tier;
-use crate::run::arguments::fields;
-use crate::run::{Call, Conductor, Finished, view};
-use crate::store::{self, Run, RunId, Status};
-use crate::text;
+use bridge_base::failure::{Kind, Result};
+use bridge_base::outcome::Status;
+use bridge_base::{RunId, text};
+use bridge_engine::arguments::fields;
+use bridge_engine::{Call, Conductor, Finished, view};
+use bridge_manifest::Tier;
+use bridge_store::Run;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::path::{Path, PathBuf};
@@ -111,9 +112,9 @@ impl Job {
         folder.save_prompt(step, prompt)?;
         if let Some(run) = folder.pending(step).and_then(|id| conductor.engine.run(&id).ok()) {
             let intent = &run.intent;
-            let same = intent.prompt_sha256 == text::sha256(prompt)
+            let same = intent.prompt.sha256 == text::sha256(prompt)
                 && intent.adapter.name == seat.adapter
-                && (seat.model.is_none() || intent.model == seat.model);
+                && (seat.model.is_none() || intent.task.model == seat.model);
             if same && conductor.may_complete(&run) {
                 conductor.say(&format!("{} began {} earlier (run {})", seat.id, step.title(), run.id))?;
                 return Ok(run.id);
@@ -127,12 +128,12 @@ impl Job {
     }
 }
 
-fn blame(seat: &Seat, title: &str, cause: &crate::failure::Failure) -> crate::failure::Failure {
+fn blame(seat: &Seat, title: &str, cause: &bridge_base::failure::Failure) -> bridge_base::failure::Failure {
     cause.kind.because(format!("{} did not deliver {title}: {cause}", seat.id))
 }
 
 fn reply(conductor: &mut Conductor<'_>, seat: &Seat, title: &str, run: &Run) -> Result<Page> {
-    let (answer, _) = conductor.engine.answer(run, 0, u64::MAX)?;
+    let (answer, _) = conductor.engine.runs.answer(run, 0, u64::MAX)?;
     let trouble = match view::ending(run).and_then(|ending| ending.error.clone()) {
         _ if run.status == Status::Canceled => Some(Kind::Interrupted.because("Its run was canceled.")),
         None if answer.trim().is_empty() => Some(Kind::BadOutput.because("Its answer was blank.")),
@@ -141,6 +142,6 @@ fn reply(conductor: &mut Conductor<'_>, seat: &Seat, title: &str, run: &Run) -> 
     let outcome = if trouble.is_some() { "did not deliver" } else { "delivered" };
     conductor.say(&format!("{} {outcome} {title}", seat.id))?;
     let page = Page::new(answer.trim()).with("agent-id", &seat.id).with("agent-name", &seat.name);
-    let page = page.with("model", model_name(seat)).with("timestamp", store::now()).with("run-id", &run.id);
+    let page = page.with("model", model_name(seat)).with("timestamp", bridge_base::now()).with("run-id", &run.id);
     trouble.map_or(Ok(page), |cause| Err(blame(seat, title, &cause)))
 }

@@ -2,10 +2,10 @@
 
 use super::page::Page;
 use super::{library, secrets};
-use crate::failure::Result;
-use crate::settings::Settings;
-use crate::text::{self, fenced};
-use crate::workspace::{FileDiff, History};
+use bridge_base::failure::Result;
+use bridge_base::text::{self, fenced};
+use bridge_exec::Host;
+use bridge_git::{FileDiff, History};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 
@@ -28,11 +28,11 @@ impl Context {
         workspace: &Path,
         output_folder: &Path,
         diff_lines: usize,
-        settings: &Settings,
+        host: &Host,
     ) -> Result<Self> {
         let is_earlier_review =
             |path: &Path| workspace.join(path).strip_prefix(output_folder).is_ok_and(library::is_in_a_review);
-        let history = History::of(workspace, is_earlier_review, settings)?;
+        let history = History::of(workspace, is_earlier_review, host)?;
         let known = |value: Option<&str>| value.unwrap_or(UNKNOWN).to_owned();
         let branch = known(history.as_ref().and_then(|it| it.branch.as_deref()));
         let commit = known(history.as_ref().and_then(|it| it.commit.as_ref()?.get(..12)));

@@ -3,9 +3,8 @@
 use super::ia_folder;
 use super::page::Page;
 use super::steps::{Role, Seat, Step};
-use crate::failure::{OrFail, Result, denied, invalid};
-use crate::files;
-use crate::store::RunId;
+use bridge_base::failure::{AtPath, Result, denied, invalid};
+use bridge_base::{RunId, files};
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -55,12 +54,7 @@ impl Folder {
 
     /// ia-bridge-mcp leaves a file with no text behind a step that failed.
     pub fn reply(&self, step: Step) -> Result<Option<Page>> {
-        for name in [step.reply_file()].into_iter().chain(ia_folder::early_name(step)) {
-            if let Some(page) = Page::read(&self.0.join(name))?.filter(|page| !page.body.trim().is_empty()) {
-                return Ok(Some(page));
-            }
-        }
-        Ok(None)
+        Ok(Page::read(&self.0.join(step.reply_file()))?.filter(|page| !page.body.trim().is_empty()))
     }
 
     pub fn has_spoken(&self, role: Role) -> bool {
@@ -71,11 +65,9 @@ impl Folder {
     pub fn holder(&self, role: Role, context: &Page, known: &[&str]) -> Option<Recorded> {
         let steps = || Step::ALL.into_iter().filter(move |step| step.role() == role);
         let in_reply = |step: Step| recorded(&Page::read(&self.0.join(step.reply_file())).ok()??, "agent-id", "model");
-        let is_early = Step::ALL.into_iter().filter_map(ia_folder::early_name).any(|name| self.0.join(name).exists());
-        let early = is_early.then_some(if role == Role::A { "claude" } else { "codex" });
         recorded(context, role.key(), &format!("{}-model", role.key()))
             .or_else(|| steps().find_map(in_reply))
-            .or_else(|| Some((ia_folder::agent(role, &context.body, known).or(early)?.into(), None)))
+            .or_else(|| Some((ia_folder::agent(role, &context.body, known)?.into(), None)))
     }
 
     /// Keeps what a file holds, if there is one. An agent may have written this folder, so no link is followed.
@@ -94,8 +86,8 @@ impl Folder {
 
     /// For a reply that rests on a step which is about to be redone.
     pub fn retire(&self, step: Step) -> Result<()> {
-        let names = [step.reply_file()].into_iter().chain(ia_folder::early_name(step));
-        for name in names.filter(|name| self.0.join(name).exists()) {
+        let name = step.reply_file();
+        if self.0.join(name).exists() {
             self.copy_earlier(name)?;
             fs::remove_file(self.0.join(name)).storing(&self.0)?;
         }
@@ -126,7 +118,7 @@ impl Folder {
     }
 
     pub fn write_index(&self) -> Result<()> {
-        let names = super::library::files_in(&self.0).into_iter().filter(|name| name != INDEX);
+        let names = super::library::files_in(&self.0)?.into_iter().filter(|name| name != INDEX);
         let list: String = names.map(|name| format!("- [{name}]({name})\n")).collect();
         let verdict = Step::Synthesis.reply_file();
         let index = format!("# Forum\n\nThe verdict is in [{verdict}]({verdict}).\n\n{list}");

@@ -1,12 +1,14 @@
 //! ia-bridge-mcp's `config.json`. It is another program's file, so keys that we do not know are passed over.
 
-use crate::settings::AgentOptions;
-use crate::{files, text};
+use bridge_base::{files, text};
+use bridge_config::AgentOptions;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
+
+const VERSION: u32 = 2;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -71,17 +73,22 @@ impl Config {
         match text::decode(&bytes).ok_or("it is not UTF-8; save it as that")? {
             text if text.trim().is_empty() => Ok(Self::default()),
             text if !text.trim_start().starts_with('{') => Err("line 1: it must be one JSON object".into()),
-            text => serde_json::from_str(&text).map_err(|error| error.to_string()),
+            text => match serde_json::from_str::<Self>(&text).map_err(|error| error.to_string())? {
+                Self { version: Some(other), .. } if other != VERSION => Err(format!(
+                    "it has version {other} and this bridge-host reads {VERSION}, so list every agent in it with `enabled`, and set `version` to {VERSION}"
+                )),
+                config => Ok(config),
+            },
         }
     }
 
-    /// A file from before version 2 only amends the defaults.
+    /// A file that names any agent names all that may review.
     pub fn lists_every_agent(&self) -> bool {
-        !self.agents.is_empty() && self.version.is_none_or(|version| version >= 2)
+        !self.agents.is_empty()
     }
 
     pub fn enabled(&self) -> impl Iterator<Item = &(String, Entry)> {
-        self.agents.iter().filter(|(_, entry)| entry.enabled.unwrap_or(!self.lists_every_agent()))
+        self.agents.iter().filter(|(_, entry)| entry.enabled == Some(true))
     }
 }
 
@@ -99,7 +106,10 @@ impl Entry {
             args: self.args.clone(),
             description: self.name.clone(),
             env_unset: self.capabilities.env_unset.clone(),
-            config: crate::run::arguments::fields(config).into_iter().filter(|(_, value)| !value.is_null()).collect(),
+            config: bridge_engine::arguments::fields(config)
+                .into_iter()
+                .filter(|(_, value)| !value.is_null())
+                .collect(),
             ..AgentOptions::default()
         }
     }

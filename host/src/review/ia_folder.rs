@@ -1,14 +1,7 @@
 //! Reads what a forum folder that ia-bridge-mcp wrote says of itself. Its context is prose, so this is a search.
 
-use super::steps::{Role, Step};
+use super::steps::Role;
 use std::path::{Path, PathBuf};
-
-/// The reply's name in that bridge's earliest folders, where A is claude and B is codex.
-pub fn early_name(step: Step) -> Option<&'static str> {
-    let names =
-        ["10-claude-round1.md", "20-codex-round1.md", "30-claude-critiques-codex.md", "40-codex-critiques-claude.md"];
-    names.get(step as usize).copied()
-}
 
 /// The lines above the commits and the diff.
 fn head(context: &str) -> impl Iterator<Item = &str> {

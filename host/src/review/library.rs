@@ -4,11 +4,9 @@ use super::forum::{CONTEXT, Folder};
 use super::page::{MOST_BYTES, Page};
 use super::steps::Step;
 use super::{FORUM, SECOND_OPINION, ia_folder};
-use crate::failure::{OrFail, Result, denied, invalid};
-use crate::policy::paths;
-use crate::run::Engine;
-use crate::settings::Settings;
-use crate::{files, text};
+use bridge_base::failure::{AtPath, Result, denied, invalid};
+use bridge_base::{files, paths, text};
+use bridge_engine::Engine;
 use serde::Serialize;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -18,12 +16,12 @@ const STAMP_LENGTH: usize = "20260101-120000-".len();
 const OPINION_ENDING: &str = "-second-opinion.md";
 const FRONT_MATTER_BYTES: u64 = 16 << 10;
 
-pub fn opinions(settings: &Settings) -> PathBuf {
-    settings.review_folder.join("opinions")
+pub fn opinions(root: &Path) -> PathBuf {
+    root.join("opinions")
 }
 
-pub fn sessions(settings: &Settings) -> PathBuf {
-    settings.review_folder.join("sessions")
+pub fn sessions(root: &Path) -> PathBuf {
+    root.join("sessions")
 }
 
 /// Makes `STAMP-name` in `folder` with `make`. If that name is taken, the stamp moves on by a second.
@@ -61,9 +59,9 @@ pub(super) fn subject(review: &Path) -> &str {
 }
 
 /// A folder that a caller names must lie below the review folder, whose top holds ia-bridge-mcp's config.
-pub fn inside(asked: &str, base: &Path, settings: &Settings) -> Result<PathBuf> {
-    let (root, path) = (&settings.review_folder, paths::resolve(&paths::expand(asked.as_ref(), &settings.home, base)));
-    if path.starts_with(root) && path != *root && !path.starts_with(root.join("config.json")) {
+pub fn inside(asked: &str, base: &Path, root: &Path, home: &Path) -> Result<PathBuf> {
+    let path = paths::resolve(&paths::expand(asked.as_ref(), home, base));
+    if path.starts_with(root) && path != root && !path.starts_with(root.join("config.json")) {
         return Ok(path);
     }
     Err(denied(format!(
@@ -73,13 +71,13 @@ pub fn inside(asked: &str, base: &Path, settings: &Settings) -> Result<PathBuf> 
     )))
 }
 
-pub(super) fn files_in(folder: &Path) -> Vec<String> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
+pub(super) fn files_in(folder: &Path) -> Result<Vec<String>> {
+    let entries = files::entries(folder).storing(folder)?.into_iter();
     let plain = entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()));
     let mut names: Vec<_> = plain.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.retain(|name| !name.starts_with('.'));
     names.sort();
-    names
+    Ok(names)
 }
 
 #[derive(Serialize)]
@@ -93,7 +91,7 @@ pub struct Review {
 }
 
 impl Review {
-    /// None if there is no review at `path`, or it is another workspace's.
+    /// None if there is no review at `path`, or it cannot be read, or is another workspace's.
     pub fn at(path: &Path, engine: &Engine) -> Option<Self> {
         let (review, is_forum) = (path.file_name()?.to_str()?.to_owned(), path.is_dir());
         let first =
@@ -104,31 +102,30 @@ impl Review {
         let reviewer = page.get("agent-id").filter(|_| !is_forum);
         let name =
             |root: &Path| reviewer.map_or_else(|| repository_name(root), |reviewer| opinion_name(root, reviewer));
-        let seen = match (recorded_workspace(path, &page), &engine.roots) {
-            (Some(workspace), _) => engine.sees(&workspace),
+        let seen = match (recorded_workspace(path, &page), &engine.runs.roots) {
+            (Some(workspace), _) => engine.runs.sees(&workspace),
             (None, Some(roots)) => roots.iter().any(|root| name(root) == subject(path)),
             (None, None) => true,
         };
-        seen.then(|| Self {
+        seen.then_some(Self {
             kind: if is_forum { FORUM } else { SECOND_OPINION },
             complete: !is_forum || matches!(Folder(path.into()).reply(Step::Synthesis), Ok(Some(_))),
-            files: if is_forum { files_in(path) } else { Vec::new() },
+            files: if is_forum { files_in(path).ok()? } else { Vec::new() },
             path: path.into(),
             review,
         })
     }
 
     /// By its name in `review_list`, or its path.
-    pub fn find(asked: &str, engine: &Engine) -> Result<Self> {
-        let settings = &engine.settings;
-        let base = if asked.ends_with(OPINION_ENDING) { opinions(settings) } else { sessions(settings) };
-        Self::at(&inside(asked, &base, settings)?, engine).ok_or_else(|| {
+    pub fn find(asked: &str, root: &Path, engine: &Engine) -> Result<Self> {
+        let base = if asked.ends_with(OPINION_ENDING) { opinions(root) } else { sessions(root) };
+        Self::at(&inside(asked, &base, root, engine.host.home())?, engine).ok_or_else(|| {
             invalid(format!("There is no review {} here; it may be another workspace's.", text::one_line(asked, 200)))
         })
     }
 
     /// With no name, a forum's verdict.
-    pub fn read(&self, file: Option<&str>, settings: &Settings) -> Result<(PathBuf, String)> {
+    pub fn read(&self, file: Option<&str>, root: &Path) -> Result<(PathBuf, String)> {
         let path = match file.or((self.kind == FORUM).then_some(Step::Synthesis.reply_file())) {
             Some(name) if self.files.iter().any(|known| known == name) => self.path.join(name),
             Some(name) if name != self.review => {
@@ -138,8 +135,8 @@ impl Review {
             _ => self.path.clone(),
         };
         // cap-std resolves it again beneath the review folder, in case a link appeared meanwhile.
-        let root = cap_std::fs::Dir::open_ambient_dir(&settings.review_folder, cap_std::ambient_authority());
-        let opened = root.and_then(|root| root.open(path.strip_prefix(&settings.review_folder).unwrap_or(&path)));
+        let opened = cap_std::fs::Dir::open_ambient_dir(root, cap_std::ambient_authority());
+        let opened = opened.and_then(|folder| folder.open(path.strip_prefix(root).unwrap_or(&path)));
         let bytes = opened.and_then(|file| files::read_at_most(file, MOST_BYTES)).storing(&path)?;
         Ok((path, String::from_utf8_lossy(&bytes).into()))
     }
@@ -152,9 +149,11 @@ pub(super) fn recorded_workspace(review: &Path, first_page: &Page) -> Option<Pat
 }
 
 /// Newest first.
-pub fn list(folders: &[PathBuf], limit: usize, engine: &Engine) -> Vec<Review> {
-    let named = |folder| files_in(folder).into_iter().map(move |name| (name, folder));
-    let mut names: Vec<(String, &Path)> = folders.iter().map(PathBuf::as_path).flat_map(named).collect();
+pub fn list(folders: &[PathBuf], limit: usize, engine: &Engine) -> Result<Vec<Review>> {
+    let mut names = Vec::new();
+    for folder in folders {
+        names.extend(files_in(folder)?.into_iter().map(|name| (name, folder)));
+    }
     names.sort();
-    names.iter().rev().filter_map(|(name, folder)| Review::at(&folder.join(name), engine)).take(limit).collect()
+    Ok(names.iter().rev().filter_map(|(name, folder)| Review::at(&folder.join(name), engine)).take(limit).collect())
 }

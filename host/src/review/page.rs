@@ -1,7 +1,7 @@
 //! A Markdown file with flat YAML front matter. It appears whole or not at all.
 
-use crate::failure::{Kind, OrFail, Result};
-use crate::{files, text};
+use bridge_base::failure::{AtPath, Kind, Result};
+use bridge_base::{files, text};
 use std::io::{self, Write};
 use std::path::Path;
 

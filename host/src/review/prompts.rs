@@ -2,7 +2,7 @@
 //! that they follow the data.
 
 use super::steps::Step;
-use crate::text::fenced;
+use bridge_base::text::fenced;
 
 const GROUND_RULES: &str = "\
 You may read the files in the current folder; you cannot change them. Check a claim against the code where you can, and \

@@ -6,9 +6,10 @@ use super::page::Page;
 use super::start::{Draft, Forum};
 use super::steps::{Role, Seat, Step};
 use super::{FORUM, Roster, context, ia_folder, library};
-use crate::failure::{Result, denied, invalid};
-use crate::policy::{paths, workspace};
-use crate::run::{Engine, Started};
+use bridge_base::failure::{Result, denied, invalid};
+use bridge_base::paths;
+use bridge_engine::{Engine, Started};
+use bridge_policy::workspace;
 use std::path::PathBuf;
 
 impl Forum {
@@ -24,9 +25,9 @@ impl Forum {
                 "That forum is complete, so nobody would read more of a task; start a new one, or delete its {verdict} first."
             )));
         }
-        let seats = Role::ALL.into_iter().map(|role| self.original_seat(role, folder, &page, roster, engine));
+        let seats = Role::ALL.into_iter().map(|role| self.original_seat(role, folder, &page, roster));
         let seats = seats.collect::<Result<_>>()?;
-        let workspace = self.original_workspace(folder, &page, engine)?;
+        let workspace = self.original_workspace(folder, &page, roster, engine)?;
         let mut draft = Draft::new(FORUM, &self.shared, workspace, seats, roster, engine)?;
         let recorded = page.get("timeout-seconds").and_then(|seconds| seconds.parse().ok());
         draft.timeout_seconds = self.shared.timeout_seconds.or(recorded).or(draft.timeout_seconds);
@@ -38,7 +39,7 @@ impl Forum {
         if !page.body.contains(&added) {
             page.body = format!("{}\n\n{added}", page.body.trim_end());
         }
-        engine.settings.limits.check_prompt(page.body.len())?;
+        engine.limits.check_prompt(page.body.len())?;
         if !is_ours {
             folder.copy_earlier(CONTEXT)?;
         }
@@ -48,36 +49,29 @@ impl Forum {
     }
 
     /// Another agent may take a role only if its holder has not yet replied.
-    fn original_seat(
-        &self,
-        role: Role,
-        folder: &Folder,
-        page: &Page,
-        roster: &Roster,
-        engine: &Engine,
-    ) -> Result<Seat> {
-        let seats = roster.seats(engine)?;
+    fn original_seat(&self, role: Role, folder: &Folder, page: &Page, roster: &Roster) -> Result<Seat> {
+        let seats = roster.seats()?;
         let known: Vec<_> = seats.iter().map(|seat| seat.id.as_str()).collect();
         match (folder.holder(role, page, &known), &self.agents[role as usize]) {
             (Some((id, model)), asked) if asked.as_ref().is_none_or(|asked| *asked == id) => {
-                let seat = roster.seat(&id, engine)?;
+                let seat = roster.seat(&id)?;
                 Ok(Seat { model: if page.is_ours() { model } else { model.or(seat.model) }, ..seat })
             }
             (Some((id, _)), _) if folder.has_spoken(role) => {
                 Err(invalid(format!("{id} has replied as {} already; resume without naming another.", role.key())))
             }
-            _ => self.seat(role, roster, engine),
+            _ => self.seat(role, roster),
         }
     }
 
     /// An agent could have written a folder that is not among the host's own, so its word alone opens no workspace.
-    fn original_workspace(&self, folder: &Folder, page: &Page, engine: &Engine) -> Result<PathBuf> {
-        let (settings, name) = (&engine.settings, library::subject(&folder.0));
-        let here = self.shared.workspace.iter().filter(|_| engine.roots.is_none());
-        let mut open: Vec<_> = engine.roots.iter().flatten().chain(&settings.workspaces).chain(here).cloned().collect();
+    fn original_workspace(&self, folder: &Folder, page: &Page, roster: &Roster, engine: &Engine) -> Result<PathBuf> {
+        let (named, name) = (roster.workspaces(), library::subject(&folder.0));
+        let here = self.shared.workspace.iter().filter(|_| engine.runs.roots.is_none());
+        let mut open: Vec<_> = engine.runs.roots.iter().flatten().chain(named).chain(here).cloned().collect();
         let recorded = library::recorded_workspace(&folder.0, page).filter(|workspace| workspace.is_dir());
-        let owners_word = engine.roots.is_none() && settings.workspaces.is_empty();
-        open.extend(recorded.clone().filter(|_| owners_word && folder.0.starts_with(&settings.review_folder)));
+        let owners_word = engine.runs.roots.is_none() && named.is_empty();
+        open.extend(recorded.clone().filter(|_| owners_word && folder.0.starts_with(roster.folder())));
         let found = match recorded {
             Some(recorded) if paths::inside_any(&recorded, &open) => recorded,
             Some(other) => {
@@ -88,6 +82,6 @@ impl Forum {
                 invalid(format!("That forum's workspace cannot be found; resume it from the folder named {name}."))
             })?,
         };
-        workspace::unmoved(&found, settings)
+        Ok(workspace::unmoved(&found, &engine.host.policy)?)
     }
 }

@@ -2,12 +2,11 @@
 
 use super::ia_config::{Config, Entry};
 use super::steps::{Role, Seat};
-use crate::adapter::built_in;
-use crate::failure::{Failure, Kind, Result, invalid};
-use crate::run::{Agent, Engine};
-use crate::settings::Settings;
-use crate::text;
-use std::path::PathBuf;
+use bridge_adapter::built_in;
+use bridge_base::failure::{Failure, Kind, Result, invalid};
+use bridge_base::text;
+use bridge_config::{Agent, Agents, LoadError, ReviewSettings, Settings};
+use std::path::{Path, PathBuf};
 
 /// With no other word, roles go to these first.
 const PREFERRED: [&str; 4] = ["claude", "codex", "gemini", "copilot"];
@@ -19,6 +18,16 @@ pub struct Roster {
     /// What that file defines or gives another command. They review, and do nothing else.
     agents: Vec<Agent>,
     faulty: Vec<(String, Failure)>,
+    served: Agents,
+    /// The served agents that our own settings name, which that file cannot leave out.
+    named: Named,
+    settings: ReviewSettings,
+    workspaces: Vec<PathBuf>,
+}
+
+enum Named {
+    All,
+    Configured(Vec<String>),
 }
 
 /// That bridge allows any id, and a tool's name does not.
@@ -28,38 +37,71 @@ fn adapter_name(id: &str) -> String {
 
 impl Roster {
     pub fn load(settings: &Settings) -> Self {
-        let file = settings.home.join(".bridge-ai/config.json");
+        let file = settings.host.home().join(".bridge-ai/config.json");
         let wrong =
             |problem: &str| invalid(format!("Cannot use {}: {}.", file.display(), problem.trim_end_matches('.')));
         let config = Config::read(&file).map_err(|problem| wrong(&problem));
         let (mut agents, mut faulty) = (Vec::new(), Vec::new());
         for (id, entry) in config.iter().flat_map(Config::enabled) {
             let (name, mut amended) = (adapter_name(id), settings.clone());
-            let served = settings.adapter.is_empty() || settings.adapter.contains(&name);
+            let served = settings.catalog.named.is_empty() || settings.catalog.named.contains(&name);
             match entry.command.as_ref().filter(|command| command.as_os_str() != id.as_str()) {
-                _ if !served || settings.agents.contains_key(&name) => continue,
-                _ if built_in(&name).is_none() => drop(amended.agents.insert(name.clone(), entry.as_template(id))),
+                _ if !served || settings.catalog.configured.contains_key(&name) => continue,
+                _ if built_in(&name).is_none() => {
+                    drop(amended.catalog.configured.insert(name.clone(), entry.as_template(id)))
+                }
                 Some(command) => {
-                    amended.adapters.entry(name.clone()).or_default().entry.get_or_insert(command.clone());
+                    amended.catalog.tables.entry(name.clone()).or_default().entry.get_or_insert(command.clone());
                 }
                 None => continue,
             }
             match Agent::load(&name, &amended) {
                 Ok(agent) => agents.push(agent),
-                Err(failure) => {
-                    faulty.push((id.clone(), wrong(&failure.message.replace("Cannot use [", "its entry ["))))
+                Err(LoadError::Entry { id: name, problem }) => {
+                    faulty.push((id.clone(), wrong(&format!("its entry [agents.{name}]: {problem}"))))
                 }
+                Err(LoadError::Other(failure)) => faulty.push((id.clone(), wrong(&failure.message))),
             }
         }
-        Self { file, config, agents, faulty }
+        let catalog = &settings.catalog;
+        let named = if catalog.named.is_empty() {
+            Named::Configured(catalog.configured.keys().cloned().collect())
+        } else {
+            Named::All
+        };
+        Self {
+            file,
+            config,
+            agents,
+            faulty,
+            served: Agents::default(),
+            named,
+            settings: settings.review.clone(),
+            workspaces: settings.workspaces.named.clone(),
+        }
+    }
+
+    /// Which agents are served depends on [`Self::own_agents`], so they are added afterwards.
+    pub fn add_served(&mut self, agents: Agents) {
+        self.served = agents;
+    }
+
+    /// Those that the operator named.
+    pub(super) fn workspaces(&self) -> &[PathBuf] {
+        &self.workspaces
+    }
+
+    /// Holds `opinions` and `sessions`.
+    pub fn folder(&self) -> &Path {
+        &self.settings.folder
     }
 
     pub fn own_agents(&self) -> &[Agent] {
         &self.agents
     }
 
-    pub(super) fn agent<'a>(&'a self, name: &str, engine: &'a Engine) -> Result<&'a Agent> {
-        self.agents.iter().find(|agent| agent.name() == name).map_or_else(|| engine.agent(name), Ok)
+    pub(super) fn agent(&self, name: &str) -> Result<&Agent> {
+        self.agents.iter().find(|agent| agent.name() == name).map_or_else(|| self.served.named(name), Ok)
     }
 
     fn config(&self) -> Result<&Config> {
@@ -71,10 +113,10 @@ impl Roster {
     }
 
     /// In the order in which they are chosen.
-    pub fn seats(&self, engine: &Engine) -> Result<Vec<Seat>> {
-        let (config, settings) = (self.config()?, &engine.settings);
+    pub fn seats(&self) -> Result<Vec<Seat>> {
+        let config = self.config()?;
         let seat = |id: &str, entry: Option<&Entry>| {
-            let agent = self.agent(&adapter_name(id), engine).ok()?;
+            let agent = self.agent(&adapter_name(id)).ok()?;
             let entry_model = entry.filter(|entry| !agent.adapter.manifest.generic || entry.takes_a_model());
             Some(Seat {
                 id: id.into(),
@@ -84,9 +126,12 @@ impl Roster {
             })
         };
         let mut seats: Vec<_> = config.enabled().filter_map(|(id, entry)| seat(id, Some(entry))).collect();
-        let mut others: Vec<_> = engine.agents.iter().map(Agent::name).collect();
+        let mut others: Vec<_> = self.served.iter().map(Agent::name).collect();
         others.retain(|name| {
-            let ours = settings.agents.contains_key(*name) || !settings.adapter.is_empty();
+            let ours = match &self.named {
+                Named::All => true,
+                Named::Configured(ids) => ids.iter().any(|id| id == name),
+            };
             config.agents.iter().all(|(id, _)| adapter_name(id) != *name) && (ours || !config.lists_every_agent())
         });
         others.sort_by_key(|name| PREFERRED.iter().position(|it| it == name).unwrap_or(PREFERRED.len()));
@@ -94,15 +139,15 @@ impl Roster {
         Ok(seats)
     }
 
-    pub(super) fn seat(&self, id: &str, engine: &Engine) -> Result<Seat> {
-        let seats = self.seats(engine)?;
+    pub(super) fn seat(&self, id: &str) -> Result<Seat> {
+        let seats = self.seats()?;
         if let Some(seat) = seats.iter().find(|seat| seat.id == id || seat.adapter == id) {
             return Ok(seat.clone());
         }
         if let Some((_, failure)) = self.faulty.iter().find(|(faulty, _)| faulty == id) {
             return Err(failure.clone());
         }
-        let reason = match engine.agent(&adapter_name(id)) {
+        let reason = match self.served.named(&adapter_name(id)) {
             Ok(_) => format!("is not enabled in {}", self.file.display()),
             Err(_) => "is not installed or not served".into(),
         };
@@ -111,8 +156,8 @@ impl Roster {
     }
 
     /// `None` is the reviewer of a second opinion. With one agent installed, it takes every role.
-    pub(super) fn usual(&self, role: Option<Role>, engine: &Engine) -> Result<Seat> {
-        let (ours, theirs) = (&engine.settings.review, &self.config()?.forum);
+    pub(super) fn usual(&self, role: Option<Role>) -> Result<Seat> {
+        let (ours, theirs) = (&self.settings.roles, &self.config()?.forum);
         let named = match role {
             None => ours.reviewer.as_ref(),
             Some(Role::A) => ours.agent_a.as_ref().or(theirs.agent_a.as_ref()),
@@ -120,9 +165,9 @@ impl Roster {
             Some(Role::Synthesizer) => ours.synthesizer.as_ref().or(theirs.synthesizer.as_ref()),
         };
         if let Some(id) = named {
-            return self.seat(id, engine);
+            return self.seat(id);
         }
-        let seats = self.seats(engine)?;
+        let seats = self.seats()?;
         seats.get(role.map_or(0, |role| role as usize)).or(seats.first()).cloned().ok_or_else(|| {
             let none = "No agent is installed and enabled, so nobody can review; run `bridge-host doctor`.";
             self.faulty.first().map_or(Kind::CliMissing.because(none), |(_, failure)| failure.clone())

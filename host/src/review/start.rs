@@ -6,10 +6,11 @@ use super::forum::Folder;
 use super::page::Page;
 use super::steps::{Role, Seat};
 use super::{FORUM, OUTPUT_FOLDER, Roster, SECOND_OPINION, library};
-use crate::failure::{OrFail, Result, denied, invalid};
-use crate::policy::workspace;
-use crate::run::{Agent, Engine, Series, Started, nesting_objection};
-use crate::{files, store, text};
+use bridge_base::failure::{AtPath, Result, denied, invalid};
+use bridge_base::{files, text};
+use bridge_config::Agent;
+use bridge_engine::{Engine, Series, Started, nesting_objection};
+use bridge_policy::workspace;
 use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
 use std::fs::DirBuilder;
@@ -66,8 +67,8 @@ impl Shared {
     }
 
     fn workspace(&self, engine: &Engine) -> Result<PathBuf> {
-        let named = self.workspace.as_ref().or(engine.roots.iter().flatten().next());
-        workspace::unmoved(named.unwrap_or(&engine.settings.current_folder), &engine.settings)
+        let named = self.workspace.as_ref().or(engine.runs.roots.iter().flatten().next());
+        Ok(workspace::unmoved(named.map_or(engine.host.env().current_folder(), PathBuf::as_path), &engine.host.policy)?)
     }
 }
 
@@ -75,10 +76,10 @@ impl Opinion {
     pub fn start(&self, roster: &Roster, engine: &Engine) -> Result<Started> {
         let shared = &self.shared;
         let task = shared.task().ok_or_else(|| invalid("A second opinion needs a task; say what to review."))?;
-        let seat = self.reviewer.as_ref().map_or_else(|| roster.usual(None, engine), |id| roster.seat(id, engine))?;
+        let seat = self.reviewer.as_ref().map_or_else(|| roster.usual(None), |id| roster.seat(id))?;
         let seat = Seat { model: self.model.clone().or(seat.model), ..seat };
         let draft = Draft::new(SECOND_OPINION, shared, shared.workspace(engine)?, vec![seat], roster, engine)?;
-        let folder = shared.output_folder.clone().unwrap_or_else(|| library::opinions(&engine.settings));
+        let folder = shared.output_folder.clone().unwrap_or_else(|| library::opinions(roster.folder()));
         let context = draft.capture(task, &folder, engine)?;
         // No agent is asked for a reply that could not be kept.
         files::check_writable(&folder).storing(&folder)?;
@@ -95,19 +96,19 @@ impl Forum {
         }
     }
 
-    pub(super) fn seat(&self, role: Role, roster: &Roster, engine: &Engine) -> Result<Seat> {
+    pub(super) fn seat(&self, role: Role, roster: &Roster) -> Result<Seat> {
         let named = self.agents[role as usize].as_ref();
-        named.map_or_else(|| roster.usual(Some(role), engine), |id| roster.seat(id, engine))
+        named.map_or_else(|| roster.usual(Some(role)), |id| roster.seat(id))
     }
 
     fn begin(&self, task: &str, roster: &Roster, engine: &Engine) -> Result<Started> {
-        let seats = Role::ALL.into_iter().map(|role| self.seat(role, roster, engine)).collect::<Result<_>>()?;
+        let seats = Role::ALL.into_iter().map(|role| self.seat(role, roster)).collect::<Result<_>>()?;
         let draft = Draft::new(FORUM, &self.shared, self.shared.workspace(engine)?, seats, roster, engine)?;
-        let parent = self.shared.output_folder.clone().unwrap_or_else(|| library::sessions(&engine.settings));
+        let parent = self.shared.output_folder.clone().unwrap_or_else(|| library::sessions(roster.folder()));
         let context = draft.capture(task, &parent, engine)?;
         let name = library::repository_name(&draft.workspace);
         let folder = Folder(library::make_stamped(&parent, &name, |path| DirBuilder::new().mode(0o700).create(path))?);
-        let page = context.label(Page::new(&context.text).with("timestamp", store::now()));
+        let page = context.label(Page::new(&context.text).with("timestamp", bridge_base::now()));
         let started = draft
             .save(&folder, page)
             .and_then(|()| draft.launch(&context.text, Output::Forum(folder.0.clone()), engine));
@@ -127,16 +128,16 @@ impl<'a> Draft<'a> {
         roster: &'a Roster,
         engine: &'a Engine,
     ) -> Result<Self> {
-        if let Some(objection) = nesting_objection() {
+        if let Some(objection) = nesting_objection(engine.host.env()) {
             return Err(denied(objection));
         }
         for (id, model) in &shared.models {
-            let agent = roster.seat(id, engine)?.id;
+            let agent = roster.seat(id)?.id;
             seats.iter_mut().filter(|seat| seat.id == agent).for_each(|seat| seat.model = Some(model.clone()));
         }
-        let agents = seats.iter().map(|seat| roster.agent(&seat.adapter, engine)).collect::<Result<Vec<_>>>()?;
+        let agents = seats.iter().map(|seat| roster.agent(&seat.adapter)).collect::<Result<Vec<_>>>()?;
         for agent in &agents {
-            agent.program(Some(&workspace), &engine.settings)?;
+            agent.program(Some(&workspace), &engine.host.policy)?;
             if let Some(own) = agent.settings.workspace.as_ref().filter(|own| !workspace.starts_with(own)) {
                 let (name, own, workspace) = (agent.name(), own.display(), workspace.display());
                 return Err(denied(format!(
@@ -151,8 +152,8 @@ impl<'a> Draft<'a> {
     fn capture(&self, task: &str, output_folder: &Path, engine: &Engine) -> Result<Context> {
         let constraints = self.shared.constraints.as_deref();
         let lines = self.shared.max_diff_lines.unwrap_or(DIFF_LINES) as usize;
-        let context = Context::capture(task, constraints, &self.workspace, output_folder, lines, &engine.settings)?;
-        engine.settings.limits.check_prompt(context.text.len())?;
+        let context = Context::capture(task, constraints, &self.workspace, output_folder, lines, &engine.host)?;
+        engine.limits.check_prompt(context.text.len())?;
         Ok(context)
     }
 
@@ -163,7 +164,10 @@ impl<'a> Draft<'a> {
 
     /// `subject` is what two calls must share, beside their settings, to be the same review.
     pub(super) fn launch(&self, subject: &str, output: Output, engine: &Engine) -> Result<Started> {
-        let same = json!([self.kind, subject, self.seats, self.timeout_seconds, self.workspace, engine.settings]);
+        let (policy, agents) =
+            (&engine.host.policy, Vec::from_iter(self.agents.iter().map(|it| (&*it.adapter, &it.settings))));
+        let settings = json!([policy.ceiling, policy.jail, engine.host.log_dir, engine.limits, agents]);
+        let same = json!([self.kind, subject, self.seats, self.timeout_seconds, self.workspace, settings]);
         let (folder, parent) = match &output {
             Output::Forum(folder) => (Some(folder.as_path()), folder.parent()),
             Output::Opinion { folder, .. } => (None, Some(folder.as_path())),

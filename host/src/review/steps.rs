@@ -1,5 +1,6 @@
 //! The forum's five steps: who takes each, what it may see, and its files.
 
+use Step::{CritiqueA, CritiqueB, ProposalA, ProposalB, Synthesis};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,8 +36,6 @@ pub enum Step {
     CritiqueB,
     Synthesis,
 }
-
-use Step::{CritiqueA, CritiqueB, ProposalA, ProposalB, Synthesis};
 
 /// The steps of a round run together, and see only the rounds before it.
 pub const ROUNDS: [&[Step]; 3] = [&[ProposalA, ProposalB], &[CritiqueA, CritiqueB], &[Synthesis]];

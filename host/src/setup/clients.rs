@@ -3,7 +3,7 @@
 use super::NAME;
 use super::document::{Key, Syntax, key};
 use super::variables::Variables;
-use crate::policy::paths;
+use bridge_exec::Host;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use std::path::{Path, PathBuf};
@@ -13,7 +13,8 @@ const CALL_SECONDS: u64 = 600;
 /// codex's own 10 can be too few while it starts its other servers too.
 const START_SECONDS: u64 = 30;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, Serialize, Deserialize, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Client {
     #[value(alias = "claude-code")]
@@ -36,8 +37,8 @@ pub struct Server<'a> {
     pub pre_approve: bool,
 }
 
-pub fn claude_folder(home: &Path) -> PathBuf {
-    paths::moved("CLAUDE_CONFIG_DIR").unwrap_or(home.join(".claude"))
+pub fn claude_folder(host: &Host) -> PathBuf {
+    host.env().path("CLAUDE_CONFIG_DIR").unwrap_or(host.home().join(".claude"))
 }
 
 impl Client {
@@ -56,7 +57,7 @@ impl Client {
     }
 
     pub fn program(self) -> String {
-        crate::text::name_of(self)
+        self.to_string()
     }
 
     /// It starts servers outside any project.
@@ -65,8 +66,8 @@ impl Client {
     }
 
     /// A sign of the client other than its program. A CLI's folder is none: other products and our own runs make it.
-    pub fn has_traces(self, home: &Path) -> bool {
-        let file = self.file(home);
+    pub fn has_traces(self, host: &Host) -> bool {
+        let (file, home) = (self.file(host), host.home());
         let app = match self {
             Self::ClaudeDesktop => "Applications/Claude.app",
             Self::Cursor => "Applications/Cursor.app",
@@ -75,12 +76,13 @@ impl Client {
         file.parent().is_some_and(Path::is_dir) || [Path::new("/"), home].iter().any(|root| root.join(app).is_dir())
     }
 
-    pub fn file(self, home: &Path) -> PathBuf {
-        let folder = |variable, default| paths::moved(variable).unwrap_or(home.join(default));
+    pub fn file(self, host: &Host) -> PathBuf {
+        let home = host.home();
+        let folder = |variable, default| host.env().path(variable).unwrap_or(home.join(default));
         let unless = |usual: PathBuf, other: PathBuf| if other.exists() { other } else { usual };
         match self {
             Self::Claude => {
-                unless(folder("CLAUDE_CONFIG_DIR", "").join(".claude.json"), claude_folder(home).join(".config.json"))
+                unless(folder("CLAUDE_CONFIG_DIR", "").join(".claude.json"), claude_folder(host).join(".config.json"))
             }
             Self::ClaudeDesktop if cfg!(target_os = "macos") => {
                 home.join("Library/Application Support/Claude/claude_desktop_config.json")

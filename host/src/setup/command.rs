@@ -3,15 +3,16 @@
 use super::clients::Client;
 use super::document::{self, Document};
 use super::record::Record;
-use crate::failure::{Kind, OrFail, Result};
-use crate::policy::program;
-use crate::settings::Settings;
-use crate::{files, poll, text};
+use bridge_base::failure::{AtPath, Kind, OrFail, Result};
+use bridge_base::{files, text};
+use bridge_config::Settings;
+use bridge_policy::program;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Seek, Write};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
+use wait_timeout::ChildExt;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -24,8 +25,8 @@ pub struct ClientProgram {
 
 impl ClientProgram {
     pub fn find(client: Client, settings: &Settings) -> Option<Self> {
-        let file = program::find_tool(&client.program(), None, settings)?;
-        let mut folders = program::helpers_path(settings);
+        let file = program::find_tool(&client.program(), None, &settings.host.policy)?;
+        let mut folders = program::helpers_path(&settings.host.policy);
         folders.extend(file.parent().map(PathBuf::from));
         Some(Self { client, file, path: std::env::join_paths(folders).ok()? })
     }
@@ -56,7 +57,7 @@ impl ClientProgram {
         if let Some(mut stdin) = child.stdin.take().filter(|_| self.client == Client::Hermes) {
             let _ = stdin.write_all(b"y\n");
         }
-        let status = poll::within(PATIENCE, || child.try_wait().transpose()).transpose()?;
+        let status = child.wait_timeout(PATIENCE)?;
         if status.is_none() {
             child.kill().and_then(|()| child.wait())?;
         }

@@ -3,9 +3,9 @@
 use super::document::{Document, Key, Syntax, key};
 use super::record::{Record, Written};
 use super::{Machine, Plan};
-use crate::failure::Result;
-use crate::policy::{paths, program, workspace};
-use crate::settings::variable;
+use bridge_base::failure::Result;
+use bridge_base::paths;
+use bridge_policy::{program, workspace};
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
@@ -17,15 +17,19 @@ const TOOLS: &[&str] = &[
 ];
 
 pub fn plan(machine: &Machine<'_>, plan: &mut Plan) -> Result<()> {
-    let Machine { wishes, record, .. } = machine;
-    let found = Document::read(&wishes.config, Syntax::Toml)?;
+    let Machine { options, record, settings, .. } = machine;
+    let found = Document::read(&options.config, Syntax::Toml)?;
     let mut wanted = Vec::from_iter((!found.exists()).then(|| (key(&["version"]), json!(1))));
-    wanted.extend((!wishes.agents.is_empty()).then(|| (key(&["adapter"]), json!(wishes.agents))));
+    wanted.extend((!options.agents.is_empty()).then(|| (key(&["adapter"]), json!(options.agents))));
     wanted.push((key(&["path"]), path(machine, &found).into()));
-    for (role, name) in ["agent_a", "agent_b", "synthesizer"].into_iter().zip(&wishes.forum) {
+    for (role, name) in ["agent_a", "agent_b", "synthesizer"].into_iter().zip(&options.forum) {
         wanted.push((key(&["review", role]), json!(name)));
     }
-    for agent in machine.agents.iter().filter(|agent| variable(&agent.adapter.manifest.variable("ENTRY")).is_some()) {
+    for agent in machine
+        .agents
+        .iter()
+        .filter(|agent| settings.host.env().text(&agent.adapter.manifest.variable("ENTRY")).is_some())
+    {
         let entry = agent.settings.entry.as_ref().and_then(|entry| entry.to_str());
         wanted.extend(entry.map(|entry| (key(&["adapters", agent.name(), "entry"]), json!(entry))));
     }
@@ -79,9 +83,10 @@ fn list(value: Option<&Value>) -> Vec<Value> {
 /// The user's own entries, then the folders in which this shell finds the programs, in the order that it looks.
 fn path(machine: &Machine<'_>, found: &Document) -> Vec<Value> {
     let Machine { settings, record, .. } = machine;
-    let programs = machine.agents.iter().filter_map(|agent| agent.installed_program(settings).ok());
-    let (search_path, open) = (program::helpers_path(settings), workspace::open_to_agents(settings));
-    let find = |name: &str| program::find_tool(name, None, settings);
+    let programs = machine.agents.iter().filter_map(|agent| agent.installed_program(&settings.host.policy).ok());
+    let (search_path, open) =
+        (program::helpers_path(&settings.host.policy), workspace::open_to_agents(&settings.host.policy));
+    let find = |name: &str| program::find_tool(name, None, &settings.host.policy);
     let mut files = Vec::new();
     for program in programs {
         // A file that a wrapper names by its whole path needs no folder of ours.
@@ -91,7 +96,7 @@ fn path(machine: &Machine<'_>, found: &Document) -> Vec<Value> {
         files.extend(by_name.filter(|file| *file == program.path));
     }
     // A virtual environment that happens to be active belongs to one project.
-    let passing = |file: &PathBuf| paths::moved("VIRTUAL_ENV").is_some_and(|venv| file.starts_with(venv));
+    let passing = |file: &PathBuf| settings.host.env().path("VIRTUAL_ENV").is_some_and(|venv| file.starts_with(venv));
     files.extend(TOOLS.iter().filter_map(|tool| find(tool)).filter(|file| !passing(file)));
     let mut folders: Vec<_> = files.iter().filter_map(|file| file.parent()).collect();
     folders.retain(|folder| !paths::inside_any(&paths::resolve(folder), &open));
@@ -100,7 +105,7 @@ fn path(machine: &Machine<'_>, found: &Document) -> Vec<Value> {
     let key = key(&["path"]);
     let mut entries = list(without_setup(found, &key, record.written(&found.path, &key)).as_ref());
     for folder in folders.into_iter().map(lasting) {
-        let place = |entry: &str| paths::expand(entry.as_ref(), &settings.home, &settings.config_folder);
+        let place = |entry: &str| paths::expand(entry.as_ref(), settings.host.home(), &settings.catalog.folder);
         if !entries.iter().filter_map(Value::as_str).any(|entry| place(entry) == folder) {
             entries.extend(folder.to_str().map(Value::from));
         }

@@ -1,13 +1,13 @@
 //! The commands `second-opinion` and `forum`, as links to the binary.
 
 use super::{Machine, Plan, document};
-use crate::failure::OrFail;
-use crate::policy::paths;
+use bridge_base::failure::AtPath;
+use bridge_base::paths;
 
 const NAMES: [&str; 2] = ["second-opinion", "forum"];
 
 pub fn plan(machine: &Machine<'_>, plan: &mut Plan) {
-    let (folder, mut made) = (machine.settings.home.join(".local/bin"), false);
+    let (folder, mut made) = (machine.settings.host.home().join(".local/bin"), false);
     for name in NAMES {
         let (link, binary) = (folder.join(name), machine.binary.clone());
         let shown = machine.shown(&link);
@@ -31,7 +31,7 @@ pub fn plan(machine: &Machine<'_>, plan: &mut Plan) {
             std::os::unix::fs::symlink(&binary, &link).storing(&link)
         });
     }
-    let path = std::env::var_os("PATH").unwrap_or_default();
+    let path = machine.settings.host.env().get("PATH").unwrap_or_default();
     if made && !std::env::split_paths(&path).any(|known| paths::resolve(&known) == paths::resolve(&folder)) {
         plan.notes.push(format!("{} is not on your PATH; add it to use the links.", machine.shown(&folder)));
     }

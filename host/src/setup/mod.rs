@@ -14,11 +14,10 @@ mod variables;
 pub use clients::Client;
 pub use record::Record;
 
-use crate::failure::{Failure, Kind, OrFail, Result, invalid};
-use crate::policy::{paths, program};
-use crate::run::Agent;
-use crate::settings::Settings;
-use crate::text;
+use bridge_base::failure::{Failure, Kind, OrFail, Result, invalid};
+use bridge_base::{paths, text};
+use bridge_config::{Agent, Agents, Settings};
+use bridge_policy::program;
 use clap::ValueEnum;
 use command::ClientProgram;
 use document::{Document, Syntax};
@@ -30,7 +29,7 @@ use variables::Variables;
 const NAME: &str = "bridge-host";
 
 /// What the user asked for. An empty list leaves things as they are.
-pub struct Wishes {
+pub struct SetupOptions {
     pub config: PathBuf,
     /// Empty for all that are found.
     pub clients: Vec<Client>,
@@ -72,32 +71,34 @@ pub struct Machine<'a> {
     pub clients: Vec<Client>,
     pub record: Record,
     settings: &'a Settings,
-    wishes: &'a Wishes,
+    options: &'a SetupOptions,
     binary: PathBuf,
     variables: Variables,
     config_names_tools: bool,
 }
 
 impl<'a> Machine<'a> {
-    pub fn survey(wishes: &'a Wishes, settings: &'a Settings) -> Result<Self> {
-        let agents = agents(wishes, settings)?;
-        let wanted = |client: &Client| match wishes.clients.is_empty() {
-            true => client.has_traces(&settings.home) || ClientProgram::find(*client, settings).is_some(),
-            false => wishes.clients.contains(client),
+    pub fn survey(options: &'a SetupOptions, settings: &'a Settings) -> Result<Self> {
+        let agents = agents(options, settings)?;
+        let wanted = |client: &Client| match options.clients.is_empty() {
+            true => client.has_traces(&settings.host) || ClientProgram::find(*client, settings).is_some(),
+            false => options.clients.contains(client),
         };
         // A package manager's link on PATH outlasts an upgrade, and the file behind it does not.
         let binary = std::env::current_exe().or_fail(Kind::Interrupted, "Cannot find bridge-host's own path")?;
-        let on_path =
-            program::find_tool(NAME, None, settings).filter(|it| paths::resolve(it) == paths::resolve(&binary));
+        let on_path = program::find_tool(NAME, None, &settings.host.policy)
+            .filter(|it| paths::resolve(it) == paths::resolve(&binary));
         Ok(Self {
             clients: Client::value_variants().iter().copied().filter(wanted).collect(),
             record: Record::load(settings)?,
             binary: on_path.unwrap_or(binary),
             variables: Variables::of(&agents, settings),
-            config_names_tools: Document::read(&wishes.config, Syntax::Toml)?.get(&document::key(&["tools"])).is_some(),
+            config_names_tools: Document::read(&options.config, Syntax::Toml)?
+                .get(&document::key(&["tools"]))
+                .is_some(),
             agents,
             settings,
-            wishes,
+            options,
         })
     }
 
@@ -118,7 +119,7 @@ impl<'a> Machine<'a> {
             (self.clients.is_empty(), "No MCP client was found; name one with --clients, or see --print."),
             (self.config_names_tools, "The config's own `tools` decides which tools are served."),
             (
-                self.settings.workspace_flag && self.clients.iter().any(|client| !client.is_desktop()),
+                self.settings.workspaces.from_flag && self.clients.iter().any(|client| !client.is_desktop()),
                 "--workspace holds for Claude Desktop and Cursor; in other clients, agents work in the client's folder.",
             ),
         ];
@@ -137,25 +138,31 @@ impl<'a> Machine<'a> {
 }
 
 /// Those that the server will offer. A name that the user gave has to be one that can run.
-fn agents(wishes: &Wishes, settings: &Settings) -> Result<Vec<Agent>> {
+fn agents(options: &SetupOptions, settings: &Settings) -> Result<Vec<Agent>> {
     let mut settings = settings.clone();
-    if !wishes.agents.is_empty() {
-        settings.adapter = wishes.agents.clone();
+    if !options.agents.is_empty() {
+        settings.catalog.named = options.agents.clone();
     }
-    let mut agents = Agent::load_all(&settings)?;
-    if !wishes.agents.is_empty() {
-        agents.iter().try_for_each(|agent| agent.installed_program(&settings).map(drop)).map_err(invalid)?;
+    let mut agents = Agents::load(&settings)?;
+    if !options.agents.is_empty() {
+        agents
+            .iter()
+            .try_for_each(|agent| agent.installed_program(&settings.host.policy).map(drop))
+            .map_err(invalid)?;
     }
-    Agent::keep_installed(&mut agents, &settings);
-    match wishes.forum.iter().find(|name| agents.iter().all(|agent| agent.name() != *name)) {
+    agents.keep_installed(&settings.host.policy);
+    match options.forum.iter().find(|name| agents.iter().all(|agent| agent.name() != *name)) {
         Some(name) => Err(invalid(format!(
             "--forum-defaults names {name}, which is not among the agents ({}); install it, or pick from those.",
             text::listed(agents.iter().map(Agent::name))
         ))),
-        None => Ok(agents),
+        None => Ok(agents.0),
     }
 }
 
 fn shown(path: &Path, settings: &Settings) -> String {
-    path.strip_prefix(&settings.home).map_or(path.to_owned(), |below| Path::new("~").join(below)).display().to_string()
+    path.strip_prefix(settings.host.home())
+        .map_or(path.to_owned(), |below| Path::new("~").join(below))
+        .display()
+        .to_string()
 }

@@ -5,8 +5,8 @@ use super::command::{self, ClientProgram};
 use super::document::{Document, Key, Syntax, key};
 use super::record::{Plugin, Record, Written};
 use super::{Machine, NAME, Plan};
-use crate::failure::{OrFail, Result};
-use crate::{files, text};
+use bridge_base::failure::{AtPath, Result};
+use bridge_base::{files, text};
 use std::path::{Path, PathBuf};
 
 const ID: &str = "bridge-host@bridge-host";
@@ -36,7 +36,7 @@ fn source(record: &Record) -> PathBuf {
 
 pub fn plan(machine: &Machine<'_>, plan: &mut Plan) -> Result<()> {
     let Some(claude) = ClientProgram::find(Client::Claude, machine.settings) else { return Ok(()) };
-    let claude_folder = claude_folder(&machine.settings.home);
+    let claude_folder = claude_folder(&machine.settings.host);
     let (found, digest) = (settings(&claude_folder)?, text::sha256(FILES.map(|(_, content)| content).concat()));
     let [has_marketplace, has_plugin] = keys().map(|key| found.get(&key).is_some());
     let earlier = machine.record.plugin.as_ref();

@@ -2,10 +2,9 @@
 
 use super::clients::Client;
 use super::document::{self, Document, Key, Syntax};
-use crate::failure::{OrFail, Result, invalid};
-use crate::policy::paths;
-use crate::settings::Settings;
-use crate::{files, text};
+use bridge_base::failure::{AtPath, Result, invalid};
+use bridge_base::{files, text};
+use bridge_config::Settings;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -93,7 +92,7 @@ impl Reverse {
 impl Record {
     /// It lies in the default state folder whatever `--state` says, so that `uninstall` needs no flag.
     pub fn load(settings: &Settings) -> Result<Self> {
-        let state = paths::moved("XDG_STATE_HOME").unwrap_or(settings.home.join(".local/state"));
+        let state = settings.host.env().path("XDG_STATE_HOME").unwrap_or(settings.host.home().join(".local/state"));
         let folder = state.join("bridge-host/setup");
         let file = folder.join("record.json");
         let damaged = |cause: &dyn std::fmt::Display| {

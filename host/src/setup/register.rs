@@ -5,9 +5,9 @@ use super::command::{self, ClientProgram};
 use super::document::{Document, Key};
 use super::record::{Choices, Record, Written};
 use super::{Machine, NAME, Plan};
-use crate::failure::{Result, invalid};
-use crate::policy::workspace;
-use crate::text;
+use bridge_base::failure::{Result, invalid};
+use bridge_base::text;
+use bridge_policy::workspace;
 use serde_json::{Map, Value};
 use std::path::PathBuf;
 
@@ -30,7 +30,7 @@ pub struct Registration {
 
 impl Registration {
     pub fn new(client: Client, machine: &Machine<'_>) -> Result<Self> {
-        let Machine { settings, wishes, .. } = machine;
+        let Machine { settings, options, .. } = machine;
         let mut choices = machine
             .record
             .choices
@@ -38,16 +38,16 @@ impl Registration {
             .cloned()
             .unwrap_or_else(|| Choices { flags: machine.record.shared_flags(), ..Choices::default() });
         let name = |flag: &String| flag.split('=').next().map(str::to_owned);
-        choices.flags.retain(|old| wishes.flags.iter().all(|new| name(new) != name(old)));
-        choices.flags.extend(wishes.flags.iter().cloned());
+        choices.flags.retain(|old| options.flags.iter().all(|new| name(new) != name(old)));
+        choices.flags.extend(options.flags.iter().cloned());
         choices.flags.sort_by_key(name);
         // A server whose workspace is gone would not start.
         choices.workspaces.retain(|folder| folder.is_dir());
-        if client.is_desktop() && !settings.workspaces.is_empty() {
-            choices.workspaces = settings.workspaces.clone();
+        if client.is_desktop() && !settings.workspaces.named.is_empty() {
+            choices.workspaces = settings.workspaces.named.clone();
         } else if client == Client::ClaudeDesktop && choices.workspaces.is_empty() {
-            let here = workspace::unmoved(&settings.current_folder, settings);
-            choices.workspaces.push(here.unwrap_or(settings.home.join(SPARE_WORKSPACE)));
+            let here = workspace::unmoved(settings.host.env().current_folder(), &settings.host.policy);
+            choices.workspaces.push(here.unwrap_or(settings.host.home().join(SPARE_WORKSPACE)));
         }
 
         let chosen = machine.config_names_tools || choices.flags.iter().any(|flag| flag.starts_with("--tools="));
@@ -62,9 +62,9 @@ impl Registration {
         let command = machine.binary.to_str().ok_or_else(|| {
             invalid(format!("{} has a name that is not UTF-8; install it elsewhere.", machine.binary.display()))
         })?;
-        let server = Server { command, args: &args, variables: &machine.variables, pre_approve: wishes.pre_approve };
+        let server = Server { command, args: &args, variables: &machine.variables, pre_approve: options.pre_approve };
         let (entry, add) = (client.entry(&server), ClientProgram::find(client, settings).zip(client.add(&server)));
-        Ok(Self { client, file: client.file(&settings.home), choices, args, entry, add })
+        Ok(Self { client, file: client.file(&settings.host), choices, args, entry, add })
     }
 
     /// A config file that holds only the entry.
@@ -88,7 +88,7 @@ impl Registration {
         let now = found.get(&self.client.key()).and_then(|entry| entry.get("args")?.as_array().cloned());
         let now: Vec<_> = now.iter().flatten().filter_map(Value::as_str).flat_map(words).collect();
         let is_missing = |flag: &&String| !now.windows(words(flag).len()).any(|it| it == words(flag));
-        if let Some(flag) = machine.wishes.flags.iter().find(is_missing).filter(|_| kept.contains(&"args".into())) {
+        if let Some(flag) = machine.options.flags.iter().find(is_missing).filter(|_| kept.contains(&"args".into())) {
             return Err(invalid(format!(
                 "You have edited the args of {NAME} in {file}, so {flag} cannot be set for {title}; add it there, or remove the entry."
             )));
@@ -129,7 +129,7 @@ impl Registration {
                 "Claude Desktop does not see your shell's {}; sign in with each CLI's own login, or add them to the entry's env.",
                 text::listed(unseen)
             )),
-            Client::Codex if !machine.wishes.pre_approve => {
+            Client::Codex if !machine.options.pre_approve => {
                 Some("Codex asks before it calls an agent, and `codex exec` refuses; --pre-approve lifts both.".into())
             }
             _ => None,

@@ -5,8 +5,8 @@ use super::command::{self, ClientProgram};
 use super::document::{self, Document, Key};
 use super::record::{Edited, Record};
 use super::{NAME, Plan, config, plugin, shown};
-use crate::failure::{OrFail, Result};
-use crate::settings::Settings;
+use bridge_base::failure::{AtPath, Result};
+use bridge_config::Settings;
 use serde_json::Value;
 use std::path::Path;
 
@@ -14,7 +14,7 @@ pub fn plan(settings: &Settings, record: &Record) -> Plan {
     let mut plan = Plan::default();
     let claude = ClientProgram::find(Client::Claude, settings);
     if let Some(plugin) = record.plugin.clone() {
-        let claude = claude.clone().filter(|_| plugin.claude_folder == super::clients::claude_folder(&settings.home));
+        let claude = claude.clone().filter(|_| plugin.claude_folder == super::clients::claude_folder(&settings.host));
         plan.step(vec!["Claude Code: remove the plugin".into()], move |record| {
             plugin::remove(&plugin, claude.as_ref(), record)
         });
@@ -22,7 +22,7 @@ pub fn plan(settings: &Settings, record: &Record) -> Plan {
     let of_plugin =
         |file: &Path| record.plugin.as_ref().is_some_and(|it| file == it.claude_folder.join("settings.json"));
     for (file, edited) in record.files.iter().filter(|(file, _)| !of_plugin(file)) {
-        let claude = claude.clone().filter(|_| *file == Client::Claude.file(&settings.home));
+        let claude = claude.clone().filter(|_| *file == Client::Claude.file(&settings.host));
         let planned = plan_file(file, edited, claude, settings, &mut plan);
         plan.problems.extend(planned.err());
     }
@@ -67,7 +67,7 @@ fn plan_file(
     edited.undone(&now, &keys)?;
     let what = match edited.client {
         Some(client) => format!("{}: remove {NAME} from {name}", client.title()),
-        None => format!("Undo {} in {name}", crate::text::listed(keys.iter().map(|(key, _)| key.join(".")))),
+        None => format!("Undo {} in {name}", bridge_base::text::listed(keys.iter().map(|(key, _)| key.join(".")))),
     };
     plan.step(vec![what], move |record| {
         let mut now = Document::read(&now.path, now.syntax)?;

@@ -1,8 +1,7 @@
 //! The variables of this shell that the server needs. Many clients start it without them.
 
-use crate::policy::{env, paths, toolchains};
-use crate::run::Agent;
-use crate::settings::{Settings, variable};
+use bridge_config::{Agent, Settings};
+use bridge_policy::toolchains;
 use std::collections::{BTreeMap, BTreeSet};
 
 const PLACES: &[&str] = &["XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "MCP_BRIDGE_LOG_DIR"];
@@ -21,10 +20,10 @@ pub struct Variables {
 
 impl Variables {
     pub fn of(agents: &[Agent], settings: &Settings) -> Self {
-        let mut places: Vec<&str> = PLACES.iter().chain(env::CERTIFICATES).copied().collect();
+        let mut places: Vec<&str> = PLACES.iter().chain(bridge_manifest::variables::CERTIFICATES).copied().collect();
         places.extend(toolchains::homes().map(|name| name as &str));
         let mut others: BTreeSet<String> =
-            PROXIES.iter().filter(|_| settings.upstream.is_some()).map(|name| (*name).into()).collect();
+            PROXIES.iter().filter(|_| settings.host.upstream.is_some()).map(|name| (*name).into()).collect();
         for Agent { adapter, settings } in agents {
             let manifest = &adapter.manifest;
             places.extend(manifest.folders.values().filter_map(|folder| folder.moved_by.as_deref()));
@@ -32,9 +31,9 @@ impl Variables {
             let own = manifest.settings.keys().map(String::as_str).chain(["CWD", "TIMEOUT_MS"]);
             others.extend(own.map(|name| manifest.variable(name)));
         }
-        let place = |name: &str| Some((name.to_owned(), paths::moved(name)?.to_str()?.to_owned()));
+        let place = |name: &str| Some((name.to_owned(), settings.host.env().path(name)?.to_str()?.to_owned()));
         let places: BTreeMap<_, _> = places.into_iter().filter_map(place).collect();
-        others.retain(|name| variable(name).is_some() && !places.contains_key(name));
+        others.retain(|name| settings.host.env().text(name).is_some() && !places.contains_key(name));
         Self { places, others }
     }
 

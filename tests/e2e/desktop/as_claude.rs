@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 /// What Paperclip always passes, but for `--add-dir`.
-pub(crate) const PRINT: [&str; 5] = ["--print", "-", "--output-format", "stream-json", "--verbose"];
+pub(crate) const PRINT: [&str; 4] = ["--print", "--output-format", "stream-json", "--verbose"];
 
 pub(crate) struct Printed {
     pub lines: Vec<Value>,

@@ -137,16 +137,14 @@ fn a_folder_of_ia_bridge_mcp_resumes_and_its_empty_reply_counts_as_missing() {
 }
 
 #[test]
-fn the_earliest_file_names_count_as_replies_by_claude_and_codex() {
+fn replies_without_front_matter_are_kept_and_the_context_names_the_workspace() {
     let mut world = World::new();
     world.set("CLAUDE_BRIDGE_ENTRY", "/bin/false");
     let folder = world.home.join(".bridge-ai/sessions/20260101-090000-ws");
     world.write(folder.join("00-shared-context.md"), format!("Work root: {}\n", world.workspace.display()));
-    let names =
-        ["10-claude-round1.md", "20-codex-round1.md", "30-claude-critiques-codex.md", "40-codex-critiques-claude.md"];
-    names.iter().for_each(|name| drop(world.write(folder.join(name), format!("text {}", &name[..2]))));
+    REPLIES[..4].iter().for_each(|name| drop(world.write(folder.join(name), format!("text {}", &name[..2]))));
 
-    let mut command = world.command(&["forum", "--resume=20260101-090000-ws"]);
+    let mut command = world.command(&["forum", "--resume=20260101-090000-ws", "--synthesizer=codex"]);
     world.finish(command.current_dir(&world.outside), b"").ok();
     let steps = steps(&world);
     assert_eq!((steps.len(), &steps[0]["adapter"]["name"]), (1, &json!("codex")));

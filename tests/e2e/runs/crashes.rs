@@ -83,7 +83,7 @@ fn a_kill_in_mid_run_keeps_the_output_and_frees_the_slot(mode: Mode) {
         if victim == Server {
             world.write(&name, "");
         }
-        // No server is left, and nobody asks: the queued runner itself must notice.
+        // No server is left, and nobody asks: the dispatcher itself must notice.
         until("the next run's end", || {
             world.sh(&format!("grep -rq {next} {}/logs", world.state().display())).code == Some(0)
         });

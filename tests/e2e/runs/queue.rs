@@ -3,13 +3,12 @@
 use super::*;
 use std::collections::BTreeMap;
 
-/// Waits until the run's runner is up, and checks that it is still waiting.
+/// Checks that the run stays in the queue, with no runner.
 #[track_caller]
 pub fn assert_waits(client: &Client, id: &str) {
-    let full = || client.call("run_status", json!({"run_id": id, "compact": false})).ok();
-    until("the runner", || !full()["runner_pid"].is_null());
     let waited = client.call("run_wait", json!({"run_ids": [id], "wait_seconds": 0.3})).ok();
     assert_eq!(waited["runs"][0]["status"], "queued");
+    assert_eq!(client.call("run_status", json!({"run_id": id, "compact": false})).ok()["runner_pid"], Value::Null);
 }
 
 #[test]
@@ -100,7 +99,7 @@ fn four_servers_take_200_runs_with_random_cancels() {
                 client.call("run_cancel", json!({"run_id": runs[at].0})).ok();
                 runs[at].2 = true;
             }
-            // Keeps the queue, and so the number of waiting processes, moderate.
+            // Keeps the queue short, so that a cancel can hit a run at any stage.
             if let Some(old) = index.checked_sub(10) {
                 finished(&client, &runs[old].0);
             }

@@ -1,22 +1,8 @@
 //! Any git config is read or refused, and one that passes as harmless names no program.
 
 #![no_main]
-#![allow(dead_code, reason = "only a part of the module is fuzzed")]
 
-#[path = "../../../host/src/policy/git_config.rs"]
-mod git_config;
-
-/// What that module uses of the host's.
-mod files {
-    pub fn private() -> std::fs::OpenOptions {
-        std::fs::OpenOptions::new()
-    }
-
-    pub fn read_at_most(mut file: impl std::io::Read, _: u64) -> std::io::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).map(|_| bytes)
-    }
-}
+use bridge_policy::git_config;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let setting = git_config::Setting { users: true, is_own_work_tree: &|_| false };

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-#[path = "../../../host/src/run/lines.rs"]
+#[path = "../../../host/engine/src/lines.rs"]
 mod lines;
 
 use std::io::{self, Read};

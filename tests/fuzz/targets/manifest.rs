@@ -2,7 +2,8 @@
 
 #![no_main]
 
-use bridge_host::adapter::{Manifest, read_contents};
+use bridge_adapter::read_contents;
+use bridge_manifest::Manifest;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let _ = read_contents(input);

@@ -2,17 +2,14 @@
 //! that a refusal names allows it. The input is the request's target, after `C` for a CONNECT.
 
 #![no_main]
-#![allow(dead_code, reason = "only a part of the module is fuzzed")]
 
-#[path = "../../../host/src/policy/hosts.rs"]
-mod hosts;
-
-use hosts::{Allowlist, HostPattern, Target, Verdict};
+use bridge_manifest::hosts::{HostPattern, Verdict};
+use bridge_policy::Allowlist;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let _ = text.parse::<HostPattern>();
     let (tunnel, uri) = text.strip_prefix('C').map_or((false, text), |uri| (true, uri));
-    let Some(target) = uri.parse().ok().and_then(|uri: hyper::Uri| Target::of_request(&uri, tunnel)) else { return };
+    let Some(target) = uri.parse().ok().and_then(|uri: hyper::Uri| bridge_proxy::target_of(&uri, tunnel)) else { return };
     let manifest = ["api.example.com", "*.example.org:8443"].map(|host| host.parse().expect("a pattern")).to_vec();
     let named = target.to_string();
     let listed =

@@ -3,7 +3,7 @@
 #![no_main]
 #![allow(dead_code, reason = "only a part of the module is fuzzed")]
 
-#[path = "../../../host/src/adapter/signers.rs"]
+#[path = "../../../host/adapter/src/signers.rs"]
 mod signers;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

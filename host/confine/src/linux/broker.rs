@@ -7,7 +7,7 @@
 use super::gate::Gate;
 use super::notify::{Call, Listener, errno};
 use super::sockets::{self, Address};
-use super::{Cover, path_of, seccomp, tree};
+use super::{KernelLayers, path_of, seccomp, tree};
 use crate::child::Notes;
 use crate::error::Step;
 use crate::{Error, Keeper, Layer, Policy, Refused, Report, Tag};
@@ -38,7 +38,7 @@ const PATIENCE: usize = 32;
 
 struct Broker {
     policy: Policy,
-    cover: Cover,
+    kernel: KernelLayers,
     tag: Tag,
     proxy: Option<SocketAddr>,
     /// When the run's temporary folder was made, by the clock that stamps files.
@@ -75,19 +75,20 @@ pub fn start(
     notes: &Arc<Notes>,
     keeper: Option<Arc<dyn Keeper>>,
 ) -> Result<(), Error> {
-    let cover = Cover::new(report.landlock_abi.unwrap_or(0), report.layers.contains(&Layer::Namespaces), policy);
-    if !cover.own_network() {
+    let kernel =
+        KernelLayers::new(report.landlock_abi.unwrap_or(0), report.layers.contains(&Layer::Namespaces), policy);
+    if !kernel.own_network() {
         *locked(&notes.proxy_clients) = Some(Vec::new());
     }
     let born = fs::metadata(&policy.tmp).and_then(|tmp| tmp.created()).ok();
     let broker = Broker {
-        gate: Gate::new(policy, keeper, cover.abi)?,
+        gate: Gate::new(policy, keeper, kernel.abi)?,
         policy: policy.clone(),
         listener: Listener::new(listener),
         notes: notes.clone(),
         own: Mutex::default(),
         threads: AtomicUsize::new(0),
-        cover,
+        kernel,
         tag,
         proxy,
         born,
@@ -157,7 +158,7 @@ impl Broker {
             Address::Ip(address) => self.connect_ip(&socket, address),
             Address::Path(path) => self.connect_path(&socket, &open_as_child(call, &path)?),
             // Abstract names belong to a network namespace.
-            Address::Abstract(name) if self.cover.own_network() => {
+            Address::Abstract(name) if self.kernel.own_network() => {
                 rustix::net::connect(&socket, &SocketAddrUnix::new_abstract_name(&name)?)
             }
             Address::Abstract(name) => self.refuse(Refused::AbstractSocket(String::from_utf8_lossy(&name).into())),
@@ -166,7 +167,7 @@ impl Broker {
 
     fn connect_ip(&self, socket: &OwnedFd, address: SocketAddr) -> Result<(), Errno> {
         let target = sockets::canonical(address);
-        if self.cover.own_network() {
+        if self.kernel.own_network() {
             // The namespace has no route out. All that is left to do is to say what was tried.
             let tcp = sockopt::socket_type(socket)? == SocketType::STREAM;
             if tcp && !target.ip().is_loopback() {
@@ -177,7 +178,7 @@ impl Broker {
             }
         } else if Some(target) == self.proxy {
             self.announce(socket, address)?;
-        } else if !self.cover.open_network && !self.is_granted(target) {
+        } else if !self.kernel.open_network && !self.is_granted(target) {
             if !target.ip().is_loopback() {
                 return self.refuse(Refused::Address(target));
             }
@@ -237,7 +238,7 @@ impl Broker {
     fn listen(&self, call: &Call) -> Result<(), Errno> {
         let socket = call.socket()?;
         let unix = sockopt::socket_domain(&socket)? == AddressFamily::UNIX;
-        if !unix && self.cover.brokered_network() {
+        if !unix && self.kernel.brokered_network() {
             // Test servers listen on every address by default. Only this machine may reach them.
             sockets::keep_on_loopback(&socket)?;
         }
@@ -245,7 +246,7 @@ impl Broker {
         let name = rustix::net::getsockname(&socket)?;
         let own = if unix {
             self.own_file(call, &SocketAddrUnix::try_from(name)?)
-        } else if self.cover.own_network() {
+        } else if self.kernel.own_network() {
             Some(Own::Port(SocketAddr::try_from(name)?.port()))
         } else {
             Some(Own::Tcp { inode: rustix::fs::fstat(&socket)?.st_ino })
@@ -258,7 +259,7 @@ impl Broker {
     fn own_file(&self, call: &Call, name: &SocketAddrUnix) -> Option<Own> {
         let file = open_as_child(call, Path::new(OsStr::from_bytes(name.path_bytes()?))).ok()?;
         let path = path_of(&file).read_link().ok()?;
-        let private = self.cover.namespaces && path.starts_with("/tmp") && same_folder(call, "/tmp", &self.policy.tmp);
+        let private = self.kernel.namespaces && path.starts_with("/tmp") && same_folder(call, "/tmp", &self.policy.tmp);
         let writable = private || self.policy.write.iter().chain([&self.policy.tmp]).any(|root| path.starts_with(root));
         self.made_during_run(&file.metadata().ok()?).filter(|_| writable)
     }

@@ -1,6 +1,6 @@
 //! The Landlock ruleset: the file allowlist, and as much else as the ABI goes to.
 
-use super::{Cover, handle};
+use super::{KernelLayers, handle};
 use crate::error::Step;
 use crate::{Error, Mode, Policy};
 use landlock::{
@@ -24,9 +24,9 @@ pub fn abi(mode: &Mode) -> u8 {
     (kernel.clamp(0, NEWEST.into()) as u8).min(mode.landlock_abi.unwrap_or(NEWEST))
 }
 
-pub fn ruleset(policy: &Policy, private: &[PathBuf], cover: Cover) -> Result<RulesetCreated, Error> {
-    let abi = ABI::from(i32::from(cover.abi));
-    let mut rules = Rules { ruleset: deny_all(abi, cover).step("create the Landlock ruleset")?, abi };
+pub fn ruleset(policy: &Policy, private: &[PathBuf], kernel: KernelLayers) -> Result<RulesetCreated, Error> {
+    let abi = ABI::from(i32::from(kernel.abi));
+    let mut rules = Rules { ruleset: deny_all(abi, kernel).step("create the Landlock ruleset")?, abi };
     let write = AccessFs::from_all(abi) & !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::ResolveUnix);
     let hidden: Vec<_> = policy.hidden.iter().map(PathBuf::as_path).collect();
     for path in &policy.read {
@@ -48,11 +48,11 @@ pub fn ruleset(policy: &Policy, private: &[PathBuf], cover: Cover) -> Result<Rul
     Ok(rules.ruleset)
 }
 
-fn deny_all(abi: ABI, cover: Cover) -> Result<RulesetCreated, landlock::RulesetError> {
+fn deny_all(abi: ABI, kernel: KernelLayers) -> Result<RulesetCreated, landlock::RulesetError> {
     let mut ruleset =
         Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(AccessFs::from_all(abi))?;
     // The broker makes the child's connections, so the child itself needs no port at all.
-    if cover.brokered_network() && abi >= ABI::V4 {
+    if kernel.brokered_network() && abi >= ABI::V4 {
         ruleset = ruleset.handle_access(AccessNet::ConnectTcp)?;
     }
     if abi >= ABI::V6 {
@@ -92,6 +92,7 @@ impl Rules {
             return self.allow(path, AccessFs::from_read(self.abi));
         }
         self.allow(path, AccessFs::ReadDir.into())?;
+        // What cannot be listed is not granted, which errs on the side of the jail.
         for entry in path.read_dir().into_iter().flatten().flatten() {
             let (name, path) = (entry.file_name(), entry.path());
             let hidden: Vec<_> = below.iter().filter(|(first, _)| *first == name).map(|(_, inner)| *inner).collect();

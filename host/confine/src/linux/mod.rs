@@ -7,6 +7,7 @@
 mod broker;
 mod files;
 mod gate;
+mod inheritance;
 mod mounts;
 mod namespaces;
 mod notify;
@@ -15,6 +16,7 @@ mod sockets;
 mod tree;
 
 pub use broker::start as start_broker;
+pub use inheritance::inheritance;
 pub use seccomp::can_listen as has_gate;
 pub use tree::{Tree, end_survivors, is_confined, own_tag};
 
@@ -40,14 +42,14 @@ pub fn available(mode: &Mode) -> bool {
 
 /// What the kernel's own layers cover for one child. The broker and seccomp fill in the rest.
 #[derive(Clone, Copy)]
-struct Cover {
+struct KernelLayers {
     abi: u8,
     namespaces: bool,
     open_network: bool,
     gated: bool,
 }
 
-impl Cover {
+impl KernelLayers {
     fn new(abi: u8, namespaces: bool, policy: &Policy) -> Self {
         Self { abi, namespaces, open_network: policy.network.open, gated: policy.gated }
     }
@@ -83,7 +85,7 @@ impl Cover {
 }
 
 pub struct Jail {
-    cover: Option<Cover>,
+    kernel: Option<KernelLayers>,
     /// File systems made for this child alone, which it may write.
     private: Vec<PathBuf>,
     tag: Tag,
@@ -92,24 +94,24 @@ pub struct Jail {
 impl Jail {
     /// With namespaces, this returns in a new process: the init of the new PID namespace.
     pub fn enter(launch: &Launch) -> Result<Self, Error> {
-        let mut jail = Self { cover: None, private: Vec::new(), tag: launch.tag };
+        let mut jail = Self { kernel: None, private: Vec::new(), tag: launch.tag };
         if let Some(policy) = &launch.policy {
-            let cover = Cover::new(files::abi(&launch.mode), !launch.mode.no_namespaces, policy);
-            if cover.abi == 0 {
+            let kernel = KernelLayers::new(files::abi(&launch.mode), !launch.mode.no_namespaces, policy);
+            if kernel.abi == 0 {
                 return Err(Error::NoSandbox);
             }
-            if cover.namespaces {
-                namespaces::enter(cover.own_network()).map_err(|error| Error::NoNamespaces(error.to_string()))?;
+            if kernel.namespaces {
+                namespaces::enter(kernel.own_network()).map_err(|error| Error::NoNamespaces(error.to_string()))?;
                 jail.private = mounts::arrange(policy)?;
             }
-            jail.cover = Some(cover);
+            jail.kernel = Some(kernel);
         }
         rustix::process::set_child_subreaper(Some(rustix::process::getpid())).step("adopt orphans")?;
         Ok(jail)
     }
 
     pub fn has_own_network(&self) -> bool {
-        self.cover.is_some_and(Cover::own_network)
+        self.kernel.is_some_and(KernelLayers::own_network)
     }
 
     pub fn command(
@@ -118,9 +120,9 @@ impl Jail {
         _proxy: Option<SocketAddr>,
         control: &UnixStream,
     ) -> Result<(Command, Report), Error> {
-        let mut layers = match (self.cover, &launch.policy) {
-            (Some(cover), Some(policy)) => {
-                Some((files::ruleset(policy, &self.private, cover)?, seccomp::Filters::compile(cover)?))
+        let mut layers = match (self.kernel, &launch.policy) {
+            (Some(kernel), Some(policy)) => {
+                Some((files::ruleset(policy, &self.private, kernel)?, seccomp::Filters::compile(kernel)?))
             }
             _ => None,
         };
@@ -149,11 +151,11 @@ impl Jail {
                 })
             })
         };
-        Ok((command, self.cover.map_or_else(Report::unconfined, Cover::report)))
+        Ok((command, self.kernel.map_or_else(Report::unconfined, KernelLayers::report)))
     }
 
     pub fn tree(&self, _child: Pid) -> Tree {
-        if self.cover.is_some_and(|cover| cover.namespaces) { Tree::Namespace } else { Tree::Tagged(self.tag) }
+        if self.kernel.is_some_and(|kernel| kernel.namespaces) { Tree::Namespace } else { Tree::Tagged(self.tag) }
     }
 }
 

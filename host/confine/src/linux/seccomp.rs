@@ -1,7 +1,7 @@
 //! The system call filters: what is denied outright, and what goes to the broker.
 
 use super::gate::request::{NAMING, OPENS, SETTING};
-use super::{Cover, checked};
+use super::{KernelLayers, checked};
 use crate::Error;
 use crate::error::Step;
 use libc::c_long;
@@ -100,7 +100,7 @@ impl Calls {
     }
 }
 
-fn denied(cover: Cover) -> Result<BpfProgram, BackendError> {
+fn denied(kernel: KernelLayers) -> Result<BpfProgram, BackendError> {
     let mut calls = Calls::default();
     calls.always(NEVER);
     // A user namespace would hand capabilities back.
@@ -125,13 +125,13 @@ fn denied(cover: Cover) -> Result<BpfProgram, BackendError> {
     calls.when(libc::SYS_socket, &families.map(|family| (0, Ne, family)))?;
     calls.when(libc::SYS_socket, &[(0, Eq, libc::AF_NETLINK), (2, Ne, libc::NETLINK_ROUTE)])?;
     calls.when(libc::SYS_socketpair, &[(0, Ne, libc::AF_UNIX)])?;
-    if !cover.unix_sockets() {
+    if !kernel.unix_sockets() {
         // A datagram names its destination without `connect`, so the broker would not see it.
         for call in [libc::SYS_socket, libc::SYS_socketpair] {
             calls.socket_types_but(call, libc::AF_UNIX, &[libc::SOCK_STREAM, libc::SOCK_SEQPACKET])?;
         }
     }
-    if cover.brokered_network() {
+    if kernel.brokered_network() {
         // Plain TCP only, and no way to connect or steer a packet but `connect`.
         for family in [libc::AF_INET, libc::AF_INET6] {
             calls.socket_types_but(libc::SYS_socket, family, &[libc::SOCK_STREAM])?;
@@ -144,10 +144,10 @@ fn denied(cover: Cover) -> Result<BpfProgram, BackendError> {
             calls.when(libc::SYS_setsockopt, &[(1, Eq, libc::IPPROTO_IPV6), (2, Eq, option)])?;
         }
     }
-    if !cover.namespaces {
+    if !kernel.namespaces {
         calls.always(SHARED_IPC);
     }
-    if !cover.signals() {
+    if !kernel.signals() {
         // A descriptor's owner gets SIGIO, which is a signal that the broker would not see.
         for command in [libc::F_SETOWN, F_SETOWN_EX] {
             calls.when(libc::SYS_fcntl, &[(1, Eq, command)])?;
@@ -160,15 +160,15 @@ fn denied(cover: Cover) -> Result<BpfProgram, BackendError> {
 }
 
 /// Calls that a filter cannot look into. Told that they do not exist, programs use the older ones.
-fn absent(cover: Cover) -> Result<BpfProgram, BackendError> {
+fn absent(kernel: KernelLayers) -> Result<BpfProgram, BackendError> {
     let mut calls = Calls::default();
     calls.always(&[libc::SYS_clone3, libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register]);
     calls.always(&NEWEST_SETTERS);
-    if cover.abi < 3 {
+    if kernel.abi < 3 {
         // Its flags are in memory, where they could become those that truncate a file.
         calls.always(&[libc::SYS_openat2]);
     }
-    if !cover.signals() {
+    if !kernel.signals() {
         calls.always(&[libc::SYS_pidfd_send_signal]);
     }
     // x32 calls pass the architecture check under numbers of their own, which no rule names.
@@ -190,23 +190,23 @@ fn ignored() -> Result<BpfProgram, BackendError> {
     calls.failing_with(0)
 }
 
-fn brokered(cover: Cover) -> Result<BpfProgram, BackendError> {
+fn brokered(kernel: KernelLayers) -> Result<BpfProgram, BackendError> {
     let mut calls = Calls::default();
     calls.always(&[libc::SYS_connect, libc::SYS_listen]);
-    if !cover.signals() {
+    if !kernel.signals() {
         calls.always(&SIGNALLING);
     }
     // Read-only mounts hold what Landlock ignores, but not inside a gated root.
-    if cover.gated || !cover.namespaces {
+    if kernel.gated || !kernel.namespaces {
         calls.always(SETTING);
     }
-    if cover.gated {
+    if kernel.gated {
         calls.always(NAMING);
         calls.always(&[libc::SYS_umask]);
     }
-    let opening: &[i32] = match cover {
-        Cover { gated: true, .. } => &[libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC],
-        Cover { abi: ..3, namespaces: false, .. } => &[libc::O_TRUNC],
+    let opening: &[i32] = match kernel {
+        KernelLayers { gated: true, .. } => &[libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC],
+        KernelLayers { abi: ..3, namespaces: false, .. } => &[libc::O_TRUNC],
         _ => &[],
     };
     for (call, flags) in OPENS {
@@ -232,14 +232,14 @@ fn no_unix_sockets() -> Result<BpfProgram, BackendError> {
 pub struct Filters {
     brokered: BpfProgram,
     plain: Vec<BpfProgram>,
-    cover: Cover,
+    kernel: KernelLayers,
 }
 
 impl Filters {
-    pub fn compile(cover: Cover) -> Result<Self, Error> {
+    pub fn compile(kernel: KernelLayers) -> Result<Self, Error> {
         let compile = || {
-            let plain = vec![absent(cover)?, denied(cover)?, ignored()?];
-            Ok::<_, BackendError>(Self { brokered: brokered(cover)?, plain, cover })
+            let plain = vec![absent(kernel)?, denied(kernel)?, ignored()?];
+            Ok::<_, BackendError>(Self { brokered: brokered(kernel)?, plain, kernel })
         };
         compile().step("compile the seccomp filters")
     }
@@ -255,8 +255,8 @@ impl Filters {
             Ok(fd) => Some(unsafe { OwnedFd::from_raw_fd(fd as RawFd) }),
             // A process can have one listener, and under WSL 2 and in some containers it is taken.
             // Namespaces hold the network without a broker, but not unix sockets.
-            Err(error) if error.raw_os_error() == Some(libc::EBUSY) && self.cover.namespaces && !self.cover.gated => {
-                if !self.cover.unix_sockets() {
+            Err(error) if error.raw_os_error() == Some(libc::EBUSY) && self.kernel.namespaces && !self.kernel.gated => {
+                if !self.kernel.unix_sockets() {
                     self.plain.push(no_unix_sockets().step("compile the seccomp filters")?);
                 }
                 None

@@ -89,6 +89,7 @@ fn has_exited(process: &OwnedFd) -> bool {
     rustix::event::poll(&mut [PollFd::new(process, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
 }
 
+/// Without `/proc` no warden starts, since it lists its descriptors there. An entry fails only if its process has just gone.
 fn processes() -> impl Iterator<Item = Pid> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))

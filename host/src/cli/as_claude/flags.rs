@@ -1,8 +1,8 @@
 //! Sorts a command line into claude's flags, ours and the prompt. claude's change often, so none is an error.
 
 use super::Policy;
-use crate::failure::{Result, invalid};
-use crate::text;
+use bridge_base::failure::{Result, invalid};
+use bridge_base::text;
 use clap::CommandFactory;
 use std::ffi::OsString;
 use std::num::NonZeroU64;
@@ -77,8 +77,6 @@ impl Flags {
             let (flag, attached) =
                 word.split_once('=').map_or((&*word, None), |(flag, it)| (flag, Some(it.to_owned())));
             match flag {
-                // Older Paperclips name stdin so.
-                _ if word == "-" => continue,
                 _ if word == "--" => {
                     flags.prompt.extend(&mut words);
                     break;

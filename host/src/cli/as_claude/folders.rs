@@ -1,10 +1,10 @@
 //! `--add-dir`. The caller names a folder, and the operator's roots decide whether it can be read.
 
 use crate::cli::output::note;
-use crate::policy::paths::Trail;
-use crate::policy::{Refusals, Tier, paths, workspace};
-use crate::run::Agent;
-use crate::settings::{Grants, Settings};
+use bridge_base::paths::{self, Trail};
+use bridge_config::{Agent, Settings};
+use bridge_manifest::Tier;
+use bridge_policy::{Grants, OffLimits};
 use std::path::{Path, PathBuf};
 
 const ROOTS: &str = "BRIDGE_HOST_ADD_DIR_ROOTS";
@@ -19,14 +19,14 @@ pub fn admit<'a>(
     tier: Tier,
     settings: &Settings,
 ) -> Vec<PathBuf> {
-    let real = |path: &Path| paths::resolve(&paths::expand(path, &settings.home, &settings.current_folder));
-    let listed = std::env::var_os(ROOTS).unwrap_or_default();
+    let real = |path: &Path| paths::resolve(&settings.host.typed(path));
+    let listed = settings.host.env().get(ROOTS).unwrap_or_default();
     let roots = std::env::split_paths(&listed).filter(|root| root.is_absolute() || root.starts_with("~"));
     let roots: Vec<_> = roots.map(|root| real(&root)).collect();
     let grants = &mut agent.settings.grants;
     let written: Vec<_> = grants.write.iter().map(|it| real(it)).chain([workspace.into()]).collect();
     let open: Vec<_> = grants.read.iter().map(|it| real(it)).chain(written.clone()).collect();
-    let written = [written, workspace::named_for_writing(settings)].concat();
+    let written = [written, settings.host.policy.places.written()].concat();
 
     let mut admit = |path: &Path| {
         let objection = if !path.exists() {
@@ -37,8 +37,9 @@ pub fn admit<'a>(
             Some(format!("it is in no folder of {ROOTS}"))
         } else {
             let wanted = Grants { read: vec![path.into()], ..Grants::default() };
-            let refused = Refusals::new(settings).against_reading(path).map(|why| format!("it {why}"));
-            refused.or_else(|| settings.check_grants(&wanted).err().map(|failure| failure.message))
+            let refused =
+                OffLimits::new(&settings.host.policy.places).against_reading(path).map(|why| format!("it {why}"));
+            refused.or_else(|| settings.host.policy.check_grants(&wanted).err().map(|failure| failure.to_string()))
         };
         match &objection {
             Some(why) => note(format!("bridge-host: {} of --add-dir stays closed: {why}", path.display())),
@@ -48,8 +49,7 @@ pub fn admit<'a>(
     };
     let mut admitted = Vec::new();
     for named in asked {
-        let Trail { links, end: folder } =
-            Trail::of(&paths::expand(named.as_ref(), &settings.home, &settings.current_folder));
+        let Trail { links, end: folder } = Trail::of(&settings.host.typed(named.as_ref()));
         if links.iter().any(|link| paths::inside_any(link, &written)) {
             note(format!(
                 "bridge-host: {named} of --add-dir stays closed: it goes through a link that agents can change"
@@ -61,8 +61,11 @@ pub fn admit<'a>(
         }
         // Links in the workspace are an agent's, and open nothing.
         if !paths::inside_any(&folder, &written) {
-            let skills =
-                folder.join(SKILLS).read_dir().into_iter().flatten().flatten().map(|entry| real(&entry.path()));
+            let skills = bridge_base::files::entries(&folder.join(SKILLS)).unwrap_or_else(|cause| {
+                note(format!("bridge-host: the skills in {} of --add-dir stay closed: {cause}", folder.display()));
+                Vec::new()
+            });
+            let skills = skills.iter().map(|entry| real(&entry.path()));
             skills.filter(|skill| !skill.starts_with(&folder)).for_each(|skill| _ = admit(&skill));
         }
         admitted.push(folder);

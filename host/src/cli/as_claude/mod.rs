@@ -8,13 +8,14 @@ mod stream;
 
 use super::interrupt::Interrupt;
 use super::output::{note, say};
-use crate::failure::{Failure, Kind, Result, denied, invalid};
-use crate::policy::{Tier, program};
-use crate::run::{Agent, Engine};
-use crate::settings::{Options, Settings, Sources, variable};
-use crate::store::Status;
-use crate::text;
-use clap::{Parser, ValueEnum};
+use bridge_base::failure::{Failure, Kind, Result, denied, invalid};
+use bridge_base::outcome::Status;
+use bridge_base::{Env, text};
+use bridge_config::{Agent, PolicyFlags, Settings, Sources};
+use bridge_engine::Engine;
+use bridge_manifest::Tier;
+use bridge_policy::program;
+use clap::Parser;
 use flags::{Flags, Format};
 use session::Session;
 use std::path::Path;
@@ -50,13 +51,13 @@ Variables:
 #[command(no_binary_name = true)]
 struct Policy {
     #[command(flatten)]
-    options: Options,
+    options: PolicyFlags,
     #[command(flatten)]
     sources: Sources,
 }
 
 /// None unless this process was started as `bridge-host as-claude`, or through a link named `claude`.
-pub fn main() -> Option<ExitCode> {
+pub fn main(env: &Env) -> Option<ExitCode> {
     let mut words = std::env::args_os().peekable();
     let linked = Path::new(&words.next()?).file_name().is_some_and(|name| name == "claude");
     let named = words.next_if(|word| word == "as-claude").is_some();
@@ -74,8 +75,8 @@ pub fn main() -> Option<ExitCode> {
     }
     // Paperclip takes a missing result line for a fault of its own, so even a refusal gets one.
     let mut stream = Stream::new(flags.format().unwrap_or(Format::Text), Session::asked_for(&flags));
-    let loaded = flags.check(named).and_then(|()| load(&flags));
-    let (failure, code) = match loaded.map(|(engine, agent, tier)| run(&flags, &engine, agent, tier, &mut stream)) {
+    let loaded = flags.check(named).and_then(|()| load(&flags, env));
+    let (failure, code) = match loaded.map(|(settings, agent, tier)| run(&flags, &settings, agent, tier, &mut stream)) {
         Ok(Ok(completed)) => return Some(if completed { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
         Ok(Err(failure)) if failure.kind != Kind::InvalidInput => (failure, 1),
         Ok(Err(failure)) | Err(failure) => (failure, 2),
@@ -84,7 +85,7 @@ pub fn main() -> Option<ExitCode> {
     Some(ExitCode::from(code))
 }
 
-fn load(flags: &Flags) -> Result<(Engine, Agent, Tier)> {
+fn load(flags: &Flags, env: &Env) -> Result<(Settings, Agent, Tier)> {
     let Policy { mut options, sources } = Policy::try_parse_from(&flags.ours).map_err(|error| {
         let said = error.to_string();
         invalid(format!(
@@ -93,36 +94,39 @@ fn load(flags: &Flags) -> Result<(Engine, Agent, Tier)> {
         ))
     })?;
     let name = match &options.adapter[..] {
-        [] => variable(ADAPTER)
+        [] => env
+            .text(ADAPTER)
             .ok_or_else(|| invalid(format!("No adapter is named; give --adapter or set {ADAPTER}.")))?,
         [name] => name.clone(),
         _ => return Err(invalid("as-claude runs one adapter; give --adapter once.")),
     };
     let parse = |word: String| {
         let wrong = || invalid(format!("{TIER} is `{word}`; set it to one of {}.", text::listed(Tier::ALL)));
-        Tier::from_str(word.trim(), false).map_err(|_| wrong())
+        word.trim().parse::<Tier>().map_err(|_| wrong())
     };
-    let chosen = variable(TIER).map(parse).transpose()?;
+    let chosen = env.text(TIER).map(parse).transpose()?;
     // The variable is the operator's own word, so like any variable it stands over the config file.
     options.max_tier = options.max_tier.or(chosen);
-    let settings = Settings::load(options, &sources)?;
-    let tier = chosen.unwrap_or(Tier::WorkspaceWrite.min(settings.ceiling()));
+    let settings = Settings::load(options, &sources, env)?;
+    let tier = chosen.unwrap_or(Tier::WorkspaceWrite.min(settings.host.policy.ceiling.tier()));
     let tier = if flags.last("permission-mode") == Some("plan") { Tier::ReadOnly } else { tier };
 
     let agent = Agent::find(&name, &settings)?;
-    if agent.installed_program(&settings).is_ok_and(|it| it.files.iter().any(|file| program::is_host(file))) {
+    if agent.installed_program(&settings.host.policy).is_ok_and(|it| it.files.iter().any(|file| program::is_host(file)))
+    {
         let entry = agent.adapter.manifest.variable("ENTRY");
         return Err(denied(format!("The {} CLI is bridge-host itself; set {entry} to the real one.", agent.name())));
     }
-    Ok((Engine::for_owner(settings, Vec::new()), agent, tier))
+    Ok((settings, agent, tier))
 }
 
 /// Whether the run completed. An error is one that has no result line yet.
-fn run(flags: &Flags, engine: &Engine, mut agent: Agent, tier: Tier, stream: &mut Stream) -> Result<bool> {
-    let workspace = request::workspace(&agent, &engine.settings)?;
+fn run(flags: &Flags, settings: &Settings, mut agent: Agent, tier: Tier, stream: &mut Stream) -> Result<bool> {
+    let engine = &Engine::for_owner(settings, &[]);
+    let workspace = request::workspace(&agent, settings)?;
     let session = Session::choose(flags, &agent, &workspace, engine)?;
-    let folders = folders::admit(flags.all("add-dir"), &mut agent, &workspace, tier, &engine.settings);
-    let call = request::call(flags, &agent, tier, &workspace, session.resumed.as_ref(), &folders, &engine.settings)?;
+    let folders = folders::admit(flags.all("add-dir"), &mut agent, &workspace, tier, settings);
+    let call = request::call(flags, &agent, tier, &workspace, session.resumed.as_ref(), &folders, settings)?;
     let most_turns = flags.most_turns()?;
     if !flags.ignored.is_empty() {
         note(format!("bridge-host: ignored {}", flags.ignored.join(", ")));
@@ -136,12 +140,12 @@ fn run(flags: &Flags, engine: &Engine, mut agent: Agent, tier: Tier, stream: &mu
         trouble = trouble.take().or(stream.follow(engine, run, most_turns).err());
         let stop = interrupt.came() || stream.out_of_turns || trouble.is_some();
         if stop && !stopping && !run.status.is_final() {
-            stopping = engine.folder(&id).request_cancel().is_ok();
+            stopping = engine.runs.request_cancel(&id).is_ok();
         }
         false
     });
     // The run is detached, and must not go on once nobody reports on it.
-    let run = run.inspect_err(|_| drop(engine.folder(&id).request_cancel()))?;
+    let run = run.inspect_err(|_| drop(engine.runs.request_cancel(&id)))?;
     trouble.map_or(Ok(()), Err)?;
     stream.finish(engine, &run)?;
     Ok(run.status == Status::Completed)

@@ -3,13 +3,14 @@
 use super::flags::Flags;
 use crate::cli::ask::read_text;
 use crate::cli::output::note;
-use crate::failure::{Kind, OrFail, Result, denied, invalid};
-use crate::policy::paths::{self, Trail};
-use crate::policy::{Tier, workspace};
-use crate::run::arguments::fields;
-use crate::run::{Agent, Call};
-use crate::settings::{Settings, variable};
-use crate::store::SessionId;
+use bridge_base::SessionId;
+use bridge_base::failure::{Kind, OrFail, Result, denied, invalid};
+use bridge_base::paths::{self, Trail};
+use bridge_config::{Agent, Settings};
+use bridge_engine::Call;
+use bridge_engine::arguments::fields;
+use bridge_manifest::Tier;
+use bridge_policy::workspace;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Map, Value, json};
 use std::io::{self, IsTerminal};
@@ -22,10 +23,14 @@ const STDIN_PATIENCE: Timespec = Timespec { tv_sec: 3, tv_nsec: 0 };
 
 /// claude works where it is started. If the operator has named workspaces, that must be in one.
 pub fn workspace(agent: &Agent, settings: &Settings) -> Result<PathBuf> {
-    let roots: Vec<_> = agent.settings.workspace.iter().chain(&settings.workspaces).cloned().collect();
-    match paths::inside_any(&settings.current_folder, &roots) {
-        false if roots.is_empty() || settings.workspace_flag => workspace::of(&agent.settings, settings),
-        _ => workspace::inside(&settings.current_folder.to_string_lossy(), &roots, settings),
+    let roots: Vec<_> = agent.settings.workspace.iter().chain(&settings.workspaces.named).cloned().collect();
+    match paths::inside_any(settings.host.env().current_folder(), &roots) {
+        false if roots.is_empty() || settings.workspaces.from_flag => agent.workspace(&settings.host.policy),
+        _ => Ok(workspace::inside(
+            &settings.host.env().current_folder().to_string_lossy(),
+            &roots,
+            &settings.host.policy,
+        )?),
     }
 }
 
@@ -48,7 +53,8 @@ pub fn call(
     instructions.extend(folders.iter().map(|folder| mention(folder)));
     instructions.retain(|part| !part.trim().is_empty());
 
-    let model = variable(MODEL).or(flags.last("model").map(str::to_owned)).filter(|model| model != "default");
+    let model =
+        settings.host.env().text(MODEL).or(flags.last("model").map(str::to_owned)).filter(|model| model != "default");
     let mut arguments =
         fields(json!({"prompt": prompt(flags, settings)?, "session_id": resumed, "model": model, "tier": tier}));
     arguments.retain(|_, value| !value.is_null());
@@ -57,7 +63,7 @@ pub fn call(
         arguments,
         workspace: Some(workspace.into()),
         instructions: (!instructions.is_empty()).then(|| instructions.join("\n\n")),
-        labels: fields(json!({"as_claude": true})),
+        origin: bridge_store::Origin { labels: fields(json!({"as_claude": true})), ..Default::default() },
         ..Call::default()
     })
 }
@@ -116,8 +122,8 @@ fn prompt(flags: &Flags, settings: &Settings) -> Result<String> {
 
 /// We read this outside the jail, so an agent must not be able to aim it at a file of its choice.
 fn read_file(flag: &str, path: &str, workspace: &Path, settings: &Settings) -> Result<String> {
-    let written = [workspace::named_for_writing(settings), vec![workspace.into()]].concat();
-    let (whole, what) = (settings.current_folder.join(path), format!("--{flag} {path}"));
+    let written = [settings.host.policy.places.written(), vec![workspace.into()]].concat();
+    let (whole, what) = (settings.host.env().current_folder().join(path), format!("--{flag} {path}"));
     let Trail { links, end } = Trail::of(&whole);
     let root_of = |step: &PathBuf| written.iter().filter(|root| step.starts_with(root)).max();
     let Some(root) = links.iter().chain([&end]).find_map(root_of) else {

@@ -2,11 +2,12 @@
 //! kind. Some CLIs have other ids, or tell theirs only at the end, so those get a UUID as an alias.
 
 use super::flags::Flags;
-use crate::adapter::manifest::SessionStyle;
-use crate::failure::{Kind, OrFail, Result, invalid};
-use crate::files;
-use crate::run::{Agent, Engine};
-use crate::store::{Run, SessionId};
+use bridge_base::failure::{AtPath, Kind, Result, invalid};
+use bridge_base::{SessionId, files, format};
+use bridge_config::Agent;
+use bridge_engine::Engine;
+use bridge_manifest::SessionStyle;
+use bridge_store::Run;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 use uuid::Uuid;
@@ -38,7 +39,7 @@ impl Session {
     }
 
     pub fn choose(flags: &Flags, agent: &Agent, workspace: &Path, engine: &Engine) -> Result<Self> {
-        let (state, name) = (&engine.settings.state, agent.name());
+        let (state, name) = (&engine.host.state, agent.name());
         let lost = |why: String| Err(Kind::SessionNotFound.because(format!("{why}; start a new session.")));
         if let Some(asked) = flags.last("resume") {
             if agent.adapter.manifest.session.style == SessionStyle::None {
@@ -47,18 +48,21 @@ impl Session {
             let shown = uuid(asked);
             let resumed = match shown.map(|id| alias_file(state, id)).filter(|file| file.exists()) {
                 None => asked.parse()?,
-                Some(file) => match files::read_json::<Alias>(&file) {
-                    Ok(alias) if alias.version == FORMAT && alias.adapter == name => alias.session,
+                Some(file) => match format::read::<Alias>(&file, FORMAT) {
+                    Err(newer) if format::is_newer(&newer) => return Err(newer).storing(&file),
+                    Ok(alias) if alias.adapter == name => alias.session,
                     _ => return lost(format!("{asked} is not a session of {name}'s")),
                 },
             };
             return Ok(Self { resumed: Some(resumed), shown, saved: false });
         }
         if flags.has("continue") {
-            let runs = engine.store(|store| store.list(Some(&[workspace.into()]), None, RECENT_RUNS))?;
+            let runs = engine.runs.store(|store| store.list(Some(&[workspace.into()]), None, RECENT_RUNS))?;
             let ours = |run: &Run| {
                 let intent = &run.intent;
-                intent.labels.contains_key("as_claude") && intent.adapter.name == name && intent.workspace == workspace
+                intent.origin.labels.contains_key("as_claude")
+                    && intent.adapter.name == name
+                    && intent.workspace == workspace
             };
             let resumed = runs.into_iter().filter(ours).find_map(|run| run.progress.session);
             return Ok(Self { resumed, ..Self::default() });
@@ -66,7 +70,7 @@ impl Session {
         let Some(wanted) = flags.last("session-id") else { return Ok(Self::default()) };
         let id = uuid(wanted).ok_or_else(|| invalid("--session-id must be a UUID."))?;
         let own: SessionId = id.to_string().parse()?;
-        if alias_file(state, id).exists() || engine.store(|store| store.session(name, &own))?.is_some() {
+        if alias_file(state, id).exists() || engine.runs.store(|store| store.session(name, &own))?.is_some() {
             return Err(invalid(format!("The session {id} exists already; continue it with --resume.")));
         }
         Ok(Self { shown: Some(id), ..Self::default() })

@@ -3,10 +3,11 @@
 use super::flags::Format;
 use super::session::Session;
 use crate::cli::output::{self, note, say};
-use crate::failure::{Failure, Kind, Result};
-use crate::run::arguments::fields;
-use crate::run::{Engine, transcript, view};
-use crate::store::{Run, Status, Step, Usage};
+use bridge_base::failure::{Failure, Kind, Result};
+use bridge_base::outcome::Status;
+use bridge_engine::arguments::fields;
+use bridge_engine::{Engine, view};
+use bridge_store::{Run, Step, ToolState, Usage, transcript};
 use serde_json::{Value, json};
 use std::num::NonZeroU64;
 use uuid::Uuid;
@@ -51,12 +52,13 @@ impl Stream {
         if self.model.is_none() && (more || run.progress.session.is_some()) {
             self.start(run);
         }
-        self.session.remember(run, &engine.settings.state)?;
+        self.session.remember(run, &engine.host.state)?;
         while more {
-            let page = transcript::read(&engine.folder(&run.id), self.next_step, 1000, usize::MAX);
+            let page = transcript::read(&engine.runs.folder(&run.id), self.next_step, 1000, usize::MAX);
             for step in &page.steps {
                 self.step(step);
-                self.out_of_turns |= step.kind == "tool" && most_turns.is_some_and(|most| self.turns > most.get());
+                self.out_of_turns |=
+                    step.kind == bridge_store::StepKind::Tool && most_turns.is_some_and(|most| self.turns > most.get());
                 self.next_step = step.step + 1;
             }
             more = page.more;
@@ -66,7 +68,7 @@ impl Stream {
 
     fn start(&mut self, run: &Run) {
         let intent = &run.intent;
-        self.model = Some(intent.model.clone().unwrap_or_else(|| intent.adapter.name.clone()));
+        self.model = Some(intent.task.model.clone().unwrap_or_else(|| intent.adapter.name.clone()));
         self.session.id(run.progress.session.as_ref());
         self.event(json!({
             "type": "system", "subtype": "init", "cwd": intent.workspace, "model": self.model,
@@ -75,8 +77,8 @@ impl Stream {
     }
 
     fn step(&mut self, step: &Step) {
-        let ends_call = step.state.as_deref().is_some_and(|state| state != "started");
-        if step.kind == "warning" {
+        let ends_call = step.state.is_some_and(|state| state != ToolState::Started);
+        if step.kind == bridge_store::StepKind::Warning {
             return note(format!("bridge-host: warning: {}", step.content));
         }
         if !ends_call && !std::mem::replace(&mut self.turn_is_open, true) {
@@ -93,7 +95,7 @@ impl Stream {
             Some(at) => self.open_calls.remove(at).1,
             None => self.call(tool, ""),
         };
-        let failed = step.state.as_deref() == Some("failed");
+        let failed = step.state == Some(ToolState::Failed);
         let block = json!({"type": "tool_result", "tool_use_id": id, "content": step.content, "is_error": failed});
         self.event(
             json!({"type": "user", "message": {"role": "user", "content": [block]}, "parent_tool_use_id": null}),
@@ -137,7 +139,7 @@ impl Stream {
 
     /// For a run that has ended, and that [`Self::follow`] has seen so.
     pub fn finish(&mut self, engine: &Engine, run: &Run) -> Result<()> {
-        let (answer, _) = engine.answer(run, 0, u64::MAX)?;
+        let (answer, _) = engine.runs.answer(run, 0, u64::MAX)?;
         // A step may be cut short, so the last message is taken from the answer.
         let held = std::mem::take(&mut self.held);
         if answer.trim().is_empty() {

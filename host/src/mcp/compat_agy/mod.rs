@@ -6,11 +6,12 @@ use super::ask::delegates;
 use super::goals::by_goal_id;
 use super::runs::{by_run_id, named};
 use super::tool::{Context, Effect, Reply, Tool};
-use crate::failure::{Result, invalid};
-use crate::policy::workspace;
-use crate::run::arguments::{Arguments, Parameters, boolean, fields, integer, string, with};
-use crate::run::{Call, Engine, Started, goal_status, transcript};
-use crate::store::Status;
+use bridge_base::failure::{Result, invalid};
+use bridge_base::outcome::Status;
+use bridge_engine::arguments::{Arguments, Parameters, boolean, fields, integer, string, with};
+use bridge_engine::{Call, Engine, Started, goal_status};
+use bridge_policy::workspace;
+use bridge_store::transcript;
 use serde_json::{Map, Value, json};
 use shapes::{answer, describe_goal, is_visible, record, step, summary};
 use std::path::{Path, PathBuf};
@@ -19,7 +20,7 @@ use std::time::Duration;
 pub const ADAPTER: &str = "agy";
 const LONGEST_TIMEOUT_SECONDS: u64 = 86_400;
 
-pub fn tools(engine: &Engine) -> Vec<Tool> {
+pub fn tools(ceiling: &bridge_policy::Ceiling) -> Vec<Tool> {
     let run_options = |parameters: Parameters| {
         parameters
             .required("prompt", string("The task."))
@@ -47,11 +48,11 @@ pub fn tools(engine: &Engine) -> Vec<Tool> {
         .optional("max_parallel", integer("How many of its targets may work at once. Default: 2.", Some(1), None));
     let target = run_options(by_goal_id().required("target_name", string("A name that is new in this goal.")));
     vec![
-        Tool::unchecked("agy_start", "Starts an agy run and returns at once.", delegates(engine), start(), agy_start),
+        Tool::unchecked("agy_start", "Starts an agy run and returns at once.", delegates(ceiling), start(), agy_start),
         Tool::unchecked(
             "agy_continue",
             "Continues an agy conversation as a new run.",
-            delegates(engine),
+            delegates(ceiling),
             resume,
             agy_start,
         ),
@@ -63,7 +64,7 @@ pub fn tools(engine: &Engine) -> Vec<Tool> {
         Tool::unchecked(
             "agy_goal_target_start",
             "Starts one target of a goal.",
-            delegates(engine),
+            delegates(ceiling),
             target,
             agy_goal_target_start,
         ),
@@ -89,7 +90,7 @@ fn workspace(engine: &Engine, arguments: &Arguments) -> Result<PathBuf> {
     if Path::new(asked).is_relative() && !asked.starts_with("~/") {
         return Err(invalid("`workspace` must be an absolute path."));
     }
-    workspace::inside(asked, engine.roots.as_deref().unwrap_or_default(), &engine.settings)
+    Ok(workspace::inside(asked, engine.runs.roots.as_deref().unwrap_or_default(), &engine.host.policy)?)
 }
 
 fn call(arguments: &Arguments, model: Option<&str>) -> Result<Call> {
@@ -104,7 +105,12 @@ fn call(arguments: &Arguments, model: Option<&str>) -> Result<Call> {
         "dangerously_allow_all": arguments.flag("dangerously_skip_permissions"),
     });
     let labels = fields(json!({"visible_terminal": arguments.flag("visible_terminal")}));
-    Ok(Call { arguments: fields(translated), labels, join_same: true, ..Call::default() })
+    Ok(Call {
+        arguments: fields(translated),
+        origin: bridge_store::Origin { labels, ..Default::default() },
+        join_same: true,
+        ..Call::default()
+    })
 }
 
 /// A view that cannot open is no reason to fail the run.
@@ -112,7 +118,7 @@ fn started(engine: &Engine, Started { id, joined }: Started) -> Result<Reply> {
     let run = engine.run(&id)?;
     if is_visible(&run)
         && !joined
-        && let Err(failure) = engine.open_terminal(&run)
+        && let Err(failure) = crate::terminal::open(&run, &engine.host)
     {
         tracing::warn!("{failure}");
     }
@@ -121,22 +127,22 @@ fn started(engine: &Engine, Started { id, joined }: Started) -> Result<Reply> {
 
 /// Checks a call that starts work, and audits a refusal.
 fn checked<T>(
-    engine: &Engine,
+    context: &Context,
     parameters: &Parameters,
     given: Map<String, Value>,
     translate: impl FnOnce(&Arguments) -> Result<T>,
 ) -> Result<T> {
-    let agent = engine.agent(ADAPTER)?;
+    let (engine, agent) = (&context.engine, context.agents.named(ADAPTER)?);
     let translated = parameters.check(&given).and_then(|arguments| translate(&arguments));
     translated.map_err(|failure| engine.refuse(agent, &Call { arguments: given, ..Call::default() }, failure))
 }
 
 fn agy_start(context: &Context, parameters: &Parameters, given: Map<String, Value>) -> Result<Reply> {
     let engine = &context.engine;
-    let call = checked(engine, parameters, given, |arguments| {
+    let call = checked(context, parameters, given, |arguments| {
         Ok(Call { workspace: Some(workspace(engine, arguments)?), ..call(arguments, arguments.text("model"))? })
     })?;
-    started(engine, engine.start(engine.agent(ADAPTER)?, &call)?)
+    started(engine, engine.start(context.agents.named(ADAPTER)?, &call)?)
 }
 
 fn agy_status(context: &Context, arguments: &Arguments) -> Result<Reply> {
@@ -153,7 +159,7 @@ fn agy_status(context: &Context, arguments: &Arguments) -> Result<Reply> {
             }),
         )));
     }
-    let folder = engine.folder(&run.id);
+    let folder = engine.runs.folder(&run.id);
     let paths = json!({
         "run_directory": folder.path,
         "bridge_log": folder.log(),
@@ -170,8 +176,12 @@ fn agy_transcript(context: &Context, arguments: &Arguments) -> Result<Reply> {
     let clamped = |name, most| arguments.integer(name).unwrap_or(1).clamp(1, most) as usize;
     let characters = arguments.flag("include_content").then(|| clamped("max_content_chars", 8000));
     let first = transcript::first_after(arguments.integer("after_step").unwrap_or(-1));
-    let page =
-        transcript::read(&context.engine.folder(&run.id), first, clamped("limit", 200), characters.unwrap_or(240) * 2);
+    let page = transcript::read(
+        &context.engine.runs.folder(&run.id),
+        first,
+        clamped("limit", 200),
+        characters.unwrap_or(240) * 2,
+    );
     let steps: Vec<_> = page.steps.iter().map(|it| step(it, characters)).collect();
     let mut reply = json!({"run_id": run.id, "conversation_id": run.progress.session, "steps": steps});
     if run.progress.session.is_none() {
@@ -198,24 +208,28 @@ fn agy_goal_create(context: &Context, arguments: &Arguments) -> Result<Reply> {
         workspace,
         arguments.text("model"),
     )?;
-    Ok(Reply::json(describe_goal(engine, &goal, &[]).into()))
+    Ok(Reply::json(describe_goal(engine, &goal, &[])))
 }
 
 fn agy_goal_target_start(context: &Context, parameters: &Parameters, given: Map<String, Value>) -> Result<Reply> {
     let engine = &context.engine;
-    let (goal, name, call) = checked(engine, parameters, given, |arguments| {
+    let (goal, name, call) = checked(context, parameters, given, |arguments| {
         let goal = engine.goal(&arguments.id("goal_id")?)?;
         let call = Call { workspace: Some(goal.workspace.clone()), ..call(arguments, goal.model.as_deref())? };
         Ok((goal, arguments.required("target_name").to_owned(), call))
     })?;
-    started(engine, engine.start_target(&goal, &name, ADAPTER, call)?)
+    started(engine, engine.start_target(&goal, &name, context.agents.named(ADAPTER)?, call)?)
 }
 
 fn agy_goal_status(context: &Context, arguments: &Arguments) -> Result<Reply> {
     let goal = context.engine.goal(&arguments.id("goal_id")?)?;
     let targets = context.engine.targets(&goal)?;
     // That bridge reported a failure at once, while other targets were still at work.
-    let status = if targets.iter().any(|run| run.status == Status::Failed) { "failed" } else { goal_status(&targets) };
+    let status = if targets.iter().any(|run| run.status == Status::Failed) {
+        bridge_engine::GoalStatus::Failed
+    } else {
+        goal_status(&targets)
+    };
     Ok(Reply::json(with(describe_goal(&context.engine, &goal, &targets), json!({"status": status}))))
 }
 
@@ -224,5 +238,5 @@ fn agy_open_terminal(context: &Context, arguments: &Arguments) -> Result<Reply> 
     if !is_visible(&run) {
         return Err(invalid(format!("The run is headless; follow it with `bridge-host runs watch {}`.", run.id)));
     }
-    Ok(Reply::json(with(fields(json!({"run_id": run.id})), json!(context.engine.open_terminal(&run)?))))
+    Ok(Reply::json(with(fields(json!({"run_id": run.id})), json!(crate::terminal::open(&run, &context.engine.host)?))))
 }

@@ -1,18 +1,20 @@
 //! Runs, steps and goals in the shapes that codex-agy-bridge gave them.
 
-use crate::failure::Result;
-use crate::run::arguments::{fields, with};
-use crate::run::{Engine, terminal, view};
-use crate::store::{Goal, Run, Status, Step};
-use crate::text;
+use crate::terminal;
+use bridge_base::failure::Result;
+use bridge_base::outcome::Status;
+use bridge_base::text;
+use bridge_engine::arguments::{fields, with};
+use bridge_engine::{Engine, view};
+use bridge_store::{Goal, Run, Step, StepKind, ToolState};
 use serde_json::{Map, Value, json};
 
 pub fn is_visible(run: &Run) -> bool {
-    run.intent.labels.get("visible_terminal") == Some(&Value::Bool(true))
+    run.intent.origin.labels.get("visible_terminal") == Some(&Value::Bool(true))
 }
 
 fn status_name(engine: &Engine, run: &Run) -> Value {
-    if !run.status.is_final() && engine.folder(&run.id).cancel_requested() {
+    if !run.status.is_final() && engine.runs.folder(&run.id).cancel_requested() {
         "cancel_requested".into()
     } else {
         json!(run.status)
@@ -23,31 +25,31 @@ pub fn summary(engine: &Engine, run: &Run) -> Map<String, Value> {
     fields(json!({
         "run_id": run.id,
         "status": status_name(engine, run),
-        "conversation_id": run.progress.session.as_ref().or(run.intent.resume.as_ref().filter(|_| !run.status.is_final())),
+        "conversation_id": run.progress.session.as_ref().or(run.intent.task.resume.as_ref().filter(|_| !run.status.is_final())),
         "error": view::ending(run).and_then(|ending| ending.error.as_ref()).map(|error| &error.message),
     }))
 }
 
 pub fn answer(engine: &Engine, run: &Run) -> Result<Option<String>> {
-    Ok(Some(engine.answer(run, 0, u64::MAX)?.0).filter(|answer| !answer.is_empty()))
+    Ok(Some(engine.runs.answer(run, 0, u64::MAX)?.0).filter(|answer| !answer.is_empty()))
 }
 
 pub fn record(engine: &Engine, run: &Run) -> Result<Value> {
-    let (intent, goal) = (&run.intent, run.intent.goal.as_ref());
+    let (intent, goal) = (&run.intent, run.intent.origin.goal.as_ref());
     let launched = run.started_at.as_ref().and_then(|at| at.parse::<jiff::Timestamp>().ok());
-    let has_tmux = crate::policy::program::find_tool("tmux", Some(&intent.workspace), &engine.settings).is_some();
+    let has_tmux = bridge_policy::program::find_tool("tmux", Some(&intent.workspace), &engine.host.policy).is_some();
     Ok(with(
         summary(engine, run),
         json!({
             "created_at": run.created_at,
             "updated_at": run.updated_at,
             "workspace": intent.workspace,
-            "prompt_preview": intent.prompt_preview,
-            "timeout_seconds": intent.timeout_ms / 1000,
-            "requested_conversation_id": intent.resume,
-            "previous_conversation_id": intent.resume,
-            "dangerously_skip_permissions": intent.options.get("dangerously_allow_all").unwrap_or(&Value::Bool(false)),
-            "model": intent.model,
+            "prompt_preview": intent.prompt.preview,
+            "timeout_seconds": intent.task.timeout_ms / 1000,
+            "requested_conversation_id": intent.task.resume,
+            "previous_conversation_id": intent.task.resume,
+            "dangerously_skip_permissions": intent.task.options.get("dangerously_allow_all").unwrap_or(&Value::Bool(false)),
+            "model": intent.task.model,
             "goal_id": goal.map(|goal| &goal.goal_id),
             "target_name": goal.map(|goal| &goal.name),
             "visible_terminal": is_visible(run),
@@ -65,12 +67,12 @@ pub fn record(engine: &Engine, run: &Run) -> Result<Value> {
 
 /// `characters` of the content are shown, or none.
 pub fn step(step: &Step, characters: Option<usize>) -> Value {
-    let (source, kind) = match (step.kind.as_str(), step.state.as_deref()) {
-        ("text", _) | (_, Some("started")) => ("MODEL", "PLANNER_RESPONSE"),
-        ("tool", _) => ("MODEL", "GENERIC"),
+    let (source, kind) = match (step.kind, step.state) {
+        (StepKind::Text, _) | (_, Some(ToolState::Started)) => ("MODEL", "PLANNER_RESPONSE"),
+        (StepKind::Tool, _) => ("MODEL", "GENERIC"),
         _ => ("SYSTEM", "ERROR_MESSAGE"),
     };
-    let status = if step.state.as_deref() == Some("failed") { "ERROR" } else { "DONE" };
+    let status = if step.state == Some(ToolState::Failed) { "ERROR" } else { "DONE" };
     let base = fields(
         json!({"step_index": step.step, "source": source, "type": kind, "status": status, "created_at": step.at}),
     );
@@ -88,7 +90,7 @@ pub fn step(step: &Step, characters: Option<usize>) -> Value {
 }
 
 pub fn describe_goal(engine: &Engine, goal: &Goal, targets: &[Run]) -> Map<String, Value> {
-    let named = |run: &Run| Some((run.intent.goal.as_ref()?.name.clone(), summary(engine, run).into()));
+    let named = |run: &Run| Some((run.intent.origin.goal.as_ref()?.name.clone(), summary(engine, run).into()));
     fields(with(
         fields(json!(goal)),
         json!({

@@ -1,12 +1,12 @@
 //! A review's run in the shape of one of ia-bridge-mcp's jobs.
 
-use crate::failure::{Result, invalid};
-use crate::files;
 use crate::review::FORUM;
-use crate::run::arguments::{fields, with};
-use crate::run::{Engine, RESULT_PATH, transcript, view};
-use crate::store::{Run, Status};
-use crate::text;
+use bridge_base::failure::{Result, invalid};
+use bridge_base::outcome::Status;
+use bridge_base::{files, text};
+use bridge_engine::arguments::{fields, with};
+use bridge_engine::{Engine, RESULT_PATH, view};
+use bridge_store::{Run, transcript};
 use serde_json::{Map, Value, json};
 use std::path::Path;
 
@@ -66,7 +66,7 @@ pub fn status(run: &Run) -> Map<String, Value> {
         "job_id": job_id(run),
         "run_id": run.id,
         "tool_name": if is_forum(run) { "ia_bridge_run" } else { "single_opinion_run" },
-        "mode": run.intent.labels.get("mode").unwrap_or(&"async".into()),
+        "mode": run.intent.origin.labels.get("mode").unwrap_or(&"async".into()),
         "status": state,
         "pid": run.progress.runner_pid,
         "exit_code": exit_code,
@@ -75,7 +75,7 @@ pub fn status(run: &Run) -> Map<String, Value> {
         "created_at": run.created_at,
         "started_at": run.started_at,
         "finished_at": run.finished_at,
-        "log_dir": run.intent.labels.get(crate::review::OUTPUT_FOLDER),
+        "log_dir": run.intent.origin.labels.get(crate::review::OUTPUT_FOLDER),
         "session_dir": folder.filter(|_| run.status == Status::Completed),
         "result_path": result_path(run),
     }))
@@ -88,7 +88,7 @@ pub fn started(run: &Run) -> Value {
 
 /// What the command would have printed.
 fn printed(engine: &Engine, run: &Run) -> String {
-    let steps = transcript::read(&engine.folder(&run.id), 0, 100, 400).steps;
+    let steps = transcript::read(&engine.runs.folder(&run.id), 0, 100, 400).steps;
     let mut lines: Vec<_> = steps.into_iter().map(|step| step.content).collect();
     lines.extend(result_path(run).map(|path| crate::review::closing_lines(&run.intent.adapter.name, path)));
     lines.join("\n")
@@ -107,11 +107,11 @@ pub fn finished(engine: &Engine, run: &Run) -> Value {
 }
 
 pub fn result(engine: &Engine, run: &Run, include_content: bool) -> Result<Value> {
-    let folder = engine.folder(&run.id);
+    let folder = engine.runs.folder(&run.id);
     let content = match result_path(run).filter(|_| include_content) {
         // A review may be kept in a workspace, where an agent could have put a link in its place.
         Some(path) => {
-            Some(files::unlinked_text(path).map_or_else(|| engine.answer(run, 0, u64::MAX).map(|it| it.0), Ok)?)
+            Some(files::unlinked_text(path).map_or_else(|| engine.runs.answer(run, 0, u64::MAX).map(|it| it.0), Ok)?)
         }
         None => None,
     };

@@ -5,13 +5,13 @@ mod jobs;
 use super::review::{self, MOST_LISTED, REVIEWS};
 use super::tool::{self, Context, Effect, Reply, Tool};
 use super::wait;
-use crate::failure::{Failure, Kind, Result};
-use crate::policy::git::Repository;
-use crate::policy::workspace;
 use crate::review::library::{self, Review};
 use crate::review::{Roster, Shared};
-use crate::run::arguments::{Arguments, Parameters, boolean, integer, one_of, string};
-use crate::run::{Engine, Started};
+use bridge_base::failure::{Failure, Kind, Result};
+use bridge_engine::Started;
+use bridge_engine::arguments::{Arguments, Parameters, boolean, integer, one_of, string};
+use bridge_policy::git::Repository;
+use bridge_policy::workspace;
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
@@ -20,19 +20,19 @@ const DEFAULT_LIMIT: u64 = 20;
 const FILE_CHARACTERS: usize = 8000;
 
 /// That bridge tells bad input from something that is not there by an exit code.
-struct Refusal(u8, String);
+struct ExitError(u8, String);
 
-impl From<Failure> for Refusal {
+impl From<Failure> for ExitError {
     fn from(failure: Failure) -> Self {
         Self(if matches!(failure.kind, Kind::InvalidInput | Kind::Denied) { 2 } else { 1 }, failure.message)
     }
 }
 
-fn not_found(failure: Failure) -> Refusal {
-    Refusal(if failure.kind == Kind::Denied { 2 } else { 1 }, failure.message)
+fn not_found(failure: Failure) -> ExitError {
+    ExitError(if failure.kind == Kind::Denied { 2 } else { 1 }, failure.message)
 }
 
-type Answer = Result<Value, Refusal>;
+type Answer = Result<Value, ExitError>;
 
 /// Its errors are results like any other, with `ok` false.
 fn tool(
@@ -45,13 +45,15 @@ fn tool(
     let lenient_limit = parameters.get("limit").is_some();
     Tool::unchecked(name, about, effect, parameters, move |context, parameters, mut given| {
         given.retain(|name, value| !lenient_limit || name != "limit" || value.as_u64().is_some_and(|it| it > 0));
-        let answer = parameters.check(&given).map_err(Refusal::from).and_then(|arguments| handler(context, &arguments));
-        let value = answer.unwrap_or_else(|Refusal(code, why)| json!({"ok": false, "stderr": why, "exit_code": code}));
+        let answer =
+            parameters.check(&given).map_err(ExitError::from).and_then(|arguments| handler(context, &arguments));
+        let value =
+            answer.unwrap_or_else(|ExitError(code, why)| json!({"ok": false, "stderr": why, "exit_code": code}));
         Ok(Reply::Result(tool::result(format!("{value:#}"), value, false)))
     })
 }
 
-pub fn tools(engine: &Engine, roster: Option<&Roster>) -> Vec<Tool> {
+pub fn tools(roster: Option<&Roster>) -> Vec<Tool> {
     let log_dir = || string("A folder below ~/.bridge-ai, in place of the usual one.");
     let placed = |parameters: Parameters, modes: &[&str]| {
         parameters
@@ -66,8 +68,8 @@ pub fn tools(engine: &Engine, roster: Option<&Roster>) -> Vec<Tool> {
     let read = Parameters::default()
         .required("session_dir", string("A forum's folder, or the folder of second opinions."))
         .required("file_name", string("A file directly in it."));
-    let forum = placed(review::forum_parameters(engine, roster), &["async"]);
-    let opinion = placed(review::opinion_parameters(engine, roster), &["async", "sync"]);
+    let forum = placed(review::forum_parameters(roster), &["async"]);
+    let opinion = placed(review::opinion_parameters(roster), &["async", "sync"]);
     let result = job().optional("include_content", boolean("Adds the review's text.", true));
     vec![
         tool("ia_bridge_run", "Starts a three-round forum in the background.", REVIEWS, forum, run_forum),
@@ -84,18 +86,19 @@ pub fn tools(engine: &Engine, roster: Option<&Roster>) -> Vec<Tool> {
     ]
 }
 
-fn log_dir(engine: &Engine, arguments: &Arguments) -> Result<Option<PathBuf>> {
-    let settings = &engine.settings;
-    arguments.text("log_dir").map(|asked| library::inside(asked, &settings.review_folder, settings)).transpose()
+fn log_dir(context: &Context, arguments: &Arguments) -> Result<Option<PathBuf>> {
+    let root = context.roster()?.folder();
+    arguments.text("log_dir").map(|asked| library::inside(asked, root, root, context.engine.host.home())).transpose()
 }
 
 fn place(shared: &mut Shared, context: &Context, arguments: &Arguments) -> Result<()> {
     let engine = &context.engine;
-    let inside = |asked| workspace::inside(asked, engine.roots.as_deref().unwrap_or_default(), &engine.settings);
+    let inside =
+        |asked| workspace::inside(asked, engine.runs.roots.as_deref().unwrap_or_default(), &engine.host.policy);
     let cwd = arguments.text("cwd").map(inside).transpose()?;
-    let top = cwd.as_ref().and_then(|cwd| Repository::around(cwd, &engine.settings.home)).map(|it| it.root);
-    shared.workspace = top.filter(|top| engine.sees(top)).or(cwd);
-    shared.output_folder = log_dir(engine, arguments)?;
+    let top = cwd.as_ref().and_then(|cwd| Repository::around(cwd, engine.host.home())).map(|it| it.root);
+    shared.workspace = top.filter(|top| engine.runs.sees(top)).or(cwd);
+    shared.output_folder = log_dir(context, arguments)?;
     shared.usual_timeout_seconds = Some(DEFAULT_TIMEOUT_SECONDS);
     Ok(())
 }
@@ -120,16 +123,18 @@ fn run_opinion(context: &Context, arguments: &Arguments) -> Answer {
 
 fn list_sessions(context: &Context, arguments: &Arguments) -> Answer {
     let engine = &context.engine;
-    let folder = log_dir(engine, arguments)?.unwrap_or_else(|| library::sessions(&engine.settings));
+    let folder = log_dir(context, arguments)?.unwrap_or(library::sessions(context.roster()?.folder()));
     let limit = arguments.count("limit").unwrap_or(DEFAULT_LIMIT).min(MOST_LISTED) as usize;
-    let reviews = library::list(std::slice::from_ref(&folder), limit, engine);
+    let reviews = library::list(std::slice::from_ref(&folder), limit, engine)?;
     let names: Vec<_> = reviews.iter().filter(|review| review.path.is_dir()).map(|review| &review.review).collect();
     Ok(json!({"ok": true, "sessions": names, "log_dir": folder}))
 }
 
 fn read_file(context: &Context, arguments: &Arguments) -> Answer {
     let (engine, folder, name) = (&context.engine, arguments.required("session_dir"), arguments.required("file_name"));
-    let review = Review::find(folder, engine).or_else(|_| Review::find(&format!("{folder}/{name}"), engine));
-    let (path, text) = review.and_then(|review| review.read(Some(name), &engine.settings)).map_err(not_found)?;
+    let root = context.roster()?.folder();
+    let review =
+        Review::find(folder, root, engine).or_else(|_| Review::find(&format!("{folder}/{name}"), root, engine));
+    let (path, text) = review.and_then(|review| review.read(Some(name), root)).map_err(not_found)?;
     Ok(json!({"ok": true, "content": jobs::head(&text, FILE_CHARACTERS), "path": path}))
 }

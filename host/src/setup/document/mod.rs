@@ -6,8 +6,8 @@ mod json;
 mod toml;
 mod yaml;
 
-use crate::failure::{Failure, OrFail, Result, invalid};
-use crate::{files, text};
+use bridge_base::failure::{AtPath, Failure, Result, invalid};
+use bridge_base::{files, text};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use std::fs::{self, Permissions};
@@ -173,7 +173,7 @@ impl Document {
             if let Some(target) = self.link.as_ref().filter(|_| !self.path.is_symlink()) {
                 remove(&self.path).and_then(|()| std::os::unix::fs::symlink(target, &self.path))?;
             }
-            let real = crate::policy::paths::resolve(&self.path);
+            let real = bridge_base::paths::resolve(&self.path);
             let mut file = tempfile::NamedTempFile::new_in(real.parent().unwrap_or(&real))?;
             file.write_all(&[self.mark, &bytes].concat())?;
             self.permissions.iter().try_for_each(|mode| file.as_file().set_permissions(mode.clone()))?;
@@ -185,7 +185,7 @@ impl Document {
 
     /// Removes the file, but not a link that leads to it.
     pub fn delete(&self) -> Result<()> {
-        remove(&crate::policy::paths::resolve(&self.path)).storing(&self.path)
+        remove(&bridge_base::paths::resolve(&self.path)).storing(&self.path)
     }
 }
 

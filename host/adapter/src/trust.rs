@@ -1,0 +1,113 @@
+//! SSH signatures on adapter files, compatible with `ssh-keygen -Y`.
+
+use super::signers;
+use bridge_base::files::typed_text;
+use serde::{Deserialize, Serialize};
+use ssh_key::{HashAlg, LineEnding, PrivateKey, PublicKey, SshSig};
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+pub const NAMESPACE: &str = "bridge-adapter";
+
+/// On whose word an adapter was loaded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TrustSource {
+    BuiltIn,
+    /// The administrator's policy lists its digest.
+    Digest,
+    Key {
+        principals: String,
+        fingerprint: String,
+    },
+}
+
+impl fmt::Display for TrustSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::BuiltIn => f.pad("built-in"),
+
+            Self::Digest => f.pad("administrator's digest list"),
+            Self::Key { principals, fingerprint } => f.pad(&format!("{principals} ({fingerprint})")),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum TrustError {
+    #[error("it is unsigned: {} is missing; sign it with `bridge-host adapter sign`", .0.display())]
+    Unsigned(PathBuf),
+    #[error("{} is not an SSH signature ({}); sign the file again", .0.display(), .1)]
+    Unreadable(PathBuf, String),
+    #[error("it is signed for the namespace `{0}`; sign it for `{NAMESPACE}`")]
+    Namespace(String),
+    #[error("it does not match its signature, so it was altered or cut short after signing; get a fresh copy")]
+    Altered,
+    #[error("it is signed by {}, a key that is not trusted; to trust it, add it to {}", .0, .1.display())]
+    Stranger(String, PathBuf),
+    #[error("its signer {} {}; see {}", .0, .1, .2.display())]
+    Limited(String, String, PathBuf),
+    #[error("{} cannot be used: {}", .0.display(), .1)]
+    List(PathBuf, String),
+    #[error("{} is revoked in {}; get a newer adapter", .0, .1.display())]
+    Revoked(String, PathBuf),
+}
+
+pub fn signature_path(adapter: &Path) -> PathBuf {
+    adapter.with_added_extension("sig")
+}
+
+pub fn sign(bytes: &[u8], key: &PrivateKey) -> ssh_key::Result<String> {
+    key.sign(NAMESPACE, HashAlg::Sha512, bytes)?.to_pem(LineEnding::LF)
+}
+
+/// Checks the signature beside `adapter` against `bytes`, and its key against `allowed_signers`.
+pub fn verify(bytes: &[u8], adapter: &Path, allowed_signers: &Path) -> Result<TrustSource, TrustError> {
+    let path = signature_path(adapter);
+    let pem = match typed_text(&path) {
+        Ok(Some(pem)) => pem,
+        Ok(None) => return Err(TrustError::Unsigned(path)),
+        Err(cause) => return Err(TrustError::Unreadable(path, cause)),
+    };
+    let signature = SshSig::from_pem(pem.trim()).map_err(|cause| TrustError::Unreadable(path, cause.to_string()))?;
+    if signature.namespace() != NAMESPACE {
+        return Err(TrustError::Namespace(bridge_base::text::one_line(signature.namespace(), 60)));
+    }
+    let key = PublicKey::from(signature.public_key().clone());
+    key.verify(NAMESPACE, bytes, &signature).map_err(|_| TrustError::Altered)?;
+
+    let fingerprint = key.fingerprint(HashAlg::Sha256).to_string();
+    let signers = typed_text(allowed_signers).and_then(|text| signers::parse(&text.unwrap_or_default()));
+    let mut refusal = TrustError::Stranger(fingerprint.clone(), allowed_signers.into());
+    for signer in signers.map_err(|problem| TrustError::List(allowed_signers.into(), problem))? {
+        if signer.key.key_data() == key.key_data() {
+            match signer.objection(NAMESPACE, jiff::Timestamp::now()) {
+                None => return Ok(TrustSource::Key { principals: signer.principals, fingerprint }),
+                Some(objection) => refusal = TrustError::Limited(signer.principals, objection, allowed_signers.into()),
+            }
+        }
+    }
+    Err(refusal)
+}
+
+/// A revocation list holds one public key, key fingerprint or `sha256:` digest to a line.
+pub fn check_revocation(digest: &str, trusted_by: &TrustSource, list: &Path) -> Result<(), TrustError> {
+    let text = typed_text(list).map_err(|cause| TrustError::List(list.into(), cause))?.unwrap_or_default();
+    for (line, number) in text.lines().map(str::trim).zip(1..) {
+        let first = line.split_whitespace().next().unwrap_or("#");
+        let revoked = match (PublicKey::from_openssh(line), super::parse_digest(first)) {
+            _ if first.starts_with('#') => continue,
+            (Ok(key), _) => key.fingerprint(HashAlg::Sha256).to_string(),
+            (_, Some(digest)) => digest,
+            _ if first.parse::<ssh_key::Fingerprint>().is_ok() => first.into(),
+            _ => {
+                let problem = format!("line {number} is not a public key, a key fingerprint or a sha256: digest");
+                return Err(TrustError::List(list.into(), problem));
+            }
+        };
+        if revoked == digest || matches!(trusted_by, TrustSource::Key { fingerprint, .. } if *fingerprint == revoked) {
+            return Err(TrustError::Revoked(revoked, list.into()));
+        }
+    }
+    Ok(())
+}

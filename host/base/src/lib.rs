@@ -1,0 +1,20 @@
+//! What every other crate needs: ids, text, paths, durable file writes, and the snapshot of the environment.
+
+mod env;
+pub mod failure;
+pub mod files;
+pub mod format;
+mod ids;
+pub mod outcome;
+pub mod paths;
+pub mod poll;
+pub mod text;
+pub mod tree;
+
+pub use env::Env;
+pub use ids::{BadId, GoalId, RunId, SessionId};
+
+/// The time, as every record spells it.
+pub fn now() -> String {
+    format!("{:.3}", jiff::Timestamp::now())
+}

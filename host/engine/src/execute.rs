@@ -1,0 +1,245 @@
+//! One run's work: plan, check, confine, supervise, and ask the adapter for the outcome.
+
+use crate::isolation::{Entered, Isolation};
+use crate::recorder::Recorder;
+use crate::request::Request;
+use crate::supervise::{Stop, Supervised, supervise};
+use crate::verdict;
+use bridge_adapter::{CheckedPlan, Conditions, Guest, contract};
+use bridge_base::failure::{AtPath, Kind, OrFail, Result};
+use bridge_base::outcome::Status;
+use bridge_base::{RunId, SessionId, files};
+use bridge_config::{Agent, Limits};
+use bridge_confine::Child;
+use bridge_exec::{EarlyWarden, Host, Work, unpack};
+use bridge_git::changes;
+use bridge_manifest::parameter::plain;
+use bridge_manifest::{SessionStyle, Tier};
+use bridge_policy::{Cli, Program, Reach, Subject, workspace};
+use bridge_proxy::Unreachable;
+use bridge_store::journal::{self, Journal, Room};
+use bridge_store::{Ending, Intent, RunFolder, cli_database};
+use serde_json::{Map, Value};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+const PROMPT_FILE: &str = "prompt.txt";
+const OUTPUT_FILE: &str = "output";
+
+pub struct Execution<'a> {
+    pub host: &'a Host,
+    pub limits: Limits,
+    pub folder: &'a RunFolder,
+    pub id: &'a RunId,
+    pub intent: &'a Intent,
+    pub agent: &'a Agent,
+    pub program: &'a Program,
+    pub request: &'a Request,
+}
+
+/// What an execution leaves beside its [`Ending`].
+#[derive(Default)]
+pub struct Leftovers {
+    /// The run's journal, once that is complete.
+    pub journal: Option<journal::Stored>,
+    unreachable: Vec<Unreachable>,
+    /// Dropping the child waits for its jail to come down, which the outcome need not wait for.
+    _child: Option<Arc<Child>>,
+}
+
+impl Execution<'_> {
+    pub fn run(&self, recorder: &mut Recorder<'_>, left: &mut Leftovers) -> Ending {
+        let start = Instant::now();
+        let timeout = Duration::from_millis(self.request.timeout_ms);
+        let due = || {
+            if self.folder.cancel_requested() {
+                Some(Stop::Canceled)
+            } else {
+                (start.elapsed() >= timeout).then_some(Stop::TimedOut)
+            }
+        };
+        let mut ending = Ending::default();
+        let stop = self
+            .attempt(recorder, &due, &mut ending, left)
+            .unwrap_or_else(|failure| due().or(Some(Stop::Failed(failure))));
+        match stop {
+            None | Some(Stop::Done) => ending.status = Status::Completed,
+            Some(Stop::Canceled) => ending.status = Status::Canceled,
+            Some(Stop::Failed(failure)) => ending.error = Some(failure),
+            Some(Stop::TimedOut) => {
+                ending.timed_out = true;
+                ending.error =
+                    Some(Kind::Timeout.because(format!("The run was stopped after {} ms.", self.request.timeout_ms)));
+            }
+        }
+        ending.duration_ms = start.elapsed().as_millis() as u64;
+        verdict::advise(
+            &mut ending,
+            &self.agent.adapter.manifest,
+            &left.unreachable,
+            self.host.ignores_proxy(),
+            recorder,
+        );
+        ending
+    }
+
+    /// Returns why the run did not complete, if it did not.
+    fn attempt(
+        &self,
+        recorder: &mut Recorder<'_>,
+        due: &dyn Fn() -> Option<Stop>,
+        ending: &mut Ending,
+        left: &mut Leftovers,
+    ) -> Result<Option<Stop>> {
+        let Self { host, folder, intent, agent, program, request, .. } = *self;
+        let (manifest, cli_folders) = (&agent.adapter.manifest, &folder.cli());
+        let go_on = || due().map_or(Ok(()), |_| Err(Kind::Interrupted.because("The run was stopped.")));
+        // Both get ready while the reach is worked out.
+        let (loading, warden) =
+            (Guest::load(&agent.adapter, &host.cache, self.limits.for_guest()), EarlyWarden::start());
+
+        let confined = host.policy.confines(request.tier)?;
+        let (workspace, copy, in_copy) = match self.enter_copy(confined)? {
+            Some(Entered { work, copy, journal }) => (work, Some(copy), journal),
+            None => (intent.workspace.clone(), None, None),
+        };
+        files::private_dir(&folder.tmp).storing(&folder.tmp)?;
+        if confined {
+            unpack::ensure(agent.installed_as(program), host)?;
+        }
+        let cli = Cli { adapter: &agent.adapter, grants: &agent.settings.grants, folders: cli_folders };
+        let subject = Subject::Run { cli, workspace: &workspace, copy: copy.as_ref(), tier: request.tier };
+        let reach = host.policy.authorize(bridge_policy::Request { subject, program, tmp: &folder.tmp })?;
+        recorder.keep_out(reach.secrets());
+
+        let guest = loading.wait(go_on)?;
+        let session =
+            request.resume.clone().or((manifest.session.style == SessionStyle::Preset).then(SessionId::fresh));
+        let (invocation, plan) = self.plan(&guest, &reach, session.as_ref())?;
+        if plan.uses("prompt-file") {
+            let prompt = invocation.prompt.as_ref().unwrap_or(&request.prompt);
+            files::replace(&folder.tmp.join(PROMPT_FILE), prompt.as_bytes()).storing(&folder.tmp)?;
+        }
+        let journal = if copy.is_some() { in_copy } else { self.begin_journal(&reach, ending)? }.map(Arc::new);
+        go_on()?;
+
+        let run = bridge_exec::Run {
+            plan: &plan,
+            tag: intent.tag,
+            session,
+            resume: request.resume.is_some(),
+            databases: &cli_database::Sqlite,
+            cli_folders,
+            folder: &folder.path,
+            journal: journal.clone().map(|journal| journal as _),
+            warden,
+        };
+        let (mut running, pipes) = bridge_exec::start(&reach, Work::Run(run), host)?;
+        recorder.started(running.report.clone(), running.paths.take())?;
+        let each_tick = |recorder: &mut Recorder<'_>| running.refused().into_iter().for_each(|it| recorder.refuse(it));
+        let Supervised { exit, stop } =
+            supervise(&running.child, pipes, invocation, &guest, recorder, due, &each_tick)?;
+        left._child = Some(Arc::clone(&running.child));
+        let finished = running.finish(exit)?;
+
+        finished.refused.into_iter().for_each(|refusal| recorder.refuse(refusal));
+        ending.warnings.extend(finished.unreachable.iter().map(Unreachable::to_string));
+        left.unreachable = finished.unreachable;
+        left.journal = journal.filter(|_| copy.is_none()).map(|it| it.finish()).transpose().storing(&host.state)?;
+        ending.exit_code = exit.code;
+        let output_file = plan.uses("output-file").then(|| self.output_file()).transpose()?.flatten();
+        let stop = verdict::ask_adapter(&guest, exit, stop, output_file, recorder, ending);
+        if matches!(&stop, Some(Stop::Failed(failure)) if failure.kind == Kind::CliFailed) {
+            unpack::forget(manifest, host);
+        }
+        Ok(stop)
+    }
+
+    /// Without the gate, a comparison has to do.
+    fn begin_journal(&self, reach: &Reach, ending: &mut Ending) -> Result<Option<Journal>> {
+        let (state, workspace) = (&self.host.state, &self.intent.workspace);
+        if self.request.tier == Tier::ReadOnly {
+            return Ok(None);
+        }
+        if !reach.is_gated() {
+            let recorded = changes::record(&self.folder.baseline(), workspace, self.host);
+            ending.warnings.extend(recorded.err().map(|failure| format!("changed_files is missing: {failure}")));
+            return Ok(None);
+        }
+        let room = Room::of(self.limits.journal_bytes);
+        Journal::begin(journal::folder_of(state, self.id), self.id, workspace, room).map(Some).storing(state)
+    }
+
+    /// None unless the run is isolated.
+    fn enter_copy(&self, confined: bool) -> Result<Option<Entered>> {
+        let Some(owner) = &self.intent.isolation else { return Ok(None) };
+        let workspace = workspace::unmoved(&self.intent.workspace, &self.host.policy)?;
+        let (isolation, new) = (Isolation::of(&self.host.state, owner), owner == self.id);
+        let entered = isolation.enter(self.id, new, &workspace, confined, self.host);
+        // The run's outcome needs the space that a half-made copy takes.
+        entered.map(Some).inspect_err(|_| drop(new.then(|| files::remove_tree(&isolation.folder))))
+    }
+
+    fn plan(
+        &self,
+        guest: &Guest,
+        reach: &Reach,
+        session: Option<&SessionId>,
+    ) -> Result<(contract::Invocation, CheckedPlan)> {
+        let (request, manifest, tmp) = (self.request, &self.agent.adapter.manifest, reach.tmp());
+        let (cwd, confined) = (reach.start_folder(), reach.is_confined());
+        let session = session.map(|session| session.to_string());
+        let fields =
+            |map: &Map<String, Value>| map.iter().map(|(name, value)| (name.clone(), value.to_string())).collect();
+        let planned = guest.plan(contract::Request {
+            run_id: self.id.to_string(),
+            nonce: uuid::Uuid::new_v4().simple().to_string(),
+            prompt: request.prompt.clone(),
+            instructions: request.instructions.clone(),
+            session: session.clone(),
+            resume: request.resume.is_some(),
+            model: request.model.clone(),
+            tier: request.tier.into(),
+            options: fields(&request.options),
+            config: fields(&self.agent.settings.config),
+            timeout_ms: request.timeout_ms,
+            confined,
+            workspace: cwd.display().to_string(),
+            extra: Vec::new(),
+        });
+        let invocation = planned?.map_err(verdict::failure)?;
+
+        let mut slots: BTreeMap<String, OsString> = BTreeMap::from([
+            ("prompt".into(), invocation.prompt.as_ref().unwrap_or(&request.prompt).into()),
+            ("timeout-seconds".into(), (request.timeout_ms / 1000).saturating_sub(5).max(30).to_string().into()),
+            ("workspace".into(), cwd.into()),
+            ("prompt-file".into(), tmp.join(PROMPT_FILE).into()),
+            ("output-file".into(), tmp.join(OUTPUT_FILE).into()),
+            ("tmp".into(), tmp.into()),
+        ]);
+        slots.extend(session.map(|session| ("session".into(), session.into())));
+        slots.extend(request.model.iter().map(|model| ("model".into(), model.into())));
+        slots.extend(request.options.iter().map(|(name, value)| (format!("option:{name}"), plain(value).into())));
+        slots.extend(reach.folders().iter().map(|(name, path)| (format!("folder:{name}"), path.into())));
+        let conditions =
+            Conditions { manifest, tier: request.tier, confined, options: &request.options, slots: &slots };
+        let plan = CheckedPlan::new(&invocation, &conditions).map_err(|error| error.blame(&manifest.name))?;
+        Ok((invocation, plan))
+    }
+
+    /// The child chose what is there, so only a plain file counts.
+    fn output_file(&self) -> Result<Option<String>> {
+        let file = files::private().read(true).open(self.folder.tmp.join(OUTPUT_FILE));
+        let Some(file) = file.ok().filter(|file| file.metadata().is_ok_and(|found| found.is_file())) else {
+            return Ok(None);
+        };
+        let limit = self.limits.answer_bytes;
+        let bytes = files::read_at_most(file, limit as u64).or_fail(
+            Kind::BadOutput,
+            format_args!("Cannot read the CLI's output file within {limit} bytes (limits.answer_bytes)"),
+        )?;
+        Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
+    }
+}

@@ -1,0 +1,188 @@
+//! Decides what of a workspace goes into its copy: all but what git ignores, and installed packages as well.
+
+use bridge_base::failure::AtPath;
+use bridge_base::failure::Result;
+use bridge_base::tree::{Tree, is_absence};
+use bridge_confine::HOST_PREFIX;
+use bridge_exec::Host;
+use bridge_git::excludes;
+use bridge_git::mirror::Mirror;
+use bridge_policy::git::Repository;
+use bridge_policy::is_generated;
+use cap_std::fs::MetadataExt;
+use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// What is ignored at or below one of these names is copied all the same.
+#[rustfmt::skip]
+const DEPENDENCIES: &[&str] = &[
+    "node_modules", "bower_components", ".yarn", ".pnp.cjs", ".pnp.loader.mjs", ".pnp.data.json", ".venv", "venv",
+    "__pypackages__", "vendor", "Pods", ".bundle",
+];
+
+/// One folder to copy, after the folder that holds it.
+pub struct Folder {
+    pub path: PathBuf,
+    pub mode: u32,
+    pub files: Vec<(OsString, Role)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Source,
+    Dependency,
+    /// An ignored folder, which is entered for the tracked files in it.
+    Ignored,
+}
+
+#[derive(Default)]
+pub struct Survey {
+    pub below: PathBuf,
+    /// For the workspace and each repository in it, the ignore rules that come from outside.
+    pub rules: Vec<(PathBuf, String)>,
+    pub folders: Vec<Folder>,
+    pub dependencies: Vec<PathBuf>,
+    pub repositories: Vec<(PathBuf, Mirror)>,
+    left_out: Vec<PathBuf>,
+}
+
+/// What one repository says of its paths, which are relative to the workspace.
+#[derive(Default)]
+struct Verdicts {
+    ignored: HashSet<PathBuf>,
+    /// With the folders that they lie in.
+    tracked: HashSet<PathBuf>,
+}
+
+struct Walk<'a> {
+    survey: Survey,
+    workspace: &'a Path,
+    tree: Tree,
+    host: &'a Host,
+}
+
+impl Survey {
+    pub fn of(workspace: &Path, host: &Host) -> Result<Self> {
+        let (mut walk, mirror) = (Walk::begin(workspace, host)?, Mirror::of(workspace, host)?);
+        walk.survey.below = mirror.below().into();
+        let verdicts = walk.repository("".as_ref(), mirror)?;
+        walk.folder("".as_ref(), Role::Source, &verdicts).map(|()| walk.survey)
+    }
+
+    pub fn of_dependency(workspace: &Path, path: &Path, host: &Host) -> Result<Self> {
+        let mut walk = Walk::begin(workspace, host)?;
+        walk.folder(path, Role::Dependency, &Verdicts::default()).map(|()| walk.survey)
+    }
+
+    /// Build output comes last.
+    pub fn lacking(&self, unreadable: Vec<PathBuf>) -> Vec<PathBuf> {
+        let mut all = [self.left_out.clone(), unreadable].concat();
+        all.sort_by_cached_key(|path| (is_generated(&path.join("any")), path.clone()));
+        all
+    }
+}
+
+impl<'a> Walk<'a> {
+    fn begin(workspace: &'a Path, host: &'a Host) -> Result<Self> {
+        Ok(Self { survey: Survey::default(), workspace, tree: Tree::open(workspace).storing(workspace)?, host })
+    }
+
+    fn repository(&mut self, top: &Path, mirror: Mirror) -> Result<Verdicts> {
+        let mut verdicts = Verdicts::default();
+        for path in mirror.git.list(&["ls-files", "-z"])? {
+            let path = top.join(path);
+            for folder in path.ancestors() {
+                if !verdicts.tracked.insert(folder.into()) {
+                    break;
+                }
+            }
+        }
+        // With no index, git reads no file's content and names exactly what the rules match.
+        let status = ["status", "--porcelain", "-z", "--ignored=matching", "--untracked-files=all", "."];
+        for line in mirror.git.without_index().list(&status)? {
+            let ignored = line.as_os_str().as_bytes().strip_prefix(b"!! ").map(OsStr::from_bytes).map(Path::new);
+            verdicts.ignored.extend(ignored.and_then(|path| Some(top.join(path.strip_prefix(mirror.below()).ok()?))));
+        }
+        let rules = excludes::reaching(&mirror.workspace, mirror.repository.as_ref(), &self.host.policy.places);
+        self.survey.rules.push((top.into(), rules));
+        // A work tree of another repository may lie here, and no run may read that one's config.
+        let own =
+            self.survey.repositories.iter().filter_map(|(_, it)| Some(it.repository.as_ref()?.common_dir.as_path()));
+        let is_ours = |it: &Repository| own.chain([self.workspace]).any(|folder| it.common_dir.starts_with(folder));
+        if mirror.repository.is_some() && top.as_os_str().is_empty() || mirror.repository.as_ref().is_some_and(is_ours)
+        {
+            self.survey.repositories.push((top.into(), mirror));
+        }
+        Ok(verdicts)
+    }
+
+    /// Each name, and whether it is a folder.
+    fn list(&self, path: &Path) -> io::Result<(u32, Vec<(OsString, bool)>)> {
+        let (folder, mut names) = (self.tree.folder(path)?, Vec::new());
+        for entry in folder.entries()? {
+            let entry = entry?;
+            // Some file systems do not tell the kind in a listing.
+            let kind = entry.file_type().ok().filter(|kind| kind.is_file() || kind.is_dir() || kind.is_symlink());
+            let is_folder = kind.map_or_else(|| entry.metadata().is_ok_and(|it| it.is_dir()), |kind| kind.is_dir());
+            names.push((entry.file_name(), is_folder));
+        }
+        Ok((folder.dir_metadata()?.mode() & 0o7777, names))
+    }
+
+    fn folder(&mut self, path: &Path, role: Role, verdicts: &Verdicts) -> Result<()> {
+        let (whole, is_top) = (self.workspace.join(path), path.as_os_str().is_empty());
+        let (mode, mut names) = match self.list(path) {
+            // The user is at work meanwhile.
+            Err(error) if is_absence(&error) && !is_top => return Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !is_top => {
+                self.survey.left_out.push(path.join(""));
+                return Ok(());
+            }
+            listed => listed.storing(&whole)?,
+        };
+        let nested = !is_top
+            && role != Role::Dependency
+            && names.iter().any(|(name, _)| name == ".git")
+            && Repository::at(&whole).is_some();
+        // Where git cannot read a nested repository, it is a folder like any other.
+        let own = nested.then(|| self.repository(path, Mirror::of(&whole, self.host)?)).and_then(Result::ok);
+        let (role, verdicts) = own.as_ref().map_or((role, verdicts), |own| (Role::Source, own));
+
+        let at = self.survey.folders.len();
+        self.survey.folders.push(Folder { path: path.into(), mode, files: Vec::new() });
+        names.retain(|(name, _)| name != ".git" && !name.as_bytes().starts_with(HOST_PREFIX.as_bytes()));
+        for (name, is_folder) in names {
+            let inner = path.join(&name);
+            match self.role_of(&inner, is_folder, role, verdicts) {
+                None => self.survey.left_out.push(if is_folder { inner.join("") } else { inner }),
+                Some(role) if is_folder => self.folder(&inner, role, verdicts)?,
+                Some(role) => self.survey.folders[at].files.push((name, role)),
+            }
+        }
+        Ok(())
+    }
+
+    /// None for what is left out.
+    fn role_of(&mut self, path: &Path, is_folder: bool, around: Role, verdicts: &Verdicts) -> Option<Role> {
+        if around == Role::Dependency {
+            return Some(around);
+        }
+        let ignored = around == Role::Ignored || verdicts.ignored.contains(path);
+        if verdicts.tracked.contains(path) {
+            return Some(if ignored && is_folder { Role::Ignored } else { Role::Source });
+        }
+        let is_venv = || self.tree.look(&path.join("pyvenv.cfg")).is_ok_and(|found| found.is_some());
+        let named =
+            |part: &OsStr| DEPENDENCIES.iter().any(|name| part == *name) || part.as_bytes().ends_with(b".egg-info");
+        // Nobody means these two as source, even if no rule says so.
+        if is_folder && (path.ends_with("node_modules") || is_venv()) || ignored && path.iter().any(named) {
+            self.survey.dependencies.push(path.into());
+            return Some(Role::Dependency);
+        }
+        // A folder that ignores itself must do so in the copy too.
+        (!ignored || path.ends_with(".gitignore")).then_some(Role::Source)
+    }
+}

@@ -1,0 +1,41 @@
+//! Runs, from a call to its outcome.
+//!
+//! On the caller's side, `request` checks a call and `start` stores it. A run with a slot gets a `runner` at once, and any
+//! other waits with the `dispatch`er. In the runner, `execute` plans and goes through the door, `supervise` streams,
+//! `recorder` keeps what was said, and `conclude` finishes.
+
+mod apply;
+pub mod arguments;
+mod audit_line;
+mod conclude;
+mod discard;
+pub mod dispatch;
+mod engine;
+mod execute;
+mod exit_notifier;
+mod goals;
+mod isolation;
+mod lines;
+pub mod listing;
+mod merge;
+mod orders;
+mod prune;
+mod recorder;
+mod request;
+pub mod runner;
+mod runs;
+mod series;
+mod start;
+mod supervise;
+mod undo;
+mod verdict;
+pub mod view;
+
+pub use engine::Engine;
+pub use goals::{GoalStatus, goal_status};
+pub use merge::{Merged, Operation};
+pub use prune::Pruned;
+pub use request::{Call, parameters};
+pub use runs::Runs;
+pub use series::{Conductor, Finished, RESULT_PATH, Series};
+pub use start::{Started, nesting_objection};

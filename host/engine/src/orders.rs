@@ -1,0 +1,160 @@
+//! What a runner or a conductor is told. Orders hold the caller's variables, so they are never stored: they go through a
+//! pipe, and the dispatcher keeps those of a waiting run in memory.
+
+use crate::{Engine, exit_notifier};
+use bridge_adapter::{BUILT_IN, Facts, VerifiedAdapter};
+use bridge_base::failure::{Kind, OrFail, Result};
+use bridge_base::{Env, RunId};
+use bridge_config::{AdapterSettings, Agent, Agents, Limits};
+use bridge_exec::Host;
+use rustix::process::{Resource, Rlimit};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::process::{ChildStdin, Stdio};
+use std::sync::Arc;
+
+/// The [`Setup`], the run's id with its work, and then the bytes of each adapter that the other process lacks.
+pub struct Orders(Vec<Arc<[u8]>>);
+
+/// What all runs of one agent on one server have in common.
+#[derive(Serialize, Deserialize)]
+struct Setup<'a> {
+    host: Cow<'a, Host>,
+    limits: Limits,
+    max_parallel: u32,
+    agents: Vec<Packed<'a>>,
+    /// The caller's limit on open files, which a dispatcher has raised for itself.
+    open_files: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Packed<'a> {
+    settings: Cow<'a, AdapterSettings>,
+    facts: Cow<'a, Facts>,
+    /// Its place among the built-ins. Only on Linux is the other process sure to be of this very build.
+    built_in: Option<usize>,
+}
+
+impl Orders {
+    pub fn new(engine: &Engine, agents: &[&Agent], id: &RunId, work: &impl Serialize) -> Result<Self> {
+        let (mut packed, mut adapters) = (Vec::new(), Vec::new());
+        for Agent { adapter, settings } in agents {
+            let built_in = BUILT_IN.iter().position(|(_, bytes)| std::ptr::eq(*bytes, adapter.bytes()));
+            let built_in = built_in.filter(|_| cfg!(target_os = "linux"));
+            adapters.extend(built_in.is_none().then(|| adapter.bytes().into()));
+            packed.push(Packed { settings: Cow::Borrowed(settings), facts: Cow::Borrowed(adapter), built_in });
+        }
+        let setup = Setup {
+            host: Cow::Borrowed(&engine.host),
+            limits: engine.limits,
+            max_parallel: engine.max_parallel,
+            agents: packed,
+            open_files: rustix::process::getrlimit(Resource::Nofile).current,
+        };
+        let parts = serde_json::to_vec(&setup).and_then(|setup| Ok([setup, serde_json::to_vec(&(id, work))?]));
+        let parts = parts.or_fail(Kind::InvalidInput, "Cannot hand the settings to a runner")?;
+        Ok(Self(parts.into_iter().map(Arc::from).chain(adapters).collect()))
+    }
+
+    pub fn write(&self, to: impl Write) -> io::Result<()> {
+        let mut to = io::BufWriter::with_capacity(64 << 10, to);
+        to.write_all(&self.0.len().to_le_bytes())?;
+        for part in &self.0 {
+            to.write_all(&part.len().to_le_bytes()).and_then(|()| to.write_all(part))?;
+        }
+        to.flush()
+    }
+
+    pub fn read(mut from: impl Read) -> io::Result<Self> {
+        fn number(from: &mut impl Read) -> io::Result<usize> {
+            let mut bytes = [0; size_of::<usize>()];
+            from.read_exact(&mut bytes).map(|()| usize::from_le_bytes(bytes))
+        }
+        let mut parts = Vec::new();
+        for _ in 0..number(&mut from)? {
+            let (length, mut part) = (number(&mut from)?, Vec::new());
+            if from.by_ref().take(length as u64).read_to_end(&mut part)? < length {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            parts.push(part.into());
+        }
+        Ok(Self(parts))
+    }
+
+    /// Keeps each part only once, however many runs have it.
+    pub fn share(&mut self, known: &mut HashSet<Arc<[u8]>>) {
+        for part in &mut self.0 {
+            match known.get(part) {
+                Some(same) => *part = Arc::clone(same),
+                None => drop(known.insert(Arc::clone(part))),
+            }
+        }
+    }
+
+    fn part<T: DeserializeOwned>(&self, at: usize) -> Result<T> {
+        serde_json::from_slice(self.0.get(at).map_or(&[], |part| part))
+            .or_fail(Kind::Interrupted, "Cannot read the orders")
+    }
+
+    pub fn engine(&self) -> Result<Engine> {
+        let Setup { host, limits, max_parallel, .. } = self.part(0)?;
+        Ok(Engine::new(host.into_owned(), limits, max_parallel))
+    }
+}
+
+/// A runner or a conductor that waits for its orders. If this is dropped before it gets them, the process exits.
+pub struct Detached(ChildStdin);
+
+impl Detached {
+    /// The process holds the run's `lock` as its stderr. With `env`, it gets those variables in place of ours.
+    pub fn start(role: &str, lock: &File, env: Option<&Env>) -> io::Result<Self> {
+        let mut command = bridge_exec::own_command(role);
+        if let Some(env) = env {
+            command.env_clear().envs(env.variables());
+        }
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(exit_notifier::notify_pipe()).stderr(lock.try_clone()?).spawn()?;
+        let pipe = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
+        // Without the thread, the process stays a zombie until this one ends.
+        let _ = std::thread::Builder::new().stack_size(64 << 10).spawn(move || child.wait());
+        Ok(Self(pipe))
+    }
+
+    /// Call this once the run has its slot.
+    pub fn tell(self, orders: &Orders) {
+        // A process that dies before it has read them all is found dead, like any other.
+        let _ = orders.write(self.0);
+    }
+}
+
+/// Leaves the starter's session and folder, so that neither holds this process nor is held by it.
+pub fn detach() {
+    // Each fails only where there is nothing to leave.
+    let _ = (rustix::process::setsid(), std::env::set_current_dir("/"));
+}
+
+/// Detaches this process, and reads what [`Detached::tell`] wrote.
+pub fn receive<T: DeserializeOwned>() -> Result<(Engine, Agents, RunId, T)> {
+    detach();
+    let orders = Orders::read(io::stdin().lock()).or_fail(Kind::Interrupted, "The starter died")?;
+    let (Setup { host, limits, max_parallel, agents, open_files }, (id, work)) = (orders.part(0)?, orders.part(1)?);
+    let limit = Rlimit { current: open_files, ..rustix::process::getrlimit(Resource::Nofile) };
+    rustix::process::setrlimit(Resource::Nofile, limit)
+        .or_fail(Kind::Interrupted, "Cannot restore the limit on open files")?;
+    let mut following = orders.0.iter().skip(2);
+    let unpack = |Packed { settings, facts, built_in }: Packed<'_>| {
+        let bytes = match built_in {
+            Some(at) => BUILT_IN.get(at).map(|(_, bytes)| Cow::Borrowed(*bytes)),
+            None => following.next().map(|bytes| Cow::Owned(bytes.to_vec())),
+        };
+        let name = facts.manifest.name.clone();
+        let adapter = VerifiedAdapter::handed_over(bytes.unwrap_or_default(), facts.into_owned());
+        Ok(Agent { adapter: adapter.map_err(|error| error.about(&name))?, settings: settings.into_owned() })
+    };
+    let agents = Agents(agents.into_iter().map(unpack).collect::<Result<_>>()?);
+    Ok((Engine::new(host.into_owned(), limits, max_parallel), agents, id, work))
+}

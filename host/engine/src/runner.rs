@@ -1,0 +1,62 @@
+//! The runner: a detached process that owns one run, from its slot to its audit line.
+
+use crate::execute::{Execution, Leftovers};
+use crate::exit_notifier;
+use crate::recorder::Recorder;
+use crate::request::Request;
+use crate::{conclude, orders, prune};
+use bridge_base::failure::{AtPath, Kind, Result};
+use bridge_base::text;
+use bridge_policy::Program;
+use bridge_store::{Ending, PromptRecord, Run, RunFolder};
+use serde::{Deserialize, Serialize};
+
+pub const ROLE: &str = "__runner";
+
+#[derive(Serialize, Deserialize)]
+pub struct Work {
+    pub program: Program,
+    /// A prompt that is kept in the run's folder is left out, so that it takes no memory while the run waits.
+    pub request: Request,
+}
+
+/// An error here leaves the run active, and the next process that looks at it finishes it.
+pub fn main() -> Result<()> {
+    let (engine, agents, id, Work { program, mut request }) = orders::receive()?;
+    let run = conclude::stored(&engine, &id)?;
+    let (intent, folder) = (run.intent.clone(), engine.runs.folder(&id));
+    let agent = agents.named(&intent.adapter.name)?;
+    let (mut recorder, mut left) = (Recorder::new(&engine.runs, engine.limits, &id, &intent), Leftovers::default());
+    let ready = recorder.flush().and_then(|()| folder.reserve());
+    let ending = match ready.and_then(|()| restore_prompt(&mut request, &intent.prompt, &folder)) {
+        Ok(()) => Execution {
+            host: &engine.host,
+            limits: engine.limits,
+            folder: &folder,
+            id: &id,
+            intent: &intent,
+            agent,
+            program: &program,
+            request: &request,
+        }
+        .run(&mut recorder, &mut left),
+        Err(failure) => Ending { error: Some(failure), ..Ending::default() },
+    };
+    folder.release();
+    let known = Run { progress: recorder.progress().clone(), ..run };
+    conclude::ended(&engine, known, recorder.close(ending), left.journal.take())?;
+    exit_notifier::notify();
+    prune::now_and_then(&engine)
+}
+
+fn restore_prompt(request: &mut Request, record: &PromptRecord, folder: &RunFolder) -> Result<()> {
+    if record.kept {
+        request.prompt = std::fs::read_to_string(folder.prompt()).storing(&folder.prompt())?;
+        if text::sha256(&request.prompt) != record.sha256 {
+            return Err(
+                Kind::Interrupted.because("The run's stored prompt was changed before it began; start it again.")
+            );
+        }
+    }
+    Ok(())
+}

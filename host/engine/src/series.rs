@@ -1,0 +1,154 @@
+//! A run made of other runs, as a review is. It has an id, a transcript and an audit line like any other,
+//! and a detached conductor in place of a runner. It starts no CLI itself, so it takes no slot in the queue.
+
+use super::conclude;
+use super::engine::Engine;
+use super::recorder::Recorder;
+use super::request::Call;
+use super::start::Started;
+use crate::orders::{self, Orders};
+use crate::start::NewRun;
+use bridge_base::RunId;
+use bridge_base::failure::{Kind, Result};
+use bridge_base::outcome::Status;
+use bridge_config::Agent;
+use bridge_config::Agents;
+use bridge_manifest::Tier;
+use bridge_store::{AdapterRecord, Ending, Enqueued, Intent, Run, SeriesRecord};
+use bridge_store::{Origin, PromptRecord, Task};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+/// The key of [`Finished::path`] among an ending's details.
+pub const RESULT_PATH: &str = "result_path";
+
+pub struct Series<'a> {
+    pub kind: &'static str,
+    /// The role of this binary that calls [`Conductor::main`].
+    pub role: &'static str,
+    pub task: &'a str,
+    pub workspace: &'a Path,
+    /// Where it keeps its steps' answers. No step can read there.
+    pub folder: Option<&'a Path>,
+    pub agents: Vec<&'a Agent>,
+    /// An active series with the same key is returned in place of a new one.
+    pub key: Option<String>,
+    pub labels: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Engine {
+    pub fn start_series(&self, series: &Series<'_>, work: &impl Serialize) -> Result<Started> {
+        self.host.log(series.kind).check(series.task.len())?;
+        self.recover()?;
+        let (agents, policy) = (series.agents.iter().map(|agent| agent.name().into()).collect(), &self.host.policy);
+        let intent = Intent {
+            adapter: AdapterRecord { name: series.kind.into(), ..AdapterRecord::default() },
+            workspace: series.workspace.into(),
+            tier: Tier::ReadOnly,
+            task: Task { network: policy.jail.network, ..Task::default() },
+            prompt: PromptRecord::of(series.task, policy.ceiling.audit_prompts()),
+            origin: Origin { labels: series.labels.clone(), ..Origin::default() },
+            isolation: None,
+            max_parallel: 0,
+            log_dir: self.host.log_dir.clone(),
+            tag: bridge_exec::new_tag(),
+            series: Some(SeriesRecord { folder: series.folder.map(Path::to_owned), agents }),
+            also_protected: Vec::new(),
+        };
+        let mut for_steps = Self::new(self.host.clone(), self.limits, self.max_parallel);
+        let jail = &mut for_steps.host.policy.jail;
+        jail.unreadable.extend(series.folder.map(Path::to_owned));
+        jail.workspace_protected.extend(series.agents.iter().flat_map(|agent| agent.also_protected()));
+        let mut run = NewRun::claim(self)?;
+        let (conductor, orders) =
+            (run.start_process(series.role)?, Orders::new(&for_steps, &series.agents, &run.id, work)?);
+        if let Enqueued::Same(id) = run.store(self, &intent, series.task, series.key.as_deref())? {
+            return Ok(Started { id, joined: true });
+        }
+        conductor.tell(&orders);
+        Ok(Started { id: run.id.clone(), joined: false })
+    }
+}
+
+pub struct Finished {
+    pub answer: String,
+    /// The file that holds the answer.
+    pub path: PathBuf,
+}
+
+pub struct Conductor<'a> {
+    pub engine: &'a Engine,
+    agents: Agents,
+    run: &'a Run,
+    recorder: Recorder<'a>,
+}
+
+impl Conductor<'_> {
+    /// An error here leaves the run active, and the next process that looks at it finishes it.
+    pub fn main<T: DeserializeOwned>(conduct: impl FnOnce(&mut Conductor<'_>, T) -> Result<Finished>) -> Result<()> {
+        let (engine, agents, id, work) = orders::receive()?;
+        let (run, start) = (conclude::stored(&engine, &id)?, Instant::now());
+        let mut conductor = Conductor {
+            engine: &engine,
+            agents,
+            run: &run,
+            recorder: Recorder::new(&engine.runs, engine.limits, &id, &run.intent),
+        };
+        let finished = conductor.recorder.flush().and_then(|()| conduct(&mut conductor, work));
+        let (canceled, mut recorder) = (conductor.is_canceled(), conductor.recorder);
+        let mut ending = Ending { duration_ms: start.elapsed().as_millis() as u64, ..Ending::default() };
+        match finished.and_then(|Finished { answer, path }| recorder.outcome(answer, None, None).map(|()| path)) {
+            Ok(path) => {
+                ending.status = Status::Completed;
+                ending.details.insert(RESULT_PATH.into(), path.to_string_lossy().into());
+            }
+            Err(_) if canceled => ending.status = Status::Canceled,
+            Err(failure) => (ending.timed_out, ending.error) = (failure.kind == Kind::Timeout, Some(failure)),
+        }
+        let known = Run { progress: recorder.progress().clone(), ..run.clone() };
+        conclude::ended(&engine, known, recorder.close(ending), None).inspect(|()| crate::exit_notifier::notify())
+    }
+
+    fn is_canceled(&self) -> bool {
+        self.engine.runs.folder(&self.run.id).cancel_requested()
+    }
+
+    /// Adds a line to the series' own transcript.
+    pub fn say(&mut self, progress: &str) -> Result<()> {
+        self.recorder.note(progress)
+    }
+
+    pub fn start(&self, adapter: &str, call: Call) -> Result<RunId> {
+        if self.is_canceled() {
+            return Err(Kind::Interrupted.because("It was canceled."));
+        }
+        let call = Call {
+            workspace: Some(self.run.intent.workspace.clone()),
+            origin: Origin { step_of: Some(self.run.id.clone()), ..call.origin },
+            ..call
+        };
+        Ok(self.engine.start(self.agents.named(adapter)?, &call)?.id)
+    }
+
+    pub fn may_complete(&self, run: &Run) -> bool {
+        run.status == Status::Completed
+            || !run.status.is_final() && !self.engine.runs.folder(&run.id).cancel_requested()
+    }
+
+    /// Waits for the first of `steps` to end, and passes a cancel on to them all.
+    pub fn next_to_end(&mut self, steps: &[RunId]) -> Result<Run> {
+        let ended = |runs: Vec<Run>| runs.into_iter().find(|run| run.status.is_final());
+        let mut told = false;
+        loop {
+            let enough = |runs: &[Run]| runs.iter().any(|run| run.status.is_final()) || !told && self.is_canceled();
+            if let Some(run) = ended(self.engine.wait(steps, None, enough)?) {
+                self.recorder.add_step_run(&run.progress);
+                return Ok(run);
+            }
+            steps.iter().try_for_each(|id| self.engine.cancel(id, Duration::ZERO).map(drop))?;
+            told = true;
+        }
+    }
+}

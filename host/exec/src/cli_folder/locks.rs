@@ -1,0 +1,126 @@
+//! A CLI takes a lock beside its sign-in before it refreshes that. While a run holds the lock in its private folder, the
+//! host holds the same one in the user's, so that runs and the user's own CLI take turns and each sees the last refresh.
+
+use super::sign_in;
+use bridge_base::tree::Tree;
+use bridge_base::{files, poll};
+use bridge_confine::Made;
+use bridge_policy::folders::Private;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
+
+/// After this long the run goes ahead without the lock, as it would once its CLI took that for a dead process's.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a CLI may take from opening a lock file to locking it.
+const TIME_TO_LOCK: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub struct Locks {
+    folders: Vec<Private>,
+    /// By the lock's path in the private folder. Whoever has this may also exchange sign-ins.
+    held: Mutex<BTreeMap<PathBuf, Held>>,
+}
+
+enum Held {
+    /// The lock is a folder, made and removed.
+    Folder(PathBuf),
+    /// The lock is `flock` on a file.
+    File { _lock: File, since: Instant },
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if let Self::Folder(path) = self {
+            // If it is gone, someone has taken it for a dead process's.
+            let _ = fs::remove_dir(path);
+        }
+    }
+}
+
+impl Locks {
+    pub(super) fn new(mut folders: Vec<Private>) -> Self {
+        folders.retain(|folder| !folder.sign_ins.is_empty());
+        Self { folders, held: Mutex::default() }
+    }
+
+    /// The user's lock for one in a private folder. `ending` is how the manifest marks its kind.
+    fn users(&self, path: &Path, ending: &str) -> Option<PathBuf> {
+        let folder = self.folders.iter().find(|folder| path.parent() == Some(&folder.ours))?;
+        let name = path.file_name()?.to_str()?;
+        folder.crossing.locks.contains(&format!("{name}{ending}")).then(|| folder.users.join(name))
+    }
+
+    pub fn before_making(&self, path: &Path, make: &mut dyn FnMut() -> Made) -> Made {
+        let Some(users) = self.users(path, "/") else { return make() };
+        let take = || {
+            let age = users.metadata().and_then(|found| found.modified()).ok().and_then(|time| time.elapsed().ok());
+            let _stale = age.filter(|age| *age > PATIENCE).map(|_| fs::remove_dir(&users));
+            fs::create_dir(&users).ok().map(|()| Held::Folder(users.clone()))
+        };
+        self.hold(path, take);
+        make().inspect_err(|_| self.removed(path))
+    }
+
+    pub fn before_opening(&self, path: &Path, make: &mut dyn FnMut() -> Made) -> Made {
+        if let Some(file) =
+            self.users(path, "").and_then(|users| files::private().append(true).create(true).open(users).ok())
+        {
+            if let Some(Held::File { since, .. }) = self.held().get_mut(path) {
+                *since = Instant::now();
+            }
+            self.hold(path, || {
+                file.try_lock().ok().and(file.try_clone().ok()).map(|_lock| Held::File { _lock, since: Instant::now() })
+            });
+        }
+        make()
+    }
+
+    fn hold(&self, path: &Path, take: impl FnMut() -> Option<Held>) {
+        if !self.held().contains_key(path) {
+            let taken = poll::within(PATIENCE, take);
+            let mut held = self.held();
+            held.extend(taken.map(|taken| (path.to_owned(), taken)));
+            self.exchange(&held);
+        }
+    }
+
+    pub fn removed(&self, path: &Path) {
+        if self.users(path, "/").is_some() {
+            let mut held = self.held();
+            self.exchange(&held);
+            held.remove(path);
+        }
+    }
+
+    /// Exchanges sign-ins, and lets go of each lock that the run has.
+    pub fn catch_up(&self, last: bool) {
+        let mut held = self.held();
+        let is_over = |path: &Path, lock: &Held| match lock {
+            Held::Folder(users) => {
+                // Its time shows that its holder is alive. If that cannot be set, others only wait less.
+                let _ = File::open(users).and_then(|folder| folder.set_modified(SystemTime::now()));
+                false
+            }
+            Held::File { since, .. } => {
+                let theirs = || Tree::open(path.parent()?).ok()?.read(path.file_name()?.as_ref()).ok();
+                since.elapsed() > TIME_TO_LOCK && theirs().is_none_or(|file| file.try_lock().is_ok())
+            }
+        };
+        let over: Vec<_> =
+            held.iter().filter(|(path, lock)| last || is_over(path, lock)).map(|(path, _)| path.clone()).collect();
+        self.exchange(&held);
+        over.iter().for_each(|path| drop(held.remove(path)));
+    }
+
+    /// What fails here is tried again, and reported when the run is concluded.
+    fn exchange(&self, _turn: &MutexGuard<'_, BTreeMap<PathBuf, Held>>) {
+        self.folders.iter().for_each(|folder| drop(sign_in::exchange(folder)));
+    }
+
+    fn held(&self) -> MutexGuard<'_, BTreeMap<PathBuf, Held>> {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

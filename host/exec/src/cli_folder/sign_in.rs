@@ -1,0 +1,120 @@
+//! Keeps a run's copy of a sign-in in step with the user's, both ways. A refresh token works only once.
+
+use bridge_base::files;
+use bridge_base::tree::Tree;
+use bridge_policy::folders::Private;
+use serde_json::Value;
+use std::io::{self, Write};
+use std::path::Path;
+
+const LARGEST: u64 = 4 << 20;
+
+/// Whether every string in `new` that starts with `prefix` had that very place in `old`. What we cannot parse, the CLI might.
+pub fn gains_no_command(old: &[u8], new: &[u8], prefix: &str) -> bool {
+    fn holds(old: &Value, new: &Value, prefix: &str) -> bool {
+        match new {
+            Value::String(text) => old == new || !text.trim_start().starts_with(prefix),
+            Value::Array(items) => items.iter().enumerate().all(|(at, item)| holds(&old[at], item, prefix)),
+            Value::Object(fields) => fields.iter().all(|(key, field)| holds(&old[key], field, prefix)),
+            _ => true,
+        }
+    }
+    serde_json::from_slice(new).is_ok_and(|new| holds(&serde_json::from_slice(old).unwrap_or_default(), &new, prefix))
+}
+
+/// Takes over each value that is set in `new`, and removes none.
+fn refresh(old: &mut Value, new: Value) {
+    match (old, new) {
+        (Value::Object(old), Value::Object(new)) => {
+            for (key, value) in new {
+                refresh(old.entry(key).or_insert_with(|| value.clone()), value);
+            }
+        }
+        (Value::Object(_), _) | (_, Value::Null) => {}
+        (old, new) if new != "" => *old = new,
+        _ => {}
+    }
+}
+
+/// The user's file with the run's changes since `base`. None while the run's is half written.
+///
+/// A run cannot add an entry or empty one, and where both have changed an entry the user's holds.
+fn merged(base: &[u8], users: &[u8], runs: &[u8]) -> Option<Vec<u8>> {
+    let Ok(Value::Object(first)) = serde_json::from_slice(base) else {
+        return (!runs.is_empty()).then(|| if users == base { runs } else { users }.into());
+    };
+    let (Ok(Value::Object(before)), Ok(Value::Object(changed))) =
+        (serde_json::from_slice(users), serde_json::from_slice(runs))
+    else {
+        return None;
+    };
+    let mut after = before.clone();
+    for (key, value) in changed.into_iter().filter(|(key, _)| before.get(key) == first.get(key)) {
+        after.get_mut(&key).into_iter().zip([value]).for_each(|(old, new)| refresh(old, new));
+    }
+    if after == before { Some(users.into()) } else { serde_json::to_vec_pretty(&after).ok() }
+}
+
+/// Takes out a sign-in that the run has refreshed, and brings in one that the user has.
+pub fn exchange(folder: &Private) -> io::Result<()> {
+    for (name, store) in &folder.sign_ins {
+        let read = |folder: &Path| files::read_at_most(Tree::open(folder)?.read(name.as_ref())?, LARGEST);
+        // The user may have signed out. A run never signs them in.
+        let Some(users) = std::fs::read(store).ok().filter(|bytes| !bytes.is_empty()) else { continue };
+        let (base, runs) = (read(&folder.agreed).ok(), read(&folder.ours).ok());
+        let agreed = match base.as_ref().zip(runs.as_ref()).filter(|(base, runs)| base != runs) {
+            Some((base, runs)) => {
+                let harmless =
+                    |new: &Vec<u8>| folder.command_prefix.get(name).is_none_or(|it| gains_no_command(&users, new, it));
+                let Some(new) = merged(base, &users, runs).filter(harmless) else { continue };
+                if new != users {
+                    save(store, &new)?;
+                }
+                new
+            }
+            None if base.as_ref() == Some(&users) => continue,
+            None => users,
+        };
+        files::private_dir(&folder.agreed)?;
+        let mut copy = tempfile::NamedTempFile::new_in(&folder.agreed)?;
+        copy.write_all(&agreed)?;
+        // Should the run have written again meanwhile, the next exchange sees to that.
+        if read(&folder.ours).ok() == runs {
+            copy.persist(folder.ours.join(name))?;
+        }
+        files::replace(&folder.agreed.join(name), &agreed)?;
+    }
+    Ok(())
+}
+
+/// Removes the run's copies, since its folder may be kept.
+pub fn forget(folder: &Private) -> io::Result<()> {
+    let copies = folder.sign_ins.iter().chain(&folder.extracts).map(|(name, _)| folder.ours.join(name));
+    for copy in copies {
+        std::fs::remove_file(&copy).or_else(|_| files::remove_tree(&copy))?;
+    }
+    files::remove_tree(&folder.agreed)
+}
+
+fn save(store: &Path, content: &[u8]) -> io::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(store.parent().unwrap_or(store))?;
+    file.write_all(content).and_then(|()| file.as_file().sync_data())?;
+    Ok(file.persist(store).map(drop)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_side_keeps_its_own_refresh_and_a_run_removes_nothing() {
+        let merge = |users: &str, runs: &str| {
+            let bytes = merged(br#"{"a":1,"b":1}"#, users.as_bytes(), runs.as_bytes())?;
+            Some(serde_json::from_slice::<Value>(&bytes).unwrap().to_string())
+        };
+        assert_eq!(merge(r#"{"a":2,"b":1}"#, r#"{"a":1,"b":3}"#).unwrap(), r#"{"a":2,"b":3}"#);
+        assert_eq!(merge(r#"{"a":2,"b":1}"#, r#"{"a":3,"b":1}"#).unwrap(), r#"{"a":2,"b":1}"#);
+        assert_eq!(merge(r#"{"a":1,"b":1}"#, r#"{"a":null,"b":"","c":1}"#).unwrap(), r#"{"a":1,"b":1}"#);
+        assert_eq!(merge(r#"{"a":1,"b":1}"#, r#"{"a":"#), None);
+    }
+}

@@ -1,0 +1,218 @@
+//! [`start`] reads in the order in which things happen to a child, and [`Running::finish`] takes it from there.
+
+use crate::cli_folder::{CliFolders, SessionDatabases};
+use crate::keeper::{Journal, Keeper, Upkeep};
+use crate::refusals::{self, PathWatch};
+use crate::warden::{self, EarlyWarden};
+use crate::{Error, Host, Result};
+use bridge_adapter::CheckedPlan;
+use bridge_audit::Event;
+use bridge_audit::event::Confinement;
+use bridge_base::failure::AtPath;
+use bridge_base::outcome::Refusal;
+use bridge_base::{RunId, SessionId, files};
+use bridge_confine::{Child, Exit, Launch, Pipes, Report, Tag};
+use bridge_manifest::hosts::{Target, Verdict};
+use bridge_policy::{Allowlist, Purpose, Reach};
+use bridge_proxy::{Decider, Proxy, Unreachable};
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::Arc;
+
+/// A login shell rebuilds PATH from the user's profile, which the jail hides. bash reads this after it.
+const KEEP_PATH: &str = "if shopt -q login_shell; then PATH=$BRIDGE_HOST_PATH; fi\n";
+
+/// What the child is to do. It must fit the [`Purpose`] of the reach, so a CLI gets no word that its manifest lacks.
+pub enum Work<'a> {
+    Run(Run<'a>),
+    /// The manifest's `version_arguments` or `unpack_arguments`.
+    Declared,
+    /// For the host's own git and probe.
+    Own {
+        arguments: &'a [OsString],
+        variables: &'a [(OsString, OsString)],
+    },
+}
+
+/// An agent's run. Its caller has stored it, so it gets its audit line from whoever concludes it, even after a crash.
+pub struct Run<'a> {
+    pub plan: &'a CheckedPlan,
+    pub tag: Tag,
+    /// The session, if the host has chosen it or is resuming it.
+    pub session: Option<SessionId>,
+    pub resume: bool,
+    pub databases: &'a dyn SessionDatabases,
+    /// Holds the CLI's private folders.
+    pub cli_folders: &'a Path,
+    /// The run's own folder, which the child cannot reach.
+    pub folder: &'a Path,
+    pub journal: Option<Arc<dyn Journal>>,
+    pub warden: EarlyWarden,
+}
+
+/// A child at work. Dropping it kills the child's whole tree.
+pub struct Running<'a> {
+    pub child: Arc<Child>,
+    /// What is enforced.
+    pub report: Report,
+    /// None if the child is not confined.
+    pub paths: Option<PathWatch>,
+    upkeep: Option<Upkeep>,
+    keeper: Arc<Keeper>,
+    proxy: Proxy,
+    reach: &'a Reach,
+    announced: Option<Announced<'a>>,
+}
+
+/// What only the host could see of a child that has ended.
+pub struct Finished {
+    pub refused: Vec<Refusal>,
+    pub unreachable: Vec<Unreachable>,
+}
+
+pub fn start<'a>(reach: &'a Reach, work: Work<'_>, host: &'a Host) -> Result<(Running<'a>, Pipes)> {
+    // The command line: a checked plan, the manifest's own words, or the host's.
+    let (mut launch, run) = command(reach, work)?;
+
+    // Protected paths need the write gate, or something in its place.
+    let gap = reach.check_protection()?;
+
+    // The CLI gets private folders, with its config, its sign-in and the session that it resumes.
+    let mut folders = CliFolders::prepare(reach.private_folders(), &reach.readable_paths())?;
+    if let Some(run) = &run {
+        folders.begin(run, reach.start_folder())?;
+        keep_path_in_login_shells(reach, &mut launch)?;
+    }
+
+    // The keeper judges each change that the child asks of the write gate.
+    let drafts = run.as_ref().map_or(&*host.state, |run| run.folder);
+    let (journal, mut early) = run.map_or((None, None), |run| (run.journal, run.warden.take()));
+    let keeper =
+        Arc::new(Keeper::new(reach.protected().clone(), journal, folders.locks(), drafts, &host.policy.places));
+
+    // Nothing runs unless the audit log can say so.
+    let announced = announce(reach, &launch, host)?;
+
+    // A warden builds the jail and starts the child in it.
+    let wardens = || early.take().map_or_else(warden::start, Ok);
+    #[allow(clippy::disallowed_methods, reason = "this is the door")]
+    let spawned = bridge_confine::spawn(wardens, &launch, Some(keeper.clone()));
+    let spawned = spawned.map_err(|cause| Error::of_spawn(cause, launch.program.clone()));
+
+    // The proxy serves the jail's listeners, which are its only way to the network.
+    let served = spawned.and_then(|(child, mut pipes)| {
+        let (listeners, decider) = (std::mem::take(&mut pipes.listeners), Hosts(reach.hosts().clone()));
+        let proxy =
+            Proxy::start(listeners, decider, host.upstream.clone(), child.proxy_gate()).map_err(Error::Proxy)?;
+        Ok((child, pipes, proxy))
+    });
+    // Should this line fail too, the first error is the one to report.
+    let (child, pipes, proxy) =
+        served.inspect_err(|error| announced.iter().for_each(|it| drop(it.never_ran(error))))?;
+
+    let mut report = child.report.clone();
+    report.unenforced.extend(gap);
+    let paths =
+        launch.policy.zip(reach.workspace()).map(|(policy, cwd)| PathWatch::new(policy, cwd, &host.policy.places));
+    let upkeep = (reach.purpose() != Purpose::Git).then(|| Upkeep::start(&keeper));
+    Ok((Running { child: Arc::new(child), report, paths, upkeep, keeper, proxy, reach, announced }, pipes))
+}
+
+impl Running<'_> {
+    /// All that the gate, the proxy and the broker have refused so far.
+    pub fn refused(&self) -> Vec<Refusal> {
+        let network = refusals::of_network(&self.child, &self.proxy, self.reach.hosts());
+        refusals::of_gate(&self.keeper, self.reach).chain(network).collect()
+    }
+
+    /// Call this once [`Child::wait`] has returned. It writes the `exit` line of a start that was announced.
+    pub fn finish(mut self, exit: Exit) -> Result<Finished> {
+        // The last round of upkeep can still refuse a change.
+        self.upkeep = None;
+        let refused = self.refused();
+        if let Some(Announced { id, name, host }) = &self.announced {
+            host.log(name).append(&Event::Exit {
+                start_id: id.clone(),
+                confinement: Some(Confinement::new(&self.report, self.reach.hosts().mode)),
+                exit_code: exit.code,
+                refused: refused.clone(),
+                spawn_error: None,
+            })?;
+        }
+        Ok(Finished { refused, unreachable: self.proxy.unreachable() })
+    }
+}
+
+fn command<'a>(reach: &Reach, work: Work<'a>) -> Result<(Launch, Option<Run<'a>>)> {
+    let declared =
+        |words: &[String]| reach.launch(&Vec::from_iter(words.iter().map(Into::into)), &[], warden::new_tag());
+    match (work, reach.purpose(), reach.adapter()) {
+        (Work::Run(run), Purpose::Run, _) => {
+            Ok((reach.launch(run.plan.arguments(), run.plan.env(), run.tag), Some(run)))
+        }
+        (Work::Declared, Purpose::Version, Some(it)) => Ok((declared(&it.manifest.version_arguments), None)),
+        (Work::Declared, Purpose::Unpack, Some(it)) => Ok((declared(&it.manifest.unpack_arguments), None)),
+        (Work::Own { arguments, variables }, Purpose::Git | Purpose::Probe, None) => {
+            Ok((reach.launch(arguments, variables, warden::new_tag()), None))
+        }
+        _ => Err(Error::WrongWork),
+    }
+}
+
+fn keep_path_in_login_shells(reach: &Reach, launch: &mut Launch) -> Result<()> {
+    if reach.is_confined() {
+        let (script, path) =
+            (reach.tmp().join(".bash_env"), reach.variables().get("PATH").cloned().unwrap_or_default());
+        files::replace(&script, KEEP_PATH.as_bytes()).at(&script)?;
+        launch.env.extend([("BRIDGE_HOST_PATH".into(), path), ("BASH_ENV".into(), script.into())]);
+    }
+    Ok(())
+}
+
+/// A start that has its `start` line, and is owed an `exit` line.
+struct Announced<'a> {
+    id: RunId,
+    name: &'a str,
+    host: &'a Host,
+}
+
+/// A start outside any run is stored nowhere else, so its line is written before it happens.
+fn announce<'a>(reach: &'a Reach, launch: &Launch, host: &'a Host) -> Result<Option<Announced<'a>>> {
+    let name = reach.adapter().map_or("doctor", |adapter| &adapter.manifest.name);
+    match reach.purpose() {
+        // It is no agent's CLI, gets no prompt and no network, and writes only a folder of the host's.
+        Purpose::Git => Ok(None),
+        Purpose::Run => Ok(host.log(name).check_folder().map(|()| None)?),
+        purpose @ (Purpose::Version | Purpose::Unpack | Purpose::Probe) => {
+            let id = RunId::fresh();
+            host.log(name).append(&Event::Start {
+                start_id: id.clone(),
+                purpose,
+                adapter: reach.adapter().map(Into::into),
+                program: reach.program().into(),
+                arguments: launch.args.iter().map(|word| word.to_string_lossy().into()).collect(),
+            })?;
+            Ok(Some(Announced { id, name, host }))
+        }
+    }
+}
+
+impl Announced<'_> {
+    fn never_ran(&self, error: &Error) -> Result<()> {
+        let (start_id, spawn_error) = (self.id.clone(), Some(error.to_string()));
+        let line = Event::Exit { start_id, confinement: None, exit_code: None, refused: Vec::new(), spawn_error };
+        Ok(self.host.log(self.name).append(&line)?)
+    }
+}
+
+struct Hosts(Allowlist);
+
+impl Decider for Hosts {
+    fn judge(&self, target: &Target) -> Verdict {
+        self.0.judge(target)
+    }
+
+    fn advice(&self, target: &Target) -> String {
+        self.0.advice(target)
+    }
+}

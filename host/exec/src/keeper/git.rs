@@ -1,0 +1,131 @@
+//! What lets a run make a repository, a submodule or a linked worktree, though it may give git nothing to run.
+
+use super::{Keeper, locked, vetted, whole};
+use crate::Touch;
+use bridge_base::tree::Tree;
+use bridge_base::{files, paths};
+use bridge_confine::Place;
+use bridge_policy::git::Repository;
+use bridge_policy::git_config::{self, Setting};
+use cap_std::fs::MetadataExt;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// How a linked worktree's git folder names the repository that it lies in.
+const TWO_UP: &[u8] = b"../..\n";
+
+/// Whether a change at `path` could make a folder a repository, or give one a config or a hook.
+pub fn concerns(path: &Path) -> bool {
+    let telling = ["HEAD", "config", "config.worktree", "commondir", "hooks", "rebase-merge"];
+    path.iter().any(|part| !part.is_ascii() || telling.iter().any(|name| part.eq_ignore_ascii_case(name)))
+}
+
+impl Keeper {
+    /// Whether the folder in which a `HEAD` is about to appear would be a harmless repository.
+    pub(super) fn could_be_repository(&self, head: &Place<'_>) -> bool {
+        let path = whole(head);
+        let check = || {
+            let folder = Tree::of(&head.folder)?;
+            // Another spelling counts only where the folder does not tell the two apart.
+            let folds = |name: &str| {
+                let [lower, upper] =
+                    [name.into(), name.to_uppercase()].map(|it| Some(folder.look(it.as_ref()).ok()??.ino()));
+                lower.is_some() && lower == upper
+            };
+            if head.name() != "HEAD" && !["hooks", "config", "config.worktree", "commondir"].into_iter().any(folds) {
+                return Ok(true);
+            }
+            let is_sample = |name: &std::ffi::OsString| name.as_bytes().ends_with(b".sample");
+            let mut harmless = match folder.look("hooks".as_ref())? {
+                Some(hooks) if hooks.is_dir() => folder.names("hooks".as_ref())?.iter().all(is_sample),
+                other => other.is_none_or(|it| it.is_file()),
+            };
+            for name in ["config", "config.worktree", "commondir"].map(Path::new) {
+                let Some(found) = folder.look(name)?.filter(|found| harmless && !found.is_dir()) else { continue };
+                let bytes = files::read_at_most(folder.read(name)?, git_config::LARGEST)?;
+                harmless = if name.ends_with("commondir") {
+                    bytes == TWO_UP && self.is_in_worktrees(&path)
+                } else {
+                    self.is_harmless_config(&path.with_file_name(name), b"", &bytes)
+                };
+                // The run may still have the old file open.
+                let install = &mut || {
+                    vetted::install(&head.folder, name.as_ref(), &bytes[..], found.mode())
+                        .map(|()| None)
+                        .map_err(super::errno)
+                };
+                if harmless {
+                    self.journaled(&[(path.with_file_name(name), Touch::Changes)], install)?;
+                }
+            }
+            io::Result::Ok(harmless)
+        };
+        check().unwrap_or(false)
+    }
+
+    /// git makes such a link in a new repository, to see whether links work. It leads only to a name beside it, which is judged too.
+    pub(super) fn is_gits_link_test(&self, place: &Place<'_>, target: &std::ffi::OsStr) -> bool {
+        let (path, name) = (whole(place), place.name().as_bytes());
+        target == "testing"
+            && name.len() == 7
+            && name.starts_with(b"t")
+            && self.rules.is_git_data(&path)
+            && self.rule(place, rustix::fs::FileType::RegularFile) == bridge_policy::rules::Rule::Free
+    }
+
+    /// Whether `file` is directly in `GIT_DIR/worktrees/NAME`.
+    fn is_in_worktrees(&self, file: &Path) -> bool {
+        let git_dir = file.ancestors().nth(2).filter(|folder| folder.ends_with("worktrees")).and_then(Path::parent);
+        git_dir.is_some_and(|dir| dir.ends_with(".git") || self.protected.git_dirs.contains(dir))
+    }
+
+    /// Calls `judge` with what a change to `config` is judged by.
+    pub(super) fn with_setting<T>(&self, config: &Path, judge: impl FnOnce(&Setting<'_>) -> T) -> T {
+        let git_dir = config.parent().unwrap_or(config);
+        let points_back = |tree: &Path| {
+            let pointer = paths::resolve(&git_dir.join(tree)).join(".git");
+            files::unlinked_text(&pointer)
+                .is_some_and(|it| it.strip_prefix("gitdir: ").map(str::trim_end) == git_dir.to_str())
+        };
+        let users = !locked(&self.made).has(git_dir);
+        judge(&Setting { users, is_own_work_tree: &points_back })
+    }
+
+    pub(super) fn is_harmless_config(&self, path: &Path, old: &[u8], new: &[u8]) -> bool {
+        if path.ends_with("git-rebase-todo") {
+            return git_config::rebase_gains_no_command(old, new);
+        }
+        self.with_setting(path, |setting| git_config::changes_are_harmless(old, new, setting))
+    }
+
+    /// git writes its pointers to other git folders in place, so they cannot be vetted. But there is only one right content for each.
+    pub(super) fn pointer_for(&self, path: &Path) -> Option<Vec<u8>> {
+        if path.ends_with("commondir") {
+            return self.is_in_worktrees(path).then(|| TWO_UP.into());
+        }
+        let git_dir =
+            path.ends_with(".git").then(|| self.worktree_for(path).or_else(|| self.submodule_for(path)))??;
+        Some([b"gitdir: ", git_dir.as_os_str().as_bytes(), b"\n"].concat())
+    }
+
+    fn worktree_for(&self, pointer: &Path) -> Option<PathBuf> {
+        let git_dirs = self.protected.git_dirs.iter().cloned().chain(locked(&self.made).git_dirs());
+        // A work tree that is not found gets no pointer, and so the write is refused.
+        let mut worktrees =
+            git_dirs.flat_map(|dir| files::entries(&dir.join("worktrees")).unwrap_or_default()).map(|it| it.path());
+        worktrees
+            .find(|dir| files::unlinked_text(&dir.join("gitdir")).is_some_and(|it| Path::new(it.trim_end()) == pointer))
+    }
+
+    /// Only a repository that the run has made can be given a submodule.
+    fn submodule_for(&self, pointer: &Path) -> Option<PathBuf> {
+        let tree = pointer.parent()?;
+        let Repository { root, git_dir, .. } = Repository::around(tree.parent()?, &self.places.home)?;
+        let name = git_config::submodule_at(&root.join(".gitmodules"), tree.strip_prefix(&root).ok()?)?;
+        let plain = name.components().all(|part| matches!(part, std::path::Component::Normal(name) if !name.as_bytes().starts_with(b".") && name.is_ascii()));
+        let top = git_dir.ancestors().find(|dir| dir.ends_with(".git"))?;
+        let vetted = git_dir == top || git_dir.starts_with(top.join("modules"));
+        (plain && vetted && locked(&self.made).has(top)).then(|| git_dir.join("modules").join(name))
+    }
+}

@@ -1,0 +1,100 @@
+//! Renames and hard links, which bring something to a name without writing there.
+
+use super::{Keeper, Make, View, errno, locked, whole};
+use crate::Touch;
+use bridge_base::tree::{self, Tree};
+use bridge_confine::{Made, Place};
+use bridge_policy::rules::Rule;
+use rustix::fs::FileType;
+use rustix::io::Errno;
+use std::path::PathBuf;
+
+impl Keeper {
+    pub(super) fn link(&self, from: Option<&Place<'_>>, to: &Place<'_>, make: Make<'_>) -> Made {
+        let Some(from) = from else { return self.create(to, FileType::RegularFile, make) };
+        let kind = from.kind().ok_or(Errno::NOENT)?;
+        match self.rule(from, kind) {
+            Rule::Free => {}
+            // A local clone tries to link git's objects. Told this, it copies them.
+            Rule::Frozen => return Err(Errno::XDEV),
+            rule => return self.refuse(whole(from), rule),
+        }
+        self.note_names(from, [whole(from), whole(to)]);
+        self.create(to, kind, &mut || self.still_in_workspace(from).and_then(|()| self.while_names_change(make)))
+    }
+
+    pub(super) fn rename(&self, from: &Place<'_>, to: &Place<'_>, exchange: bool, make: Make<'_>) -> Made {
+        let kind = from.kind().ok_or(Errno::NOENT)?;
+        self.may_remove(&whole(from), self.rule(from, kind))?;
+        let rule = self.rule(to, kind);
+        if matches!(rule, Rule::Config | Rule::OwnConfig | Rule::SignIn) && kind.is_file() && !exchange {
+            return self.replace_vetted(from, to, rule);
+        }
+        let mut moves = vec![(whole(from), whole(to), self.moving(from, to)?)];
+        if exchange {
+            self.may_remove(&whole(to), self.rule(to, to.kind().ok_or(Errno::NOENT)?))?;
+            moves.push((whole(to), whole(from), self.moving(to, from)?));
+        }
+        // A file that is renamed onto itself, or onto another of its names, stays.
+        let stays =
+            exchange || from.found.iter().zip(&to.found).any(|(one, other)| one.stat.st_ino == other.stat.st_ino);
+        let mut touched = vec![
+            (whole(from), if to.gated { Touch::Moves } else { Touch::Changes }),
+            (whole(to), if stays { Touch::Changes } else { Touch::Leaves }),
+        ];
+        for (old, new, entries) in &moves {
+            touched.extend(entries.iter().flat_map(|(below, _)| [old, new].map(|top| (top.join(below), Touch::Moves))));
+        }
+        self.journaled(&touched, &mut || self.while_names_change(make))?;
+        locked(&self.drafts).retain(|draft| !draft.is_at(&whole(to)));
+        if kind.is_dir() || exchange {
+            locked(&self.nested).clear();
+            locked(&self.hard_links)
+                .moved(&Vec::from_iter(moves.iter().map(|(old, new, _)| (old.clone(), new.clone()))));
+            let mut made = locked(&self.made);
+            for (old, new, entries) in &moves {
+                let folders =
+                    Vec::from_iter(entries.iter().filter(|(_, kind)| kind.is_dir()).map(|(below, _)| below.clone()));
+                // After an exchange, neither side counts as the run's own.
+                if exchange { made.forget(old, &folders) } else { made.moved(old, new, &folders) }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Judges bringing what is at `from` to `to`. For a folder, returns all that is in it.
+    fn moving(&self, from: &Place<'_>, to: &Place<'_>) -> Result<Vec<(PathBuf, FileType)>, Errno> {
+        let (kind, source, target) = (from.kind().ok_or(Errno::NOENT)?, whole(from), whole(to));
+        let telling = to.gated && self.rules.leads_to_protected(&target);
+        if telling && !kind.is_dir() {
+            return self.refuse(target, Rule::Fixed);
+        }
+        self.may_put(to, self.rule(to, kind))?;
+        if !kind.is_dir() && from.found.as_ref().is_some_and(|file| file.stat.st_nlink > 1) {
+            self.note_names(from, [target.clone()]);
+        }
+        // The kernel refuses to move a folder into itself.
+        if !kind.is_dir() || target.starts_with(&source) {
+            return Ok(Vec::new());
+        }
+        let mut entries = Vec::new();
+        let walked = Tree::of(from.top).map_err(errno)?.walk(&from.path, &mut |below, found| {
+            entries.push((below.to_owned(), tree::kind(&found?)));
+            Ok(())
+        });
+        // A clone stays one under a new name.
+        let clones = if to.found.is_none() { locked(&self.made).carried(&source, &target) } else { Vec::new() };
+        let [here, there] = [from, to].map(|place| View { keeper: self, place, moving: Some(&clones) });
+        for (below, kind) in &entries {
+            let (old, new) = (source.join(below), target.join(below));
+            let (old_rule, new_rule) = (here.rule(&old, *kind), there.rule(&new, *kind));
+            self.may_remove(&old, old_rule)?;
+            // What was protected in the same way where it came from is not the run's own making.
+            if new_rule != Rule::Free && (new_rule >= Rule::OwnConfig || new_rule != old_rule) {
+                return self.refuse(new, new_rule);
+            }
+        }
+        // Told this, programs move the files one by one, and each is judged.
+        if telling || walked.is_err() || self.rules.is_git_data(&target) { Err(Errno::XDEV) } else { Ok(entries) }
+    }
+}

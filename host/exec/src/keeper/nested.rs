@@ -1,0 +1,30 @@
+//! Repositories that were in the workspace already, without being its submodules. A start does not search for them, so
+//! the config of each is read when the run first changes something in it.
+
+use super::{Keeper, locked};
+use bridge_policy::Protected;
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+/// For each folder that has been looked at: what the configs of the repositories at and above it name.
+pub type Programs = HashMap<OsString, Vec<PathBuf>>;
+
+impl Keeper {
+    /// Whether git would run what is put at `path`, or follow it there if it is a link.
+    pub(super) fn nested_repository_names(&self, path: &Path, is_link: bool) -> bool {
+        let (mut known, folder) = (locked(&self.nested), path.parent().unwrap_or(path));
+        if !known.contains_key(folder.as_os_str()) {
+            let workspace = &self.protected.names.beneath;
+            let inside =
+                |folder: &&Path| workspace.is_absolute() && folder.starts_with(workspace) && folder != workspace;
+            let mut named = Vec::new();
+            for folder in Vec::from_iter(folder.ancestors().take_while(inside)).into_iter().rev() {
+                let look = || [named, Protected::named_by_repository(folder, &self.places)].concat();
+                named = known.entry(folder.into()).or_insert_with(look).clone();
+            }
+        }
+        let mut named = known.get(folder.as_os_str()).into_iter().flatten();
+        named.any(|named| path.starts_with(named) || is_link && named.starts_with(path))
+    }
+}

@@ -1,0 +1,38 @@
+//! This binary as the warden of `bridge-confine`, and in its other roles.
+
+use bridge_confine::{Error, Tag, Warden};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::thread;
+
+pub const WARDEN: &str = "__warden";
+
+/// This very binary in another role. On Linux that holds even after an upgrade has replaced the file.
+pub fn own_command(role: &str) -> Command {
+    let linux = cfg!(target_os = "linux").then(|| PathBuf::from("/proc/self/exe"));
+    let mut command = Command::new(linux.or_else(|| std::env::current_exe().ok()).unwrap_or_default());
+    command.arg0("bridge-host").arg(role);
+    command
+}
+
+pub fn new_tag() -> Tag {
+    Tag::new(uuid::Uuid::new_v4().as_u64_pair().1)
+}
+
+/// A warden that starts on another thread, since starting a process blocks until it has loaded.
+pub struct EarlyWarden(Option<thread::JoinHandle<Result<Warden, Error>>>);
+
+impl EarlyWarden {
+    pub fn start() -> Self {
+        Self(thread::Builder::new().spawn(start).ok())
+    }
+
+    pub(crate) fn take(self) -> Option<Warden> {
+        self.0?.join().ok()?.ok()
+    }
+}
+
+pub fn start() -> Result<Warden, Error> {
+    Warden::start(own_command(WARDEN))
+}

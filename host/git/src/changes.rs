@@ -1,0 +1,67 @@
+//! Which files changed during a run that has no journal, by comparing content. The user's own repository is only read.
+
+use super::git::{self, is_folder_entry};
+use bridge_base::failure::AtPath;
+use bridge_base::failure::Result;
+use bridge_base::files;
+use bridge_base::outcome::{Change, ChangedFile};
+use bridge_exec::Host;
+use bridge_policy::git::Repository;
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// Written last, so it also marks the baseline as whole.
+const NESTED: &str = "nested-repositories.json";
+
+/// Records the hash of every file in an index at `baseline`. Outside git, and in a folder that git ignores, it records nothing.
+pub fn record(baseline: &Path, workspace: &Path, host: &Host) -> Result<()> {
+    let Some(repository) = Repository::around(workspace, host.home()) else { return Ok(()) };
+    let git = git::view(baseline, workspace, Some(&repository), host)?;
+    if git.ignores(workspace, Some(&repository))? {
+        return Ok(());
+    }
+    let (mut dirty, mut unwatched, mut nested) = (Vec::new(), Vec::new(), Vec::new());
+    for line in git.list(&["ls-files", "-z", "-v", "--cached", "--modified", "--others", "--exclude-standard"])? {
+        let [tag, b' ', path @ ..] = line.as_os_str().as_bytes() else { continue };
+        let path = PathBuf::from(OsStr::from_bytes(path));
+        match tag {
+            b'H' => {}
+            // The user told git not to look at these: assume-unchanged and skip-worktree.
+            b'h' | b'S' | b's' => unwatched.push(path),
+            _ if is_folder_entry(&path) => nested.push(path),
+            _ => dirty.push(path),
+        }
+    }
+    if !unwatched.is_empty() {
+        git.run(&["update-index", "--force-remove", "-z", "--stdin"], &git::nul_separated(&unwatched))?;
+        dirty.append(&mut unwatched);
+    }
+    if !dirty.is_empty() {
+        let update = ["update-index", "--add", "--remove", "--replace", "--info-only", "-z", "--stdin"];
+        git.run(&update, &git::nul_separated(&dirty))?;
+    }
+    let nested: Vec<_> = nested.iter().map(|path| bridge_base::text::path(path)).collect();
+    files::write_json(&baseline.join(NESTED), &nested).storing(baseline)
+}
+
+/// None if no baseline was recorded.
+pub fn since(baseline: &Path, workspace: &Path, host: &Host) -> Result<Option<Vec<ChangedFile>>> {
+    let Ok(nested) = files::read_json::<Vec<String>>(&baseline.join(NESTED)) else { return Ok(None) };
+    let git = git::view(baseline, workspace, Repository::around(workspace, host.home()).as_ref(), host)?;
+    let mut changes = BTreeMap::new();
+    for line in git.list(&["ls-files", "-z", "-t", "--modified", "--deleted", "--others", "--exclude-standard"])? {
+        let [tag, b' ', path @ ..] = line.as_os_str().as_bytes() else { continue };
+        let path = bridge_base::text::path(OsStr::from_bytes(path).as_ref());
+        let change = match tag {
+            b'R' => Change::Deleted,
+            // A deleted file is listed as modified too.
+            b'C' if !changes.contains_key(&path) => Change::Modified,
+            b'?' if !nested.contains(&path) => Change::Added,
+            _ => continue,
+        };
+        changes.insert(path, change);
+    }
+    Ok(Some(changes.into_iter().map(|(path, change)| ChangedFile { path, change }).collect()))
+}

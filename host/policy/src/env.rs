@@ -1,0 +1,101 @@
+//! The child's environment: empty, plus a small base and what is named.
+
+use bridge_base::Env;
+use bridge_manifest::hosts::{HostPattern, Target};
+use bridge_manifest::variables::CERTIFICATES;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+
+/// Set for every child: how many runs it is nested in.
+const DEPTH: &str = "BRIDGE_HOST_DEPTH";
+/// Set for a confined child.
+pub const CONFINED: &str = "BRIDGE_HOST_CONFINED";
+
+#[rustfmt::skip]
+const BASE: &[&str] = &[
+    "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ",
+    "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME",
+];
+
+/// Caches that tools write unasked. The real ones feed builds outside the jail, so a run gets its own.
+const CACHES: [(&str, &str); 6] = [
+    ("XDG_CACHE_HOME", "cache"),
+    ("npm_config_cache", "cache/npm"),
+    ("PIP_CACHE_DIR", "cache/pip"),
+    ("UV_CACHE_DIR", "cache/uv"),
+    ("GOCACHE", "cache/go-build"),
+    ("MISE_CACHE_DIR", "cache/mise"),
+];
+
+/// How many runs this process is nested in. Some CLIs clear their servers' environment; the tag stays.
+pub fn depth(env: &Env) -> u32 {
+    let told = env.text(DEPTH).and_then(|depth| depth.parse().ok());
+    bridge_confine::Tag::depth().max(told.unwrap_or(0))
+}
+
+pub fn is_confined(env: &Env) -> bool {
+    env.get(CONFINED).is_some() || bridge_confine::is_confined()
+}
+
+pub(crate) struct Environment {
+    parent: Env,
+    pub values: BTreeMap<String, OsString>,
+    /// Those that a manifest or the operator asked for.
+    named: Vec<String>,
+}
+
+impl Environment {
+    pub fn base(parent: &Env) -> Self {
+        let mut env = Self { parent: parent.clone(), values: BTreeMap::new(), named: Vec::new() };
+        BASE.iter().chain(CERTIFICATES).for_each(|name| env.inherit(name));
+        env.set("TERM", "dumb");
+        env.set(DEPTH, depth(parent).saturating_add(1).to_string());
+        env
+    }
+
+    /// A client that is told to forward a variable which it lacks may send the reference itself.
+    pub fn inherit(&mut self, name: &str) {
+        let value = self.parent.get(name).filter(|value| **value != *format!("${{{name}}}"));
+        self.values.extend(value.map(|value| (name.to_owned(), value.to_owned())));
+    }
+
+    pub fn pass(&mut self, name: &str) {
+        self.inherit(name);
+        self.named.push(name.into());
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        self.values.insert(name.into(), value.into());
+    }
+
+    pub fn redirect_caches(&mut self, tmp: &Path) {
+        for (name, folder) in CACHES {
+            if !self.named.iter().any(|named| named == name) {
+                self.set(name, tmp.join(folder));
+            }
+        }
+    }
+
+    fn passed(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.named.iter().filter_map(|name| Some((name.as_str(), self.values.get(name)?.to_str()?)))
+    }
+
+    /// The hosts of passed variables such as `OPENAI_BASE_URL`.
+    pub fn base_url_hosts(&self) -> Vec<HostPattern> {
+        let is_base = |name: &str| ["_URL", "_BASE", "_ENDPOINT", "_HOST"].iter().any(|end| name.ends_with(end));
+        let host = |value: &str| {
+            let url = url::Url::parse(value).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+            Target::new(url.host_str()?, url.port_or_known_default()?).map(HostPattern::from)
+        };
+        self.passed().filter(|(name, _)| is_base(name)).filter_map(|(_, value)| host(value)).collect()
+    }
+
+    /// Passed values that look like credentials, with their names. They are kept out of the records.
+    pub fn secrets(&self) -> Vec<(String, String)> {
+        let is_secret =
+            |name: &str| ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL"].iter().any(|it| name.contains(it));
+        let secrets = self.passed().filter(|(name, value)| value.len() >= 8 && is_secret(&name.to_ascii_uppercase()));
+        secrets.map(|(name, value)| (name.into(), value.into())).collect()
+    }
+}

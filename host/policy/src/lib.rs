@@ -1,0 +1,101 @@
+//! Decides what a child may reach. A [`Policy`] is what was granted, a [`Request`] is what is asked, and
+//! [`Policy::authorize`] is the only way to the [`Reach`] that `bridge-exec` needs to start anything.
+
+mod admin;
+mod ceiling;
+pub mod env;
+mod error;
+pub mod folders;
+pub mod git;
+pub mod git_config;
+mod grants;
+mod network;
+mod off_limits;
+pub mod program;
+mod protected;
+mod reach;
+pub mod relocated;
+pub mod rules;
+pub mod toolchains;
+pub mod workspace;
+
+pub use admin::AdminPolicy;
+pub use ceiling::Ceiling;
+pub use error::Error;
+pub use folders::vet_manifest;
+pub use grants::Grants;
+pub use network::{Allowlist, NetworkMode};
+pub use off_limits::OffLimits;
+pub use program::Program;
+pub use protected::{Protected, is_generated};
+pub use reach::{Access, Cli, Grant, PrivateCopy, Purpose, Reach, Request, Subject};
+
+use bridge_base::Env;
+use bridge_confine::Mode;
+use bridge_manifest::Tier;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// All that the operator and the administrators have said about what children may reach.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Policy {
+    pub places: Places,
+    pub ceiling: Ceiling,
+    pub jail: Jail,
+}
+
+/// Where things lie on this machine.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Places {
+    pub env: Env,
+    /// With every link resolved.
+    pub home: PathBuf,
+    /// Every file and folder that decides what the host does, or records what it did.
+    pub own_files: Vec<PathBuf>,
+    /// The workspaces and write grants that the operator has named, for any adapter.
+    pub open_for_writing: Vec<PathBuf>,
+    /// Folders searched for programs besides PATH, for clients that start us with a bare one.
+    pub path: Vec<PathBuf>,
+}
+
+/// How every child is confined.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Jail {
+    pub mode: Mode,
+    pub network: NetworkMode,
+    pub allow_commits: bool,
+    pub allow_unconfined: bool,
+    /// The variables that name the operator's own proxy, if there is one. Only an unconfined child gets them.
+    pub upstream_variables: Vec<(String, String)>,
+    /// The project settings of every known agent. One agent must not plant code for another.
+    pub workspace_protected: BTreeSet<String>,
+    /// Hidden from read-only runs even inside their workspace.
+    pub unreadable: Vec<PathBuf>,
+}
+
+impl Places {
+    /// A path as it was typed on a command line or in a variable.
+    pub fn typed(&self, path: &Path) -> PathBuf {
+        bridge_base::paths::expand(path, &self.home, self.env.current_folder())
+    }
+
+    /// Where an agent could have left a link or a program.
+    pub fn written(&self) -> Vec<PathBuf> {
+        self.open_for_writing.iter().map(|folder| bridge_base::paths::resolve(folder)).collect()
+    }
+}
+
+impl Policy {
+    /// Whether a child at this tier is confined. With no sandbox it is refused, unless the operator said otherwise.
+    pub fn confines(&self, tier: Tier) -> Result<bool> {
+        match tier {
+            Tier::FullAccess => Ok(false),
+            _ if bridge_confine::available(&self.jail.mode) => Ok(true),
+            _ if self.jail.allow_unconfined => Ok(false),
+            _ => Err(Error::NoSandbox),
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! A reach while it is being worked out: who it is for, its variables and its hosts.
+
+use super::{Access, Cli, Grant, PrivateCopy, Purpose, Reach, Request, Subject, granted};
+use crate::env::{self, Environment};
+use crate::folders::Private;
+use crate::{Allowlist, NetworkMode, OffLimits, Policy, Protected, Result, program, relocated, toolchains, workspace};
+use bridge_manifest::hosts::Target;
+use bridge_manifest::{Manifest, Tier};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+pub(super) struct Draft<'a> {
+    pub policy: &'a Policy,
+    pub request: Request<'a>,
+    pub purpose: Purpose,
+    /// None for the host's own helpers.
+    pub cli: Option<Cli<'a>>,
+    pub workspace: Option<&'a Path>,
+    pub copy: Option<&'a PrivateCopy>,
+    pub tier: Tier,
+    pub confined: bool,
+    pub off_limits: OffLimits<'a>,
+    /// Where an agent could have planted a link, in this run or an earlier one.
+    pub untrusted: Vec<PathBuf>,
+    /// What the user's own CLI loads. It is protected where a grant would let the run write it.
+    pub loaded_later: Vec<PathBuf>,
+    pub grants: Vec<Grant>,
+    pub protected: Protected,
+    pub env: Environment,
+    hosts: Allowlist,
+    pub folders: BTreeMap<String, PathBuf>,
+    pub private: Vec<Private>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(request: Request<'a>, policy: &'a Policy) -> Result<Self> {
+        let (purpose, cli, workspace, copy, tier) = match request.subject {
+            Subject::Run { cli, workspace, copy, tier } => {
+                policy.ceiling.check(tier)?;
+                workspace::unmoved(copy.map_or(workspace, |copy| &copy.original), policy)?;
+                (Purpose::Run, Some(cli), Some(workspace), copy, tier)
+            }
+            Subject::Version(cli) => (Purpose::Version, Some(cli), None, None, Tier::ReadOnly),
+            Subject::Unpack(cli) => (Purpose::Unpack, Some(cli), None, None, Tier::ReadOnly),
+            Subject::Git { folder, .. } => (Purpose::Git, None, Some(folder), None, Tier::ReadOnly),
+            Subject::Probe { workspace, .. } => (Purpose::Probe, None, Some(workspace), None, Tier::WorkspaceWrite),
+        };
+        let worked_in = workspace.map(Path::to_owned).into_iter().chain(copy.map(|copy| copy.original.clone()));
+        Ok(Self {
+            confined: policy.confines(tier)?,
+            off_limits: OffLimits::new(&policy.places),
+            untrusted: worked_in.chain(policy.places.written()).collect(),
+            loaded_later: Vec::new(),
+            grants: Vec::new(),
+            protected: Protected::default(),
+            env: Environment::base(&policy.places.env),
+            hosts: Allowlist::default(),
+            folders: BTreeMap::new(),
+            private: Vec::new(),
+            policy,
+            request,
+            purpose,
+            cli,
+            workspace,
+            copy,
+            tier,
+        })
+    }
+
+    pub fn manifest(&self) -> Option<&'a Manifest> {
+        self.cli.map(|cli| &cli.adapter.manifest)
+    }
+
+    pub fn grant(&mut self, access: Access, path: PathBuf, why: &'static str) {
+        if !self.grants.iter().any(|known| known.access == access && known.path == path) {
+            self.grants.push(Grant { access, path, why });
+        }
+    }
+
+    pub fn paths(&self, access: Access) -> Vec<PathBuf> {
+        granted(&self.grants, access)
+    }
+
+    pub fn add_environment(&mut self) {
+        let (Request { program, tmp, .. }, manifest) = (self.request, self.manifest());
+        toolchains::variables().for_each(|name| self.env.inherit(name));
+        let movers = manifest.iter().flat_map(|it| it.folders.values().filter_map(|folder| folder.moved_by.as_ref()));
+        let granted = self.cli.into_iter().flat_map(|cli| &cli.grants.env);
+        for name in manifest.iter().flat_map(|it| &it.env.pass).chain(movers).chain(granted) {
+            self.env.pass(name);
+        }
+        let mut path = program::search_path(&self.policy.places);
+        for folder in
+            program.interpreter.iter().map(|(path, _)| path).chain([&program.path]).filter_map(|it| it.parent())
+        {
+            if !path.iter().any(|known| known == folder) {
+                path.push(folder.into());
+            }
+        }
+        self.env.set("PATH", std::env::join_paths(path).unwrap_or_default());
+        self.env.set("HOME", &self.policy.places.home);
+        self.env.set("TMPDIR", tmp);
+        if self.confined {
+            self.env.set(env::CONFINED, "1");
+            self.env.redirect_caches(tmp);
+        } else {
+            // No proxy of ours stands between an unconfined child and the operator's.
+            ["NO_PROXY", "no_proxy"].iter().for_each(|name| self.env.inherit(name));
+            self.policy.jail.upstream_variables.iter().for_each(|(name, value)| self.env.set(name, value));
+        }
+        self.env.values.retain(|name, _| !manifest.is_some_and(|manifest| manifest.env.unset.contains(name)));
+        if let Some((work, copy)) = self.workspace.zip(self.copy).filter(|(_, copy)| copy.original_at.is_none()) {
+            relocated::redirect_environment(&mut self.env.values, &copy.original, work);
+        }
+    }
+
+    pub fn add_hosts(&mut self) {
+        let mode = self.policy.jail.network;
+        self.hosts = match self.request.subject {
+            Subject::Run { cli, .. } => Allowlist {
+                mode,
+                manifest: cli.adapter.manifest.hosts.clone(),
+                operator: [cli.grants.hosts.clone(), self.env.base_url_hosts()].concat(),
+                ceilings: self.policy.ceiling.admin.iter().filter_map(|policy| policy.hosts.clone()).collect(),
+            },
+            // The listener is the host's own, so no administrator has to list it.
+            Subject::Probe { listener, .. } => Allowlist {
+                mode: if mode == NetworkMode::Open { mode } else { NetworkMode::Allowlist },
+                operator: Vec::from_iter(listener.ip().is_loopback().then(|| Target::from(listener).into())),
+                ..Allowlist::default()
+            },
+            Subject::Version(_) | Subject::Unpack(_) | Subject::Git { .. } => {
+                Allowlist { mode: NetworkMode::None, ..Allowlist::default() }
+            }
+        };
+    }
+
+    pub fn seal(self) -> Reach {
+        let Self { policy, request, purpose, tier, confined, grants, protected, env, hosts, folders, private, .. } =
+            self;
+        Reach {
+            adapter: self.cli.map(|cli| cli.adapter.clone()),
+            program: request.program.clone(),
+            mode: policy.jail.mode.clone(),
+            workspace: self.workspace.map(Path::to_owned),
+            copy: self.copy.cloned(),
+            tmp: request.tmp.into(),
+            has_upstream: !policy.jail.upstream_variables.is_empty(),
+            purpose,
+            tier,
+            confined,
+            grants,
+            protected,
+            env,
+            hosts,
+            folders,
+            private,
+        }
+    }
+}

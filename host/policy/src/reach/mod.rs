@@ -1,0 +1,275 @@
+//! Everything that one child can reach, each part with its reason.
+//!
+//! A [`Reach`] has no public field and no method that changes it, and only [`Policy::authorize`] makes one.
+
+mod cli;
+mod draft;
+mod grants;
+
+use crate::env::Environment;
+use crate::folders::Private;
+use crate::{Allowlist, Error, Grants, NetworkMode, Policy, Program, Protected, Result};
+use bridge_adapter::VerifiedAdapter;
+use bridge_base::paths;
+use bridge_confine::{Gap, Launch, Mode, Names, Network, StandIn, Tag};
+use bridge_manifest::Tier;
+use draft::Draft;
+use serde::Serialize;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum Access {
+    Read,
+    List,
+    Write,
+    Socket,
+    Hidden,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Grant {
+    pub access: Access,
+    pub path: PathBuf,
+    pub why: &'static str,
+}
+
+#[derive(Clone)]
+pub struct PrivateCopy {
+    /// The real workspace. The run cannot read it, so that no test can pass on the code that is there.
+    pub original: PathBuf,
+    /// Set if the copy is shown at the original's path: where the jail then finds what is granted of that.
+    pub original_at: Option<PathBuf>,
+    /// The git data that the copy builds on.
+    pub also_read: Vec<PathBuf>,
+}
+
+impl PrivateCopy {
+    fn in_jail(&self, path: &Path) -> PathBuf {
+        self.original_at.as_ref().map_or(path.into(), |at| paths::rebased(path, &self.original, at))
+    }
+}
+
+/// What is asked of a policy.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub subject: Subject<'a>,
+    pub program: &'a Program,
+    /// The child's own temporary folder.
+    pub tmp: &'a Path,
+}
+
+/// Who starts, and for what.
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    /// An agent at work. With a `copy`, `workspace` is that copy's folder.
+    Run { cli: Cli<'a>, workspace: &'a Path, copy: Option<&'a PrivateCopy>, tier: Tier },
+    /// A CLI that is asked for its version. It has no workspace and no network.
+    Version(Cli<'a>),
+    /// As `Version`, but the CLI may write the folders that it unpacks itself into.
+    Unpack(Cli<'a>),
+    /// The host's own git, which reads `folder` and writes a git folder of the host's.
+    Git { folder: &'a Path, git_dir: &'a Path },
+    /// `doctor`'s probe, which writes a workspace of its own and may reach one listener of its own.
+    Probe { workspace: &'a Path, listener: SocketAddr },
+}
+
+#[derive(Clone, Copy)]
+pub struct Cli<'a> {
+    pub adapter: &'a VerifiedAdapter,
+    pub grants: &'a Grants,
+    /// Where its private folders go.
+    pub folders: &'a Path,
+}
+
+/// A [`Subject`] without its details.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Purpose {
+    Run,
+    Version,
+    Unpack,
+    Git,
+    Probe,
+}
+
+pub struct Reach {
+    purpose: Purpose,
+    adapter: Option<VerifiedAdapter>,
+    program: Program,
+    tier: Tier,
+    confined: bool,
+    mode: Mode,
+    workspace: Option<PathBuf>,
+    copy: Option<PrivateCopy>,
+    tmp: PathBuf,
+    grants: Vec<Grant>,
+    protected: Protected,
+    env: Environment,
+    hosts: Allowlist,
+    has_upstream: bool,
+    folders: BTreeMap<String, PathBuf>,
+    private: Vec<Private>,
+}
+
+impl Policy {
+    /// Works out what the subject may reach, or refuses it. This changes nothing on disk.
+    pub fn authorize(&self, request: Request<'_>) -> Result<Reach> {
+        let mut draft = Draft::new(request, self)?;
+        draft.add_environment();
+        draft.add_hosts();
+        draft.add_cli_folders()?;
+        if draft.confined {
+            draft.add_workspace()?;
+            draft.add_operator_grants()?;
+            draft.add_system();
+            draft.add_programs();
+            draft.add_exceptions()?;
+        }
+        Ok(draft.seal())
+    }
+}
+
+impl Reach {
+    pub fn purpose(&self) -> Purpose {
+        self.purpose
+    }
+
+    /// None for the host's own helpers.
+    pub fn adapter(&self) -> Option<&VerifiedAdapter> {
+        self.adapter.as_ref()
+    }
+
+    pub fn program(&self) -> &Path {
+        &self.program.path
+    }
+
+    pub fn is_confined(&self) -> bool {
+        self.confined
+    }
+
+    /// Whether the child's changes go through the write gate. The host's git can write nothing that is protected.
+    pub fn is_gated(&self) -> bool {
+        self.confined && self.purpose != Purpose::Git && bridge_confine::has_gate()
+    }
+
+    /// The folder that the child works in, by the path that the host sees.
+    pub fn workspace(&self) -> Option<&Path> {
+        self.workspace.as_deref()
+    }
+
+    /// The real workspace, if the child works in a copy of it.
+    pub fn original(&self) -> Option<&Path> {
+        self.copy.as_ref().map(|copy| copy.original.as_path())
+    }
+
+    /// Where the child starts, by the path that it sees.
+    pub fn start_folder(&self) -> &Path {
+        let shown_there = self.copy.as_ref().is_some_and(|copy| copy.original_at.is_some());
+        self.original().filter(|_| shown_there).or(self.workspace()).unwrap_or(&self.tmp)
+    }
+
+    pub fn tmp(&self) -> &Path {
+        &self.tmp
+    }
+
+    pub fn grants(&self) -> &[Grant] {
+        &self.grants
+    }
+
+    /// Everything that the child may read.
+    pub fn readable_paths(&self) -> Vec<PathBuf> {
+        [granted(&self.grants, Access::Read), granted(&self.grants, Access::Write)].concat()
+    }
+
+    pub fn protected(&self) -> &Protected {
+        &self.protected
+    }
+
+    pub fn hosts(&self) -> &Allowlist {
+        &self.hosts
+    }
+
+    pub fn variables(&self) -> &BTreeMap<String, OsString> {
+        &self.env.values
+    }
+
+    /// Passed values that look like credentials, with their names.
+    pub fn secrets(&self) -> Vec<(String, String)> {
+        self.env.secrets()
+    }
+
+    /// Each of the manifest's folders, where the child finds it.
+    pub fn folders(&self) -> &BTreeMap<String, PathBuf> {
+        &self.folders
+    }
+
+    pub fn private_folders(&self) -> &[Private] {
+        &self.private
+    }
+
+    /// Refuses a child whose protected paths nothing would hold, and otherwise returns what is not enforced.
+    ///
+    /// Without the gate, Seatbelt holds them by name, and an apply leaves out those of a private copy.
+    pub fn check_protection(&self) -> Result<Option<Gap>> {
+        if !self.confined || self.is_gated() {
+            return Ok(None);
+        }
+        let linux = cfg!(target_os = "linux");
+        let gap = (linux && self.tier > Tier::ReadOnly).then_some(Gap::ProtectedPathsDuringRun);
+        let Some(adapter) = &self.adapter else { return Ok(gap) };
+        if gap.is_some() && self.copy.is_none() {
+            return Err(Error::NoGate);
+        }
+        let copy = self.workspace().filter(|_| self.copy.is_some());
+        let mut exposed = self.protected.paths.iter().filter(|_| linux).chain(self.protected.sign_ins.keys());
+        match exposed.find(|path| copy.is_none_or(|copy| !path.starts_with(copy))) {
+            Some(path) => Err(Error::NeedsGate { path: path.clone(), cli: adapter.manifest.name.clone() }),
+            None => Ok(gap),
+        }
+    }
+
+    /// The same in the terms of `bridge-confine`. Only `bridge-exec` may start one.
+    pub fn launch(&self, arguments: &[OsString], variables: &[(OsString, OsString)], tag: Tag) -> Launch {
+        let in_jail = |path: &Path| self.copy.as_ref().map_or(path.into(), |copy| copy.in_jail(path));
+        let (program, leading) = self.program.command();
+        let args = leading.iter().map(|word| in_jail(word.as_ref()).into()).chain(arguments.iter().cloned()).collect();
+        let env = self.env.values.iter().map(|(name, value)| (name.into(), value.clone()));
+        let (open, gated) = (self.hosts.mode == NetworkMode::Open, self.is_gated());
+        let policy = self.confined.then(|| bridge_confine::Policy {
+            read: granted(&self.grants, Access::Read).iter().map(|path| in_jail(path)).collect(),
+            list: granted(&self.grants, Access::List),
+            write: granted(&self.grants, Access::Write),
+            hidden: granted(&self.grants, Access::Hidden),
+            gated,
+            protected: if gated { Vec::new() } else { self.protected.listed() },
+            protected_names: if gated { Names::default() } else { self.protected.listed_names() },
+            stand_in: self.workspace().zip(self.copy.clone()).and_then(
+                |(work, PrivateCopy { original, original_at, .. })| {
+                    Some(StandIn { copy: work.into(), original, original_at: original_at? })
+                },
+            ),
+            tmp: self.tmp.clone(),
+            sockets: granted(&self.grants, Access::Socket),
+            network: Network { open, proxy: !open || self.has_upstream, forward: self.hosts.forwarded() },
+            keyring: self.adapter.as_ref().is_some_and(|adapter| adapter.manifest.keyring),
+        });
+        Launch {
+            program: in_jail(&program),
+            args,
+            env: env.chain(variables.iter().cloned()).collect(),
+            cwd: self.start_folder().into(),
+            tag,
+            policy,
+            mode: self.mode.clone(),
+        }
+    }
+}
+
+fn granted(grants: &[Grant], access: Access) -> Vec<PathBuf> {
+    grants.iter().filter(|grant| grant.access == access).map(|grant| grant.path.clone()).collect()
+}

@@ -1,0 +1,126 @@
+//! Decides one request, and connects to where it may go.
+
+use super::Upstream;
+use crate::address::is_public;
+use bridge_manifest::hosts::{Target, Verdict};
+use hyper::header::HeaderValue;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::timeout;
+
+const CONNECT_TIME: Duration = Duration::from_secs(10);
+/// Behind a proxy the local resolver often knows nothing, and may take long to say so.
+const ADVISORY_LOOKUP_TIME: Duration = Duration::from_secs(2);
+const MOST_NOTES: usize = 64;
+
+/// Says which hosts the child may reach.
+pub trait Decider: Send + Sync + 'static {
+    fn judge(&self, target: &Target) -> Verdict;
+
+    /// The setting that would allow a target that was refused.
+    fn advice(&self, target: &Target) -> String;
+}
+
+/// An allowed host to which no connection could be made.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{target} could not be reached ({cause})")]
+pub struct Unreachable {
+    target: Target,
+    cause: String,
+}
+
+pub struct Egress {
+    decider: Box<dyn Decider>,
+    upstream: Option<Upstream>,
+    refused: Mutex<Vec<Target>>,
+    unreachable: Mutex<Vec<Unreachable>>,
+}
+
+pub enum Link {
+    Direct(TcpStream),
+    /// To the upstream proxy, with its credentials.
+    Upstream(TcpStream, Option<HeaderValue>),
+}
+
+pub enum NoLink {
+    /// With the setting that would allow it.
+    NotAllowed(String),
+    Unreachable(Unreachable),
+}
+
+fn note<T: PartialEq>(list: &Mutex<Vec<T>>, item: T) {
+    let mut list = list.lock().unwrap_or_else(PoisonError::into_inner);
+    if list.len() < MOST_NOTES && !list.contains(&item) {
+        list.push(item);
+    }
+}
+
+impl Egress {
+    pub fn new(decider: impl Decider, upstream: Option<Upstream>) -> Self {
+        Self { decider: Box::new(decider), upstream, refused: Mutex::default(), unreachable: Mutex::default() }
+    }
+
+    pub fn refused(&self) -> Vec<Target> {
+        self.refused.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn unreachable_hosts(&self) -> Vec<Unreachable> {
+        self.unreachable.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// A name is looked up only once it is allowed, and the addresses checked are the ones used.
+    pub async fn open(&self, target: &Target, tunnel: bool) -> Result<Link, NoLink> {
+        let verdict = self.decider.judge(target);
+        if verdict == Verdict::Refused {
+            return Err(self.refuse(target));
+        }
+        let route = self.upstream.as_ref().and_then(|upstream| upstream.route(target, tunnel));
+        let addresses = match (&route, &verdict) {
+            (Some(_), Verdict::Allowed) => Vec::new(),
+            (Some(_), _) => resolve(target.to_string(), ADVISORY_LOOKUP_TIME).await.unwrap_or_default(),
+            (None, _) => {
+                resolve(target.to_string(), CONNECT_TIME).await.map_err(|cause| self.unreachable(target, cause))?
+            }
+        };
+        if verdict == Verdict::PublicOnly && !addresses.iter().all(|address| is_public(address.ip())) {
+            return Err(self.refuse(target));
+        }
+        let Some(route) = route else {
+            return connect(&addresses).await.map(Link::Direct).map_err(|cause| self.unreachable(target, cause));
+        };
+        let proxy = format!("{}:{}", route.uri().host().unwrap_or_default(), route.uri().port_u16().unwrap_or(80));
+        match async { connect(&resolve(proxy, CONNECT_TIME).await?).await }.await {
+            Ok(stream) => Ok(Link::Upstream(stream, route.basic_auth().cloned())),
+            Err(cause) => Err(self.unreachable(target, format_args!("the upstream proxy: {cause}"))),
+        }
+    }
+
+    fn refuse(&self, target: &Target) -> NoLink {
+        note(&self.refused, target.clone());
+        NoLink::NotAllowed(self.decider.advice(target))
+    }
+
+    pub fn unreachable(&self, target: &Target, cause: impl std::fmt::Display) -> NoLink {
+        let host = Unreachable { target: target.clone(), cause: cause.to_string() };
+        note(&self.unreachable, host.clone());
+        NoLink::Unreachable(host)
+    }
+}
+
+async fn resolve(authority: String, limit: Duration) -> io::Result<Vec<SocketAddr>> {
+    Ok(timeout(limit, lookup_host(authority)).await??.collect())
+}
+
+pub async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+    let mut last = io::Error::from(io::ErrorKind::AddrNotAvailable);
+    for address in addresses {
+        match timeout(CONNECT_TIME, TcpStream::connect(address)).await.unwrap_or_else(|late| Err(late.into())) {
+            Ok(stream) => return stream.set_nodelay(true).map(|()| stream),
+            Err(error) => last = error,
+        }
+    }
+    Err(last)
+}

@@ -1,0 +1,91 @@
+//! The egress proxy: a confined child's only way to the network.
+
+mod address;
+mod egress;
+mod http;
+mod upstream;
+
+pub use address::target_of;
+pub use egress::{Decider, Unreachable};
+pub use upstream::{BadUpstream, Upstream};
+
+use bridge_confine::Listener;
+use bridge_manifest::hosts::Target;
+use egress::Egress;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, thread};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::oneshot;
+
+/// It serves on a thread of its own until it is dropped.
+pub struct Proxy {
+    egress: Arc<Egress>,
+    _stop: oneshot::Sender<()>,
+}
+
+impl Proxy {
+    /// `admits` tells the child's connections from those of other local programs.
+    pub fn start(
+        listeners: Vec<Listener>,
+        decider: impl Decider,
+        upstream: Option<Upstream>,
+        admits: impl Fn(SocketAddr) -> bool + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        let (egress, (stop, stopped)) = (Arc::new(Egress::new(decider, upstream)), oneshot::channel());
+        if !listeners.is_empty() {
+            serve(listeners, &egress, admits, stopped)?;
+        }
+        Ok(Self { egress, _stop: stop })
+    }
+
+    pub fn refused(&self) -> Vec<Target> {
+        self.egress.refused()
+    }
+
+    pub fn unreachable(&self) -> Vec<Unreachable> {
+        self.egress.unreachable_hosts()
+    }
+}
+
+fn serve(
+    listeners: Vec<Listener>,
+    egress: &Arc<Egress>,
+    admits: impl Fn(SocketAddr) -> bool + Send + Sync + 'static,
+    stopped: oneshot::Receiver<()>,
+) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let admits = Arc::new(admits);
+    for Listener { socket, forward_to } in listeners {
+        socket.set_nonblocking(true)?;
+        let _entered = runtime.enter();
+        let (listener, egress, admits) = (TcpListener::from_std(socket)?, Arc::clone(egress), Arc::clone(&admits));
+        runtime.spawn(async move {
+            loop {
+                let Ok((client, peer)) = listener.accept().await else {
+                    // Out of descriptors, most likely. Some will come free.
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                    continue;
+                };
+                let _ = client.set_nodelay(true);
+                match forward_to {
+                    Some(address) => drop(tokio::spawn(forward_port(client, address))),
+                    None if admits(peer) => drop(tokio::spawn(http::serve(client, Arc::clone(&egress)))),
+                    None => {}
+                }
+            }
+        });
+    }
+    let run = move || {
+        // Nothing is ever sent, so this ends when the sender is dropped.
+        let _ = runtime.block_on(stopped);
+        runtime.shutdown_background();
+    };
+    thread::Builder::new().spawn(run).map(drop)
+}
+
+async fn forward_port(mut client: TcpStream, address: SocketAddr) -> io::Result<()> {
+    let mut server = egress::connect(&[address]).await?;
+    tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+}

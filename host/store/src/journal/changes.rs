@@ -1,0 +1,158 @@
+//! What a journal comes to: the changed files, and which of them git or the journal cannot bring back.
+
+use super::state::{Stamp, State};
+use super::stored::{Record, Stored};
+use bridge_base::files;
+use bridge_base::outcome::Change;
+use bridge_policy::git::Repository;
+use bridge_policy::{git_config, is_generated};
+use gix_hash::Kind;
+use gix_object::Exists;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+/// A larger file is not hashed to look for it in git.
+const LARGEST_SOUGHT: u64 = 64 << 20;
+
+/// Each list has source files before dependencies and build output.
+#[derive(Default)]
+pub struct Summary {
+    pub changed: Vec<(PathBuf, Change)>,
+    /// Deleted or overwritten, and git has no copy.
+    pub not_in_git: Vec<PathBuf>,
+    pub not_undoable: Vec<PathBuf>,
+}
+
+/// The git folder that holds `path`, or is it.
+pub fn git_dir_of(path: &Path) -> Option<&Path> {
+    path.ancestors().filter(|folder| folder.ends_with(".git")).last()
+}
+
+impl Stored {
+    /// The records that changed something, oldest first for each path.
+    ///
+    /// A repository that was there before and still is keeps what the run added to its history, since the user may have built
+    /// on that. Objects and refs that it deleted do count, unless it may have packed them.
+    pub(super) fn by_path(&self) -> BTreeMap<&Path, Vec<&Record>> {
+        let mut found = BTreeMap::<_, Vec<_>>::new();
+        self.records
+            .iter()
+            .filter(|it| it.is_change())
+            .for_each(|it| found.entry(it.path.as_path()).or_default().push(it));
+        let came_or_went = |path: &Path| {
+            found
+                .get(path)
+                .is_some_and(|all| all.iter().any(|it| it.before == State::Absent || *it.after() == State::Absent))
+        };
+        let is_pack =
+            |dir: &Path, path: &Path| path == dir.join("packed-refs") || path.starts_with(dir.join("objects/pack"));
+        let packs = found.iter().filter(|(_, records)| net_change(records).is_some_and(|it| it != Change::Deleted));
+        let packed: HashSet<_> =
+            packs.filter_map(|(path, _)| git_dir_of(path).filter(|dir| is_pack(dir, path))).collect();
+        let lost = |dir: &Path, path: &Path| {
+            let is_history = ["objects", "refs", "packed-refs"].iter().any(|part| path.starts_with(dir.join(part)));
+            is_history && !packed.contains(dir) && net_change(&found[path]) == Some(Change::Deleted)
+        };
+        let counts = |path: &Path| {
+            git_dir_of(path).is_none_or(|dir| came_or_went(dir) || came_or_went(&dir.join("HEAD")) || lost(dir, path))
+        };
+        let history: Vec<_> = found.keys().copied().filter(|path| !counts(path)).collect();
+        history.into_iter().for_each(|path| drop(found.remove(path)));
+        found
+    }
+
+    /// Where the run left each file. One that it only moved, or gave another mode, still has its first content there.
+    pub(super) fn left_at(&self) -> HashMap<Stamp, &Path> {
+        let last: HashMap<_, _> = self.records.iter().map(|record| (record.path.as_path(), record.after())).collect();
+        last.into_iter().filter_map(|(path, after)| Some((after.file()?.stamp, path))).collect()
+    }
+
+    pub(super) fn can_undo(record: &Record, left_at: &HashMap<Stamp, &Path>) -> bool {
+        match &record.before {
+            _ if *record.after() == State::Unknown => false,
+            State::File(file) => file.kept.is_some() || left_at.contains_key(&file.stamp),
+            before => *before != State::Special,
+        }
+    }
+
+    /// `most_sought` bounds how many files are looked for in git. The others count as not in it.
+    pub fn summary(&self, home: &Path, most_sought: usize) -> Summary {
+        let (mut summary, left_at) = (Summary::default(), self.left_at());
+        let mut paths = Vec::from_iter(self.by_path());
+        paths.sort_by_cached_key(|(path, _)| is_generated(path));
+        let mut objects =
+            Objects { workspace: &self.header.workspace, home, stores: HashMap::new(), left: most_sought };
+        for (path, records) in paths {
+            if !records.iter().all(|record| Self::can_undo(record, &left_at)) {
+                summary.not_undoable.push(path.into());
+            }
+            let Some(change) = net_change(&records) else { continue };
+            // A repository is one entry.
+            let (listed, whole) = git_dir_of(path).filter(|dir| *dir != path).map_or((path, false), |dir| (dir, true));
+            match summary.changed.last_mut().filter(|(last, _)| whole && last == listed) {
+                Some((_, so_far)) if *so_far != change => *so_far = Change::Modified,
+                Some(_) => {}
+                None if whole
+                    && change == Change::Deleted
+                    && self.header.workspace.join(listed).join("HEAD").exists() =>
+                {
+                    summary.changed.push((listed.into(), Change::Modified));
+                }
+                None => summary.changed.push((listed.into(), change)),
+            }
+            let Some(first) = records[0].before.file() else { continue };
+            let kept_content =
+                records.iter().all(|it| it.after().file().is_some_and(|after| first.has_content_of(after)));
+            let safe = kept_content || left_at.contains_key(&first.stamp) || first.stamp.length == 0;
+            let copy = first.kept.map(|number| self.copy(number));
+            if !safe && (whole || !copy.is_some_and(|copy| objects.hold(path, &copy))) {
+                summary.not_in_git.push(listed.into());
+            }
+        }
+        summary.not_in_git.dedup();
+        summary
+    }
+}
+
+fn net_change(records: &[&Record]) -> Option<Change> {
+    Change::between(records.first()?.before.is_entry(), records.last()?.after().is_entry())
+}
+
+/// The object stores of the repositories around some files. Looking in one costs the same however many files it tracks.
+struct Objects<'a> {
+    workspace: &'a Path,
+    home: &'a Path,
+    stores: HashMap<PathBuf, Option<(gix_odb::Handle, Kind)>>,
+    left: usize,
+}
+
+impl Objects<'_> {
+    /// Whether the repository around `path` has the content of `copy`, as it is, with git's line ends, or in Git LFS.
+    fn hold(&mut self, path: &Path, copy: &Path) -> bool {
+        let Some(left) = self.left.checked_sub(1) else { return false };
+        self.left = left;
+        let Some(Repository { common_dir, .. }) = Repository::around(&self.workspace.join(path), self.home) else {
+            return false;
+        };
+        let open = || {
+            let format = git_config::values(&common_dir.join("config"), "extensions.objectformat").pop();
+            let kind = if format.is_some_and(|it| it == Path::new("sha256")) { Kind::Sha256 } else { Kind::Sha1 };
+            let mut store = gix_odb::at(common_dir.join("objects"), kind).ok()?;
+            store.ignore_replacements = true;
+            Some((store, kind))
+        };
+        let Some((store, kind)) = self.stores.entry(common_dir.clone()).or_insert_with(open) else { return false };
+        let Ok(bytes) = File::open(copy).and_then(|file| files::read_at_most(file, LARGEST_SOUGHT)) else {
+            return false;
+        };
+        let has = |bytes: &[u8]| {
+            gix_object::compute_hash(*kind, gix_object::Kind::Blob, bytes).is_ok_and(|id| store.exists(&id))
+        };
+        let in_lfs =
+            |hash: String| common_dir.join(format!("lfs/objects/{}/{}/{hash}", &hash[..2], &hash[2..4])).exists();
+        has(&bytes)
+            || bytes.contains(&b'\r') && has(&gix_object::bstr::ByteSlice::replace(&bytes[..], "\r\n", "\n"))
+            || common_dir.join("lfs").exists() && in_lfs(bridge_base::text::sha256(&bytes))
+    }
+}

@@ -1,0 +1,25 @@
+//! What a run did to each path in its workspace, and the means to take that back.
+//!
+//! [`Journal`] records, [`Stored`] reads a record back, `changes` lists it, and `merge` and [`Transaction`] bring a
+//! workspace to other versions of its files. Undo and apply are both that, and both leave a journal of their own.
+
+mod changes;
+
+mod merge;
+mod record;
+mod rollback;
+mod state;
+mod steps;
+mod stored;
+mod subject;
+mod transaction;
+mod undo;
+
+pub use changes::Summary;
+pub use merge::{Source, Version};
+pub use record::{Journal, LARGEST_MERGED, Room};
+pub use rollback::recover;
+pub use state::{FileState, State, StoredPath};
+pub use stored::{Header, Stored, folder_of};
+pub use subject::Subject;
+pub use transaction::{Edit, Outcome, Transaction};
