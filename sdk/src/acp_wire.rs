@@ -1,4 +1,4 @@
-//! The lines that a client of the Agent Client Protocol writes. What to ask, and when, is the adapter's.
+//! Single messages of the Agent Client Protocol. [`acp_client`](crate::acp_client) decides which to send, and when.
 
 use serde_json::{Value, json};
 
@@ -12,13 +12,13 @@ pub fn request(id: u64, method: &str, params: &Value) -> String {
     line(json!({"id": id, "method": method, "params": params}))
 }
 
-/// The answer to a request for a service that the client does not offer.
+/// The response to a request for a service that the client does not offer.
 pub fn method_not_found(request: &Value) -> String {
     line(json!({"id": request["id"], "error": {"code": -32601, "message": "Method not found"}}))
 }
 
-/// Answers a request for permission, and says whether it was granted. Nothing is granted or denied
-/// for good, so a request that offers no single use is denied even if it is `allowed`.
+/// The response to a request for permission, and whether it grants the request. Only one-time options are
+/// chosen, so a request that offers no one-time approval is denied even if it is `allowed`.
 pub fn permission(request: &Value, allowed: bool) -> (String, bool) {
     let option = |kind: &str| request["params"]["options"].items().iter().find(|option| option["kind"] == kind);
     let granted = option("allow_once").filter(|_| allowed);

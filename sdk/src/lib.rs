@@ -33,6 +33,7 @@
 //! Build the crate as a `cdylib` for `wasm32-unknown-unknown`, and test it natively with
 //! [`testing`].
 
+pub mod acp_client;
 pub mod acp_wire;
 mod failure;
 mod json;

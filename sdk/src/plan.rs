@@ -111,6 +111,11 @@ impl Invocation {
         self
     }
 
+    /// Whether any argument holds the slot with this name.
+    pub fn has_slot(&self, name: &str) -> bool {
+        self.arguments.iter().flatten().any(|piece| matches!(piece, Piece::Slot(slot) if slot == name))
+    }
+
     /// Sets a variable from a template. The manifest's `env.set` must name it.
     #[must_use]
     pub fn env(mut self, name: &str, template: &str) -> Self {

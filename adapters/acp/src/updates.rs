@@ -1,13 +1,15 @@
-//! What the agent does with the prompt: its messages, its tool calls and its requests for permission.
+//! Interprets what the agent sends: its messages, tool calls, requests for permission and errors.
 
 use std::collections::BTreeMap;
 
-use bridge_sdk::{Failure, FailureKind, Json, Request, Tier, Turn, Usage, Value, acp_wire, cut};
+use bridge_sdk::acp_client::{Handler, Permission, Step};
+use bridge_sdk::acp_wire::AUTH_REQUIRED;
+use bridge_sdk::{Failure, FailureKind, Json, Request, Tier, Turn, Usage, Value, cut};
 
-const MOST_OPEN_CALLS: usize = 256;
+const MAX_OPEN_CALLS: usize = 256;
 const FIELD_CHARACTERS: usize = 2000;
 
-/// An update holds only the fields that changed.
+/// The latest fields of an open tool call. They are kept because an update holds only the fields that changed.
 #[derive(Default)]
 struct Call {
     kind: String,
@@ -19,64 +21,60 @@ struct Call {
 #[derive(Default)]
 pub struct Updates {
     read_only: bool,
+    resuming: bool,
     calls: BTreeMap<String, Call>,
-    /// The id of the message under way, empty if the agent gives none.
-    message: Option<String>,
+    /// The id of the message that is being streamed. It is empty if the agent gives no ids.
+    message_id: Option<String>,
     /// Copilot sends its own notices and errors as if the model had said them.
-    speaks_notices: bool,
-    /// Such an error, unless more of a message follows it.
-    error: Option<String>,
-    /// What the session had cost before this run, if that is known, and what it has cost now.
+    notices_in_messages: bool,
+    /// A chunk that looks like one of Copilot's errors. It counts as ordinary text if more text or a tool call follows.
+    held_error: Option<String>,
+    /// The session's cost before this run, if that is known.
     cost_before: Option<f64>,
+    /// The session's cost as the agent last reported it.
     cost: Option<f64>,
 }
 
-impl Updates {
-    pub fn new(request: &Request) -> Self {
-        let cost_before = (!request.resume).then_some(0.0);
-        Self { read_only: request.tier == Tier::ReadOnly, cost_before, ..Self::default() }
+impl Handler for Updates {
+    const AGENT_SETTINGS: &'static str = "the agent's own settings";
+
+    fn initialized(&mut self, result: &Value) {
+        self.notices_in_messages = result["agentInfo"]["name"] == "Copilot";
     }
 
-    pub fn meet(&mut self, agent: &str) {
-        self.speaks_notices = agent == "Copilot";
-    }
-
-    pub fn note_history(&mut self, update: &Value) {
+    fn history_update(&mut self, update: &Value) {
         self.cost_before = dollars(update).or(self.cost_before);
     }
 
-    pub fn report(&mut self, update: &Value, turn: &mut Turn) {
+    fn update(&mut self, update: &Value, turn: &mut Turn) -> Result<(), Failure> {
         match update["sessionUpdate"].text() {
-            "agent_message_chunk" => self.say(update["messageId"].text(), update["content"]["text"].text(), turn),
+            "agent_message_chunk" => {
+                self.report_chunk(update["messageId"].text(), update["content"]["text"].text(), turn);
+            }
             "tool_call" | "tool_call_update" => self.report_call(update, turn),
             "usage_update" => self.cost = dollars(update).or(self.cost),
             _ => {}
         }
+        Ok(())
     }
 
-    /// Answers a request for permission.
-    pub fn decide(&mut self, request: &Value, turn: &mut Turn) {
+    fn permission(&mut self, tool_call: &Value, turn: &mut Turn) -> Permission {
         let read_only = self.read_only;
-        let call = self.merge(&request["params"]["toolCall"], turn);
+        let call = self.merge(tool_call, turn);
         let allowed = !read_only || matches!(call.kind.as_str(), "read" | "search");
-        let (reply, granted) = acp_wire::permission(request, allowed);
-        if !granted {
-            let fix = if allowed { "the agent's own settings" } else { "a higher tier" };
-            let target = if call.kind == "think" { call.name().into() } else { [call.name(), call.input()].join(" ") };
-            turn.refusal(&target, fix);
-        }
-        turn.write_stdin(reply);
+        // The input of a `think` call is private reasoning.
+        let target = if call.kind == "think" { call.name().into() } else { [call.name(), call.input()].join(" ") };
+        Permission { allowed, target }
     }
 
-    /// Takes the response to the prompt.
-    pub fn conclude(&mut self, result: &Value, turn: &mut Turn) -> Result<(), Failure> {
+    fn prompt_result(&mut self, result: &Value, turn: &mut Turn) -> Result<(), Failure> {
         let cost = self.cost.zip(self.cost_before).map(|(now, before)| now - before).filter(|cost| *cost >= 0.0);
         if result["usage"].is_object() || cost.is_some() {
             turn.detail("cli_usage", &result["usage"]);
             turn.usage(usage(&result["usage"], cost));
         }
         turn.detail("stop_reason", &result["stopReason"]);
-        if let Some(error) = &self.error {
+        if let Some(error) = &self.held_error {
             return Err(Failure::classify(error, None));
         }
         let idle = turn.answer_so_far().trim().is_empty() && turn.tool_calls().next().is_none();
@@ -86,34 +84,66 @@ impl Updates {
             "max_tokens" => (FailureKind::BadOutput, "The model ran out of tokens."),
             "max_turn_requests" => (FailureKind::CliFailed, "The agent reached its limit of model requests."),
             "refusal" => (FailureKind::Denied, "The agent refused to go on."),
-            // This client never cancels, but some agents take a denied tool so.
+            // This client never cancels, but some agents report a denied tool as a cancellation.
             "cancelled" => (FailureKind::Denied, "The agent canceled its turn."),
             _ => (FailureKind::BadOutput, "The agent stopped for a reason that the protocol does not have."),
         };
         Err(Failure::new(kind, message))
     }
 
-    fn say(&mut self, id: &str, text: &str, turn: &mut Turn) {
+    fn classify_error(&self, error: &Value, step: Step) -> Failure {
+        let data = &error["data"];
+        let details = [data, &data["details"], &data["message"]].into_iter().find_map(Value::as_str);
+        let message = [error["message"].text(), details.unwrap_or_default()].join(" ");
+        // Some agents give the provider's HTTP status as the code.
+        let classified = Failure::classify(&message, error["code"].as_u64());
+        match step {
+            _ if !classified.is(FailureKind::CliFailed) => classified,
+            _ if error["code"] == AUTH_REQUIRED => Failure::new(FailureKind::Auth, &message),
+            // Few agents use the protocol's code for an unknown session.
+            Step::OpenSession if self.resuming => {
+                Failure::new(FailureKind::SessionNotFound, &format!("The agent could not open the session: {message}"))
+            }
+            Step::SelectModel => {
+                let message = format!("The agent refused the model; pick another. It said: {message}");
+                Failure::new(FailureKind::InvalidInput, &message)
+            }
+            _ => classified,
+        }
+    }
+}
+
+impl Updates {
+    pub fn new(request: &Request) -> Self {
+        Self {
+            read_only: request.tier == Tier::ReadOnly,
+            resuming: request.resumed().is_some(),
+            cost_before: (!request.resume).then_some(0.0),
+            ..Self::default()
+        }
+    }
+
+    fn report_chunk(&mut self, id: &str, text: &str, turn: &mut Turn) {
         if text.is_empty() {
             return;
         }
-        if let Some(held) = self.error.take() {
+        if let Some(held) = self.held_error.take() {
             self.append(id, &held, turn);
         }
-        let notice = self.message.is_none() && (text.starts_with("Info: ") || text.starts_with("Warning: "));
-        if self.speaks_notices && notice {
+        let notice = self.message_id.is_none() && (text.starts_with("Info: ") || text.starts_with("Warning: "));
+        if self.notices_in_messages && notice {
             turn.warning(text);
-        } else if self.speaks_notices && text.starts_with("Error: ") {
-            self.error = Some(text.to_owned());
+        } else if self.notices_in_messages && text.starts_with("Error: ") {
+            self.held_error = Some(text.to_owned());
         } else {
             self.append(id, text, turn);
         }
     }
 
     fn append(&mut self, id: &str, text: &str, turn: &mut Turn) {
-        if self.message.as_deref() != Some(id) {
+        if self.message_id.as_deref() != Some(id) {
             turn.text("");
-            self.message = Some(id.to_owned());
+            self.message_id = Some(id.to_owned());
         }
         turn.text_delta(text);
     }
@@ -132,13 +162,14 @@ impl Updates {
         }
     }
 
+    /// Stores the fields that `update` holds, and returns the whole call.
     fn merge(&mut self, update: &Value, turn: &mut Turn) -> &Call {
         let id = cut(update["toolCallId"].text(), FIELD_CHARACTERS);
         if !self.calls.contains_key(&id) {
             // A new call ends the message before it.
-            self.error.take().into_iter().for_each(|held| turn.text_delta(&held));
-            self.message = None;
-            if self.calls.len() == MOST_OPEN_CALLS {
+            self.held_error.take().into_iter().for_each(|held| turn.text_delta(&held));
+            self.message_id = None;
+            if self.calls.len() == MAX_OPEN_CALLS {
                 self.calls.pop_first();
             }
         }
@@ -173,7 +204,8 @@ fn dollars(update: &Value) -> Option<f64> {
     update["cost"]["amount"].as_f64().filter(|_| update["cost"]["currency"] == "USD")
 }
 
-/// Agents differ on whether input and output include cache and reasoning. The total tells.
+/// Agents differ on whether input and output include cached and reasoning tokens. If the total leaves room for
+/// those tokens, they were counted apart and are added here.
 fn usage(usage: &Value, cost_usd: Option<f64>) -> Usage {
     let count = |name: &str| usage[name].as_u64().unwrap_or(0);
     let mut rest = count("totalTokens").saturating_sub(count("inputTokens")).saturating_sub(count("outputTokens"));

@@ -1,6 +1,5 @@
 //! Any CLI that takes a prompt and writes plain text, as the operator's config describes it.
 
-use bridge_sdk::bindings::Piece;
 use bridge_sdk::{Adapter, Ending, Failure, FailureKind, Invocation, Json, Outcome, Request, Turn, cut};
 
 struct Template {
@@ -13,7 +12,7 @@ bridge_sdk::export!(Template);
 impl Adapter for Template {
     fn plan(request: &Request) -> Result<(Self, Invocation), Failure> {
         let invocation = Invocation::new().args(request.setting("args").items().iter().map(Json::text));
-        let has = |slot: &str| invocation.arguments.iter().flatten().any(|piece| *piece == Piece::Slot(slot.into()));
+        let has = |slot: &str| invocation.has_slot(slot);
         let chosen = |setting, value| request.setting(setting).as_str().map(|given| given == value);
         let in_argument = chosen("prompt_transport", "arg").unwrap_or(has("prompt"));
         let answers_in_file = chosen("output_mode", "file").unwrap_or(has("output-file"));
