@@ -1,14 +1,14 @@
 // How ../record.mjs runs two agents that speak ACP.
 
+import { dialogue } from "../acp-dialogue.mjs";
 import copilot from "../copilot/record.mjs";
 import opencode from "../opencode/record.mjs";
-import { dialogue } from "./dialogue.mjs";
 
 /** @import { Cli } from "../record.mjs" */
 
 const shared = {
   preset: false,
-  converse: dialogue(4),
+  converse: dialogue({ negotiate: true, promptId: 4 }),
   session: /"sessionId":"([^"]+)"/,
   noise: /"sessionUpdate":"(available_commands|config_option)_update"/,
   trimmed: ["authMethods", "configOptions", "modes"],

@@ -1,6 +1,6 @@
 // How ../record.mjs runs gemini.
 
-import { dialogue } from "../acp/dialogue.mjs";
+import { dialogue } from "../acp-dialogue.mjs";
 
 /** @type {import("../record.mjs").Cli} */
 export default {
@@ -18,9 +18,9 @@ export default {
     GEMINI_CLI_NO_RELAUNCH: "1",
   }),
   args: () => ["--acp", "--approval-mode", "default"],
-  converse: dialogue(3),
+  converse: dialogue({ negotiate: false, promptId: 3 }),
   session: /^\{"jsonrpc".*?"sessionId":"([^"]+)"/m,
-  // Stack frames, and the maker's own opening message in a replayed history.
+  // This leaves out stack frames, and the message with which gemini itself opens a replayed history.
   noise: /^\s+at |<session_context>/,
   trimmed: ["authMethods", "availableCommands", "availableModels", "availableModes"],
   cases: [{ name: "denied", prompt: "[[shell:touch file]]", tier: "read-only", answer: "done" }],
