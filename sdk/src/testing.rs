@@ -14,6 +14,7 @@
 mod checks;
 mod damage;
 mod hostile;
+pub mod standard;
 
 use std::fs;
 use std::path::Path;
@@ -73,6 +74,21 @@ pub fn command_line<A: Adapter>(fields: &Value) -> String {
     words.join(" ")
 }
 
+/// The planned value of an environment variable as a template, if the adapter sets it.
+pub fn variable<A: Adapter>(fields: &Value, name: &str) -> Option<String> {
+    plan::<A>(fields).env.iter().find(|(key, _)| key == name).map(|(_, value)| template(value))
+}
+
+/// Replays [`Recording::of_case`].
+pub fn replay_case<A: Adapter>(case: &str) -> Replay {
+    Recording::of_case(case).replay::<A>()
+}
+
+/// Replays [`Recording::of_events`] for the default [`request`].
+pub fn replay_events<A: Adapter>(events: &[Value]) -> Replay {
+    Recording::of_events(&serde_json::json!({}), events).replay::<A>()
+}
+
 /// A word as the manifest would spell it.
 pub fn template(word: &Word) -> String {
     let spell = |piece: &Piece| match piece {
@@ -123,6 +139,11 @@ impl Recording {
             stopped: None,
             output_file: None,
         }
+    }
+
+    /// Reads the crate's `recordings/<case>.jsonl`.
+    pub fn of_case(case: &str) -> Self {
+        Self::load(format!("recordings/{case}.jsonl"))
     }
 
     /// Reads a file. `cargo test` starts in the crate's folder, so `recordings/pong.jsonl` will do.

@@ -5,10 +5,12 @@ use bridge_sdk::{Adapter, Json, Value, json, parse_line};
 
 use super::Acp;
 
+bridge_sdk::standard_tests!(Acp);
+
 const AGENTS: [&str; 2] = ["copilot", "opencode"];
 
 fn load(agent: &str, case: &str) -> Recording {
-    Recording::load(format!("recordings/{agent}-{case}.jsonl"))
+    Recording::of_case(&format!("{agent}-{case}"))
 }
 
 fn result(id: u8, result: Value) -> Value {
@@ -48,21 +50,9 @@ fn last_sent(replay: &Replay) -> Value {
 }
 
 #[test]
-fn recordings_replay() {
-    testing::check_recordings::<Acp>("recordings");
-}
-
-#[test]
-fn damaged_output_never_panics_and_cut_output_never_succeeds() {
-    testing::check_hostile_output::<Acp>("recordings");
-}
-
-#[test]
 fn reasoning_stays_private() {
     for agent in AGENTS {
-        let recording = load(agent, "think");
-        assert!(recording.lines.iter().any(|(_, line)| line.contains("Thinking about")));
-        assert!(!recording.replay::<Acp>().shows("Thinking about"));
+        testing::check_hidden::<Acp>(format!("recordings/{agent}-think.jsonl"), "Thinking about");
     }
     let call = json!({"toolCallId": "1", "kind": "think", "title": "private", "status": "completed"});
     assert!(!prompted("a", "read-only", &[update("tool_call", call)]).shows("private"));

@@ -1,28 +1,11 @@
 use bridge_sdk::bindings::ToolState::{Started, Succeeded};
 use bridge_sdk::bindings::{Action, Channel};
-use bridge_sdk::testing::{self, Recording, Replay, command_line};
+use bridge_sdk::testing::{self, Recording, Replay, command_line, replay_case};
 use bridge_sdk::{Json, Value, json, parse_line};
 
 use super::Agy;
 
-fn replay(case: &str) -> Replay {
-    Recording::load(format!("recordings/{case}.jsonl")).replay::<Agy>()
-}
-
-#[test]
-fn recordings_replay() {
-    testing::check_recordings::<Agy>("recordings");
-}
-
-#[test]
-fn damaged_output_never_panics_and_cut_output_never_succeeds() {
-    testing::check_hostile_output::<Agy>("recordings");
-}
-
-#[test]
-fn reasoning_stays_private() {
-    testing::check_hidden::<Agy>("recordings/think.jsonl", "Thinking about");
-}
+bridge_sdk::standard_tests!(Agy, [reasoning_stays_private]);
 
 const MARKER: &str = "AGY_RUN_COMPLETE_0123456789abcdef0123456789abcdef";
 
@@ -131,7 +114,7 @@ fn the_marker_never_shows_however_it_is_split_or_cut() {
 
 #[test]
 fn a_denial_with_an_answer_is_only_a_refusal() {
-    let mut recording = Recording::load("recordings/pong.jsonl");
+    let mut recording = Recording::of_case("pong");
     recording.lines.push((Channel::Stderr, "run_command was auto-denied\n".to_owned()));
     let replay = recording.replay::<Agy>();
     assert_eq!((replay.failure(), replay.refusals().len()), (None, 1));
@@ -139,19 +122,19 @@ fn a_denial_with_an_answer_is_only_a_refusal() {
 
 #[test]
 fn each_tool_call_is_listed_once() {
-    let replay = replay("shell");
+    let replay = replay_case::<Agy>("shell");
     assert_eq!(replay.tool_calls(), [("1", Started), ("1", Succeeded)]);
     assert_eq!(replay.detail("tools_used").items().len(), 1);
 }
 
 #[test]
 fn usage_on_resume_is_that_of_this_run() {
-    let replay = replay("resume");
+    let replay = replay_case::<Agy>("resume");
     assert_eq!(replay.outcome.usage.unwrap().input_tokens, Some(11));
     assert_eq!(replay.detail("cli_usage")["input_tokens"], 22);
 }
 
 #[test]
 fn a_new_conversation_in_place_of_the_resumed_one_is_stopped() {
-    assert!(replay("unknown-session").actions.contains(&Action::Done));
+    assert!(replay_case::<Agy>("unknown-session").actions.contains(&Action::Done));
 }

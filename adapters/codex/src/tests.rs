@@ -1,39 +1,18 @@
-use bridge_sdk::bindings::ToolState::{Failed, Succeeded};
 use bridge_sdk::json;
-use bridge_sdk::testing::{self, Recording, Replay, command_line};
+use bridge_sdk::testing::{self, command_line, replay_case, replay_events};
 
 use super::Codex;
 
-fn replay(case: &str) -> Replay {
-    Recording::load(format!("recordings/{case}.jsonl")).replay::<Codex>()
-}
-
-#[test]
-fn recordings_replay() {
-    testing::check_recordings::<Codex>("recordings");
-}
-
-#[test]
-fn damaged_output_never_panics_and_cut_output_never_succeeds() {
-    testing::check_hostile_output::<Codex>("recordings");
-}
-
-#[test]
-fn reasoning_stays_private() {
-    testing::check_hidden::<Codex>("recordings/think.jsonl", "Thinking about");
-}
-
-#[test]
-fn a_tool_call_starts_and_ends_under_one_id() {
-    testing::check_tool_call::<Codex>("recordings/shell.jsonl", Succeeded);
-    testing::check_tool_call::<Codex>("recordings/shell-fails.jsonl", Failed);
-}
-
-#[test]
-fn the_prompt_goes_to_stdin_intact() {
-    let prompt = "--version\n@file \"{model}\" é";
-    assert_eq!(testing::plan::<Codex>(&json!({"prompt": prompt})).stdin, prompt);
-}
+bridge_sdk::standard_tests!(
+    Codex,
+    [
+        reasoning_stays_private,
+        a_tool_call_starts_and_ends_under_one_id,
+        the_prompt_goes_to_stdin_intact,
+        a_session_id_that_is_not_a_uuid_is_refused,
+        usage_on_resume_covers_the_whole_session
+    ]
+);
 
 #[test]
 fn its_own_sandbox_is_off_only_in_the_jail_or_at_full_access() {
@@ -59,16 +38,8 @@ fn resume_keeps_the_read_only_tier() {
 }
 
 #[test]
-fn a_session_that_is_no_uuid_is_refused() {
-    assert_eq!(testing::refusal::<Codex>(&json!({"session": "my-thread", "resume": true})).kind, "session_not_found");
-}
-
-#[test]
-fn usage_on_resume_covers_the_whole_session() {
-    let replay = replay("resume");
-    let usage = replay.outcome.usage.unwrap();
-    assert_eq!((usage.input_tokens, usage.whole_session), (Some(22), true));
-    assert_eq!(replay.detail("cli_usage")["input_tokens"], 22);
+fn the_usage_that_codex_reports_is_kept_as_a_detail() {
+    assert_eq!(replay_case::<Codex>("resume").detail("cli_usage")["input_tokens"], 22);
 }
 
 #[test]
@@ -78,6 +49,6 @@ fn a_retried_error_does_not_fail_the_run() {
         json!({"type": "item.completed", "item": {"type": "agent_message", "text": "pong"}}),
         json!({"type": "turn.completed"}),
     ];
-    let replay = Recording::of_events(&json!({}), &events).replay::<Codex>();
+    let replay = replay_events::<Codex>(&events);
     assert_eq!((replay.failure(), replay.health()), (None, Some("authenticated")));
 }

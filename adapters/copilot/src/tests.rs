@@ -1,39 +1,17 @@
-use bridge_sdk::bindings::ToolState::{Failed, Succeeded};
 use bridge_sdk::json;
-use bridge_sdk::testing::{self, Recording, Replay, command_line};
+use bridge_sdk::testing::{Recording, command_line, replay_events};
 
 use super::Copilot;
 
-fn replay(case: &str) -> Replay {
-    Recording::load(format!("recordings/{case}.jsonl")).replay::<Copilot>()
-}
-
-#[test]
-fn recordings_replay() {
-    testing::check_recordings::<Copilot>("recordings");
-}
-
-#[test]
-fn damaged_output_never_panics_and_cut_output_never_succeeds() {
-    testing::check_hostile_output::<Copilot>("recordings");
-}
-
-#[test]
-fn reasoning_stays_private() {
-    testing::check_hidden::<Copilot>("recordings/think.jsonl", "Thinking about");
-}
-
-#[test]
-fn a_tool_call_starts_and_ends_under_one_id() {
-    testing::check_tool_call::<Copilot>("recordings/shell.jsonl", Succeeded);
-    testing::check_tool_call::<Copilot>("recordings/shell-fails.jsonl", Failed);
-}
-
-#[test]
-fn the_prompt_goes_to_stdin_intact() {
-    let prompt = "--version\n@file \"{model}\" é";
-    assert_eq!(testing::plan::<Copilot>(&json!({"prompt": prompt})).stdin, prompt);
-}
+bridge_sdk::standard_tests!(
+    Copilot,
+    [
+        reasoning_stays_private,
+        a_tool_call_starts_and_ends_under_one_id,
+        the_prompt_goes_to_stdin_intact,
+        usage_on_resume_covers_the_whole_session
+    ]
+);
 
 #[test]
 fn only_the_read_only_tier_limits_the_tools() {
@@ -55,17 +33,11 @@ fn options_become_arguments_only_when_given() {
 
 #[test]
 fn a_denied_tool_with_an_answer_is_a_refusal_and_without_one_a_failure() {
-    let mut recording = Recording::load("recordings/denied.jsonl");
+    let mut recording = Recording::of_case("denied");
     assert!(recording.replay::<Copilot>().refusals()[0].contains("cat /etc/hostname"));
     let denial = recording.lines.iter().position(|(_, line)| line.contains("tool.execution_complete")).unwrap();
     recording.lines.drain(denial + 1..recording.lines.len() - 1);
     assert_eq!(recording.replay::<Copilot>().failure(), Some("denied"));
-}
-
-#[test]
-fn usage_on_resume_covers_the_whole_session() {
-    let usage = replay("resume").outcome.usage.unwrap();
-    assert_eq!((usage.input_tokens, usage.whole_session), (Some(22), true));
 }
 
 #[test]
@@ -81,5 +53,5 @@ fn a_sub_agent_does_not_give_the_answer() {
         json!({"type": "assistant.message", "agentId": "a", "data": {"content": "theirs"}}),
         json!({"type": "result", "exitCode": 0}),
     ];
-    assert_eq!(Recording::of_events(&json!({}), &events).replay::<Copilot>().outcome.answer, "mine");
+    assert_eq!(replay_events::<Copilot>(&events).outcome.answer, "mine");
 }

@@ -4,9 +4,11 @@ use bridge_sdk::testing::{self, Recording, Replay, command_line};
 
 use super::Hermes;
 
+bridge_sdk::standard_tests!(Hermes);
+
 /// The opening of the box of reasoning, as hermes draws it.
 fn reasoning_box() -> String {
-    let lines = Recording::load("recordings/think.jsonl").lines;
+    let lines = Recording::of_case("think").lines;
     lines.into_iter().map(|(_, line)| line).find(|line| line.contains("Reasoning")).unwrap()
 }
 
@@ -18,16 +20,6 @@ fn printing(stdout: &str) -> Recording {
 
 fn replay(stdout: &str) -> Replay {
     printing(stdout).replay::<Hermes>()
-}
-
-#[test]
-fn recordings_replay() {
-    testing::check_recordings::<Hermes>("recordings");
-}
-
-#[test]
-fn damaged_output_never_panics_and_cut_output_never_succeeds() {
-    testing::check_hostile_output::<Hermes>("recordings");
 }
 
 #[test]

@@ -1,17 +1,10 @@
-use bridge_sdk::bindings::ToolState::{Failed, Succeeded};
 use bridge_sdk::bindings::{Action, Piece};
-use bridge_sdk::testing::{self, Recording, Replay, command_line};
+use bridge_sdk::testing::{self, Recording, command_line, replay_case, replay_events, variable};
 use bridge_sdk::{Adapter, Value, json, serde_json};
 
 use super::{LONGEST_LINGER_MS, LONGEST_RETRY_MS, Opencode};
 
-fn load(case: &str) -> Recording {
-    Recording::load(format!("recordings/{case}.jsonl"))
-}
-
-fn replay(events: &[Value]) -> Replay {
-    Recording::of_events(&json!({}), events).replay::<Opencode>()
-}
+bridge_sdk::standard_tests!(Opencode, [a_tool_call_starts_and_ends_under_one_id, the_prompt_goes_to_stdin_intact]);
 
 fn text(text: &str) -> Value {
     json!({"type": "text", "part": {"text": text}})
@@ -22,44 +15,18 @@ fn finish(reason: &str) -> Value {
     json!({"type": "step_finish", "part": {"reason": reason, "tokens": tokens, "cost": 0.25}})
 }
 
-fn variable(request: &Value, name: &str) -> Option<String> {
-    let env = testing::plan::<Opencode>(request).env;
-    env.iter().find(|(key, _)| key == name).map(|(_, value)| testing::template(value))
-}
-
-#[test]
-fn recordings_replay() {
-    testing::check_recordings::<Opencode>("recordings");
-}
-
-#[test]
-fn damaged_output_never_panics_and_cut_output_never_succeeds() {
-    testing::check_hostile_output::<Opencode>("recordings");
-}
-
 #[test]
 fn reasoning_stays_private() {
-    let replay = replay(&[json!({"type": "reasoning", "part": {"text": "private"}}), text("said"), finish("stop")]);
+    let reasoning = json!({"type": "reasoning", "part": {"text": "private"}});
+    let replay = replay_events::<Opencode>(&[reasoning, text("said"), finish("stop")]);
     assert!(replay.shows("said") && !replay.shows("private"));
-}
-
-#[test]
-fn a_tool_call_starts_and_ends_under_one_id() {
-    testing::check_tool_call::<Opencode>("recordings/shell.jsonl", Succeeded);
-    testing::check_tool_call::<Opencode>("recordings/shell-fails.jsonl", Failed);
-}
-
-#[test]
-fn the_prompt_goes_to_stdin_intact() {
-    let prompt = "--version\n@file \"{model}\" é";
-    assert_eq!(testing::plan::<Opencode>(&json!({"prompt": prompt})).stdin, prompt);
 }
 
 #[test]
 fn only_the_read_only_tier_takes_the_shell_and_edits_away() {
     for tier in ["read-only", "workspace-write", "full-access"] {
         let request = json!({"tier": tier, "session": "s", "resume": true, "options": {"dangerously_allow_all": true}});
-        assert_eq!(variable(&request, "OPENCODE_PERMISSION").is_some(), tier == "read-only");
+        assert_eq!(variable::<Opencode>(&request, "OPENCODE_PERMISSION").is_some(), tier == "read-only");
     }
 }
 
@@ -74,7 +41,7 @@ fn options_become_arguments_only_when_given() {
 fn the_project_is_trusted_only_when_approved() {
     for approved in [false, true] {
         let request = json!({"options": {"approve_project": approved}});
-        assert_eq!(variable(&request, "OPENCODE_DISABLE_PROJECT_CONFIG").is_none(), approved);
+        assert_eq!(variable::<Opencode>(&request, "OPENCODE_DISABLE_PROJECT_CONFIG").is_none(), approved);
     }
 }
 
@@ -92,12 +59,12 @@ fn an_awkward_workspace_path_stays_a_path() {
 
 #[test]
 fn a_denied_tool_is_a_refusal() {
-    assert!(load("denied").replay::<Opencode>().refusals()[0].contains("cat /etc/hostname"));
+    assert!(replay_case::<Opencode>("denied").refusals()[0].contains("cat /etc/hostname"));
 }
 
 #[test]
 fn usage_sums_the_steps_with_cache_and_reasoning_included() {
-    let usage = replay(&[finish("tool-calls"), text("done"), finish("stop")]).outcome.usage.unwrap();
+    let usage = replay_events::<Opencode>(&[finish("tool-calls"), text("done"), finish("stop")]).outcome.usage.unwrap();
     assert_eq!((usage.input_tokens, usage.cached_tokens), (Some(108_002), Some(8000)));
     assert_eq!((usage.output_tokens, usage.reasoning_tokens, usage.cost_usd), (Some(640), Some(600), Some(0.5)));
 }
@@ -106,14 +73,15 @@ fn usage_sums_the_steps_with_cache_and_reasoning_included() {
 fn only_a_step_that_ends_well_completes_the_run() {
     let ends = [("stop", None), ("tool-calls", Some("bad_output")), ("length", Some("bad_output"))];
     for (reason, failure) in ends.into_iter().chain([("content-filter", Some("cli_failed"))]) {
-        assert_eq!(replay(&[text("some"), finish(reason)]).failure(), failure, "{reason}");
+        assert_eq!(replay_events::<Opencode>(&[text("some"), finish(reason)]).failure(), failure, "{reason}");
     }
-    assert_eq!(replay(&[text("some"), finish("stop"), json!({"type": "step_start"})]).failure(), Some("bad_output"));
+    let unfinished = [text("some"), finish("stop"), json!({"type": "step_start"})];
+    assert_eq!(replay_events::<Opencode>(&unfinished).failure(), Some("bad_output"));
 }
 
 #[test]
 fn each_line_after_the_last_step_sets_the_timer_again() {
-    let actions = |last| replay(&[text("some"), finish("stop"), json!({"type": last})]).actions;
+    let actions = |last| replay_events::<Opencode>(&[text("some"), finish("stop"), json!({"type": last})]).actions;
     assert_eq!(actions("other"), [Action::DoneAfter(LONGEST_LINGER_MS), Action::DoneAfter(LONGEST_LINGER_MS)]);
     assert_eq!(actions("step_start"), [Action::DoneAfter(LONGEST_LINGER_MS)]);
 }
@@ -121,12 +89,12 @@ fn each_line_after_the_last_step_sets_the_timer_again() {
 #[test]
 fn a_long_wait_for_a_limit_ends_as_that_limit() {
     for (case, kind) in [("429", "rate_limit"), ("quota", "quota")] {
-        let mut waiting = load(case).stopped("done");
+        let mut waiting = Recording::of_case(case).stopped("done");
         waiting.lines.truncate(1);
         let replay = waiting.replay::<Opencode>();
         assert_eq!((replay.failure(), &replay.actions[..]), (Some(kind), &[Action::DoneAfter(LONGEST_RETRY_MS)][..]));
 
-        waiting.lines.extend(load("pong").lines);
+        waiting.lines.extend(Recording::of_case("pong").lines);
         assert_eq!(waiting.replay::<Opencode>().failure(), None);
     }
 }

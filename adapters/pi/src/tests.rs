@@ -1,40 +1,13 @@
 use bridge_sdk::bindings::Channel;
-use bridge_sdk::bindings::ToolState::{Failed, Succeeded};
 use bridge_sdk::json;
-use bridge_sdk::testing::{self, Recording, Replay, command_line};
+use bridge_sdk::testing::{self, Recording, command_line, replay_case};
 
 use super::Pi;
 
-fn replay(case: &str) -> Replay {
-    Recording::load(format!("recordings/{case}.jsonl")).replay::<Pi>()
-}
-
-#[test]
-fn recordings_replay() {
-    testing::check_recordings::<Pi>("recordings");
-}
-
-#[test]
-fn damaged_output_never_panics_and_cut_output_never_succeeds() {
-    testing::check_hostile_output::<Pi>("recordings");
-}
-
-#[test]
-fn reasoning_stays_private() {
-    testing::check_hidden::<Pi>("recordings/think.jsonl", "Thinking about");
-}
-
-#[test]
-fn a_tool_call_starts_and_ends_under_one_id() {
-    testing::check_tool_call::<Pi>("recordings/shell.jsonl", Succeeded);
-    testing::check_tool_call::<Pi>("recordings/shell-fails.jsonl", Failed);
-}
-
-#[test]
-fn the_prompt_goes_to_stdin_intact() {
-    let prompt = "--version\n@file \"{model}\" é";
-    assert_eq!(testing::plan::<Pi>(&json!({"prompt": prompt})).stdin, prompt);
-}
+bridge_sdk::standard_tests!(
+    Pi,
+    [reasoning_stays_private, a_tool_call_starts_and_ends_under_one_id, the_prompt_goes_to_stdin_intact]
+);
 
 #[test]
 fn only_the_read_only_tier_limits_the_tools() {
@@ -66,15 +39,15 @@ fn a_session_of_another_folder_is_not_found() {
 
 #[test]
 fn usage_is_the_sum_of_this_run() {
-    let input = |case| replay(case).outcome.usage.unwrap().input_tokens;
+    let input = |case| replay_case::<Pi>(case).outcome.usage.unwrap().input_tokens;
     assert_eq!([input("shell"), input("resume")], [Some(22), Some(11)]);
-    assert_eq!(replay("shell").detail("tools_used"), json!(["bash"]));
+    assert_eq!(replay_case::<Pi>("shell").detail("tools_used"), json!(["bash"]));
 }
 
 #[test]
 fn a_retry_that_works_clears_the_error() {
-    let mut recording = Recording::load("recordings/429.jsonl");
+    let mut recording = Recording::of_case("429");
     recording.lines.retain(|(_, line)| !line.contains("agent_settled"));
-    recording.lines.extend(Recording::load("recordings/pong.jsonl").lines);
+    recording.lines.extend(Recording::of_case("pong").lines);
     assert_eq!(recording.replay::<Pi>().failure(), None);
 }

@@ -54,12 +54,12 @@ fn the_prompt_limit_counts_bytes_and_instructions() {
 
 #[test]
 fn in_file_mode_stdout_is_never_the_answer() {
-    let replay = Recording::load("recordings/file.jsonl").replay::<Template>();
+    let replay = testing::replay_case::<Template>("file");
     assert!(replay.shows("pong") && !replay.shows("Working"));
 }
 
 #[test]
 fn a_run_that_was_stopped_is_no_success() {
-    let stopped = Recording::load("recordings/stdout.jsonl").stopped("timeout");
+    let stopped = Recording::of_case("stdout").stopped("timeout");
     assert_eq!(stopped.replay::<Template>().failure(), Some("timeout"));
 }
