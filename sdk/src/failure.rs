@@ -89,11 +89,11 @@ impl Failure {
     }
 
     /// Reads an error's text and its HTTP status, if known, as `auth`, `quota` or `rate_limit`,
-    /// and else as `cli_failed`. Give it errors only: an answer may well speak of quotas.
+    /// and else as `cli_failed`. Give it errors only: an ordinary answer can mention quotas too.
     pub fn classify(message: &str, status: Option<u64>) -> Self {
         let text = cut(message, MESSAGE_CHARACTERS).to_ascii_lowercase();
         let holds = |fragments: &[&str]| fragments.iter().any(|part| text.contains(part));
-        // A spent quota also comes as 429. 403 says nothing: a proxy gives it for a refused host.
+        // Providers send 429 for a spent quota too. 403 is ignored, because a proxy sends it for a refused host.
         let kind = match status.or_else(|| status_in(&text)) {
             Some(401) => FailureKind::Auth,
             Some(402) => FailureKind::Quota,
@@ -111,7 +111,7 @@ impl Failure {
         self.kind == kind.name()
     }
 
-    /// What the failure says of the provider's health.
+    /// The provider's health status that this failure implies, if any.
     pub(crate) fn health(&self) -> Option<&'static str> {
         [
             (FailureKind::Auth, "auth_unavailable"),
@@ -143,7 +143,7 @@ impl Ending {
         self.stopped.as_deref() == Some("done")
     }
 
-    /// The failure that the exit alone shows, explained by the end of stderr.
+    /// The failure that the exit status implies, if any. The end of stderr supplies its reason.
     pub(crate) fn failure(&self) -> Option<Failure> {
         let how = match (self.stopped.as_deref(), self.exit_code, self.signal) {
             (Some("done"), ..) | (None, Some(0), _) => return None,
@@ -169,7 +169,7 @@ impl Ending {
         }
     }
 
-    /// A few lines of stderr: from the last that opens an error, else the last ones.
+    /// A few lines of stderr, from the last line that starts with "error". Without such a line, the last lines.
     fn reason(&self) -> String {
         const LINES: usize = 6;
         let lines = self.stderr.lines().map(str::trim);

@@ -6,8 +6,8 @@ use serde_json::Value;
 /// adapter's memory.
 const MAX_VALUES: usize = 200_000;
 
-/// Lenient reads. With indexing, which gives null for whatever is missing, they cannot fail:
-/// `event["item"]["text"].text()`.
+/// Lenient reads. Indexing gives null for a missing key, so a chain such as
+/// `event["item"]["text"].text()` cannot fail.
 pub trait Json {
     /// The string, or `""` for any other value.
     fn text(&self) -> &str;
@@ -44,7 +44,7 @@ impl Json for Value {
     }
 }
 
-/// The sum of those values that are counts, if any is.
+/// The sum of the values that are unsigned integers, or `None` if there are none.
 pub fn total<'a>(counts: impl IntoIterator<Item = &'a Value>) -> Option<u64> {
     counts.into_iter().filter_map(Value::as_u64).reduce(u64::saturating_add)
 }
@@ -55,7 +55,7 @@ pub fn parse_line(line: &str) -> Option<Value> {
     if line.len() > MAX_VALUES && count_values(line) > MAX_VALUES {
         return None;
     }
-    serde_json::from_str(line).or_else(|_| serde_json::from_str(&mend_surrogates(line))).ok()
+    serde_json::from_str(line).or_else(|_| serde_json::from_str(&replace_lone_surrogates(line))).ok()
 }
 
 fn count_values(line: &str) -> usize {
@@ -72,12 +72,12 @@ fn count_values(line: &str) -> usize {
     count
 }
 
-fn mend_surrogates(line: &str) -> String {
+fn replace_lone_surrogates(line: &str) -> String {
     let unit = |at: usize| {
         let digits = line.get(at..at + 6)?.strip_prefix("\\u")?;
         u16::from_str_radix(digits, 16).ok()
     };
-    let mut mended = line.to_owned();
+    let mut repaired = line.to_owned();
     let mut at = 0;
     while let Some(&byte) = line.as_bytes().get(at) {
         if byte != b'\\' {
@@ -87,11 +87,11 @@ fn mend_surrogates(line: &str) -> String {
         at += match (unit(at), unit(at + 6)) {
             (Some(0xD800..=0xDBFF), Some(0xDC00..=0xDFFF)) => 12,
             (Some(0xD800..=0xDFFF), _) => {
-                mended.replace_range(at..at + 6, "\\ufffd");
+                repaired.replace_range(at..at + 6, "\\ufffd");
                 6
             }
             _ => 2,
         };
     }
-    mended
+    repaired
 }

@@ -1,6 +1,6 @@
-//! What a bridge-host adapter is written with.
+//! The library for writing bridge-host adapters.
 //!
-//! An adapter translates. [`Adapter::plan`] turns a [`Request`] into an [`Invocation`], the hooks
+//! [`Adapter::plan`] turns a [`Request`] into an [`Invocation`], the adapter's hooks
 //! tell a [`Turn`] what each line of output means, and the turn gives the [`Outcome`].
 //!
 //! ```
@@ -69,13 +69,13 @@ pub use turn::{MAX_ANSWER_BYTES, Turn};
 /// One run of one CLI. Lines reach the hooks without their line ending.
 ///
 /// A hook must not panic, whatever the line holds, and must not keep more and more of an endless
-/// stream. [`Json`] and [`Turn`] see to both for what passes through them.
+/// stream. [`Json`] and [`Turn`] keep both rules for the data that they handle.
 pub trait Adapter: Sized + 'static {
-    /// Stdout lines that start with one of these are dropped unparsed. It only saves time: a line
-    /// spelt otherwise still reaches the hooks.
+    /// Stdout lines that start with one of these are dropped unparsed. This only saves time: the same
+    /// event with other spacing or key order still reaches the hooks.
     const SKIP: &'static [&'static str] = &[];
 
-    /// Lines reach [`stdout`](Self::stdout) with their ending, for plain text in which it means something.
+    /// If true, lines reach [`stdout`](Self::stdout) with their ending. Set it if LF and CRLF mean different things.
     const KEEP_LINE_ENDINGS: bool = false;
 
     /// Says how to start the CLI, or why this request cannot be run.
@@ -95,7 +95,7 @@ pub trait Adapter: Sized + 'static {
     /// Takes a line of stderr. The host keeps stderr itself.
     fn stderr(&mut self, _line: &str, _turn: &mut Turn) {}
 
-    /// Gives the verdict, however the run ended.
+    /// Gives the run's outcome. It is called however the run ended.
     fn finish(self, turn: Turn, ending: &Ending) -> Outcome {
         turn.outcome(ending)
     }

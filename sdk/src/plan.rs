@@ -40,7 +40,7 @@ impl Request {
     }
 
     /// As [`full_prompt`](Self::full_prompt), for a CLI that runs a prompt as its own command if
-    /// it opens with `/` or `$`. Such a prompt gets a line before it.
+    /// it starts with `/` or `$`. A line of plain text is put before such a prompt.
     pub fn prompt_as_text(&self) -> String {
         let prompt = self.full_prompt();
         // JavaScript trims a byte order mark too.

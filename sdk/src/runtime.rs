@@ -17,7 +17,7 @@ impl<A: Adapter> Guest for Component<A> {
     }
 }
 
-/// Empty once finished.
+/// The adapter and its turn. The cell is empty once the run has finished.
 pub struct Running<A>(RefCell<Option<(A, Turn)>>);
 
 impl<A> Running<A> {
@@ -35,7 +35,7 @@ impl<A: Adapter> GuestRun for Running<A> {
         for whole in whole_lines(&lines) {
             let line = whole.strip_suffix('\n').map_or(whole, |line| line.strip_suffix('\r').unwrap_or(line));
             if channel == Channel::Stdout {
-                turn.call_off_timer();
+                turn.cancel_timer();
             }
             match channel {
                 Channel::Stdout if A::SKIP.iter().any(|start| line.starts_with(start)) => {}
@@ -55,7 +55,7 @@ impl<A: Adapter> GuestRun for Running<A> {
     }
 }
 
-/// As `split_inclusive('\n')`, which uses no SIMD.
+/// Splits like `split_inclusive('\n')`, but with memchr, which uses SIMD.
 fn whole_lines(text: &str) -> impl Iterator<Item = &str> {
     let ends = memchr::memchr_iter(b'\n', text.as_bytes()).map(|at| at + 1).chain([text.len()]);
     ends.scan(0, |start, end| Some(&text[std::mem::replace(start, end)..end])).filter(|line| !line.is_empty())

@@ -1,4 +1,4 @@
-//! A native test kit: plan a request, replay output, and see that no output breaks the adapter.
+//! A native test kit: plan a request, replay output, and check that no output breaks the adapter.
 //! Its functions panic when a check fails.
 //!
 //! A recording is a JSON-lines file. The first line describes the case:
@@ -89,7 +89,7 @@ pub fn replay_events<A: Adapter>(events: &[Value]) -> Replay {
     Recording::of_events(&serde_json::json!({}), events).replay::<A>()
 }
 
-/// A word as the manifest would spell it.
+/// A word in the manifest's template syntax.
 pub fn template(word: &Word) -> String {
     let spell = |piece: &Piece| match piece {
         Piece::Text(text) => text.replace('{', "{{").replace('}', "}}"),
@@ -108,7 +108,7 @@ pub struct Recording {
     pub header: Value,
     /// The output in order, each line with its ending.
     pub lines: Vec<(Channel, String)>,
-    /// None if a signal ended the CLI.
+    /// The exit code, or `None` if a signal ended the CLI.
     pub exit_code: Option<i32>,
     /// Why the host stopped the CLI, if it did.
     pub stopped: Option<&'static str>,
@@ -116,7 +116,7 @@ pub struct Recording {
     pub output_file: Option<String>,
 }
 
-/// All that an adapter made of a recording.
+/// Everything that an adapter reported while a recording was replayed.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Replay {
@@ -124,7 +124,7 @@ pub struct Replay {
     pub events: Vec<Happening>,
     /// The actions in order.
     pub actions: Vec<Action>,
-    /// The verdict.
+    /// The run's outcome.
     pub outcome: Outcome,
 }
 

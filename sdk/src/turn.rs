@@ -1,4 +1,4 @@
-//! The record of one run: it builds each reaction, and at the end the outcome.
+//! [`Turn`] records one run. It builds the reaction to each batch of lines, and at the end the outcome.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::take;
@@ -16,7 +16,7 @@ const NAME_CHARACTERS: usize = 256;
 const SUMMARY_CHARACTERS: usize = 300;
 const CONTENT_CHARACTERS: usize = 8000;
 
-/// What an adapter tells the host, and what is remembered of it for the outcome. Its memory is
+/// Collects what an adapter reports to the host, and keeps what the outcome needs. Its memory is
 /// bounded however long the CLI goes on. Never give it private reasoning.
 #[derive(Debug, Default)]
 pub struct Turn {
@@ -24,7 +24,7 @@ pub struct Turn {
     actions: Vec<Action>,
     session: Option<String>,
     answer: String,
-    /// `answer` is a message of which more fragments may come.
+    /// Whether more fragments of the message in `answer` may come.
     streaming: bool,
     overflowed: bool,
     /// The latest calls, oldest first.
@@ -33,8 +33,8 @@ pub struct Turn {
     health: &'static str,
     details: BTreeMap<&'static str, String>,
     failure: Option<Failure>,
-    /// What spoils the run unless an answer follows it.
-    doubt: Option<Failure>,
+    /// A refusal or a garbled line, which fails the run unless an answer follows it.
+    pending_failure: Option<Failure>,
     complete: bool,
 }
 
@@ -48,7 +48,7 @@ impl Turn {
         parsed
     }
 
-    /// Reports the session id that the CLI gave. An empty, absurd or repeated one is ignored.
+    /// Reports the session id that the CLI gave. An empty, overlong or repeated id is ignored.
     pub fn session(&mut self, id: &str) {
         if (1..=NAME_CHARACTERS).contains(&id.len()) && self.session.as_deref() != Some(id) {
             self.session = Some(id.to_owned());
@@ -56,8 +56,8 @@ impl Turn {
         }
     }
 
-    /// Reports a whole message. The last that is not blank is the answer. If its fragments went
-    /// to [`text_delta`](Self::text_delta), it closes them and is not shown again.
+    /// Reports a whole message. The last message that is not blank is the answer. If the message was
+    /// already streamed through [`text_delta`](Self::text_delta), this ends it and does not show it again.
     pub fn text(&mut self, message: &str) {
         let shown = take(&mut self.streaming);
         if !message.trim().is_empty() {
@@ -74,13 +74,13 @@ impl Turn {
             return;
         }
         if !self.streaming {
-            let doubt = self.doubt.take();
+            let pending_failure = self.pending_failure.take();
             self.answer("");
-            (self.doubt, self.streaming) = (doubt, true);
+            (self.pending_failure, self.streaming) = (pending_failure, true);
         }
-        // A message is an answer from its first word on.
-        if self.doubt.is_some() && !fragment.trim().is_empty() && self.answer.trim_start().is_empty() {
-            self.doubt = None;
+        // The message counts as an answer once it holds more than white space.
+        if self.pending_failure.is_some() && !fragment.trim().is_empty() && self.answer.trim_start().is_empty() {
+            self.pending_failure = None;
         }
         self.overflowed |= self.answer.len() + fragment.len() > MAX_ANSWER_BYTES;
         if !self.overflowed {
@@ -95,10 +95,10 @@ impl Turn {
         text.clone_into(&mut self.answer);
         self.streaming = false;
         self.overflowed = false;
-        self.doubt = None;
+        self.pending_failure = None;
     }
 
-    /// The answer as it stands.
+    /// The answer that has been reported so far.
     pub fn answer_so_far(&self) -> &str {
         &self.answer
     }
@@ -173,7 +173,7 @@ impl Turn {
     pub fn refusal(&mut self, target: &str, allow_with: &str) {
         let target = cut(target, SUMMARY_CHARACTERS);
         let message = format!("The agent gave no answer after the CLI denied {target}.");
-        self.doubt = Some(Failure::new(FailureKind::Denied, &message));
+        self.pending_failure = Some(Failure::new(FailureKind::Denied, &message));
         self.streaming = false;
         let allow_with = allow_with.to_owned();
         self.event(Happening::Refusal(Refusal { target, allow_with }));
@@ -189,10 +189,10 @@ impl Turn {
     /// the run is `bad_output`.
     pub fn garbled(&mut self) {
         let message = "The CLI wrote a line that could not be read.";
-        self.doubt.get_or_insert_with(|| Failure::new(FailureKind::BadOutput, message));
+        self.pending_failure.get_or_insert_with(|| Failure::new(FailureKind::BadOutput, message));
     }
 
-    /// Reports an error that the CLI may get over: a warning, and the provider's health.
+    /// Reports an error from which the CLI may recover. It becomes a warning, and updates the provider's health.
     pub fn setback(&mut self, failure: &Failure) {
         self.report_health(failure);
         self.warning(&failure.message);
@@ -204,12 +204,12 @@ impl Turn {
         self.failure = Some(failure);
     }
 
-    /// Takes back a failure after which the CLI carried on.
+    /// Clears the reported failure, for a CLI that carried on after it.
     pub fn recover(&mut self) {
         self.failure = None;
     }
 
-    /// Whether a failure stands.
+    /// Whether a failure has been reported and not cleared.
     pub fn has_failed(&self) -> bool {
         self.failure.is_some()
     }
@@ -224,7 +224,7 @@ impl Turn {
         }
     }
 
-    /// Notes that the CLI has said all it will. No run succeeds without this or
+    /// Notes that the CLI's output is complete. No run succeeds without this or
     /// [`done`](Self::done); use this one in `finish`, or to wait for the CLI's own exit.
     pub fn complete(&mut self) {
         self.complete = true;
@@ -236,8 +236,8 @@ impl Turn {
         self.actions.push(Action::Done);
     }
 
-    /// Has the host stop the CLI once stdout has been silent this long. Any line there calls that
-    /// off. `finish` then sees [`Ending::stopped_when_done`], and decides whether the run is complete.
+    /// Has the host stop the CLI once stdout has been silent this long. Any line of stdout cancels the
+    /// timer. After a stop, `finish` sees [`Ending::stopped_when_done`] and decides whether the run is complete.
     pub fn done_after(&mut self, milliseconds: u32) {
         self.actions.push(Action::DoneAfter(milliseconds));
     }
@@ -252,18 +252,18 @@ impl Turn {
         self.actions.push(Action::CloseStdin);
     }
 
-    /// Sends an event as it is. Nothing of it is remembered.
+    /// Sends an event unchanged. The turn does not use it for the answer or the details.
     pub fn event(&mut self, what: Happening) {
         let extra = Vec::new();
         self.events.push(Event { what, extra });
     }
 
-    /// The verdict. The first of these that holds is the failure: one that was reported; an exit
-    /// other than 0, bar a stop after `done`; a stream that was not complete; a refusal or a
+    /// Builds the outcome. Its failure is the first of these that applies: a reported failure; an exit
+    /// other than 0, unless the host stopped the CLI after `done`; an incomplete stream; a refusal or a
     /// garbled line with no answer after it.
     pub fn outcome(mut self, ending: &Ending) -> Outcome {
         let failure = self.failure.take().or_else(|| ending.failure());
-        let failure = failure.or_else(|| self.fault_in_stream(ending));
+        let failure = failure.or_else(|| self.stream_failure(ending));
         if let Some(failure) = &failure {
             self.report_health(failure);
         }
@@ -284,8 +284,8 @@ impl Turn {
         }
     }
 
-    /// The host does so between batches of lines, and cannot within one.
-    pub(crate) fn call_off_timer(&mut self) {
+    /// Cancels a timer that an earlier line of this batch set. The host cancels timers only between batches.
+    pub(crate) fn cancel_timer(&mut self) {
         self.actions.retain(|action| !matches!(action, Action::DoneAfter(_)));
     }
 
@@ -293,7 +293,7 @@ impl Turn {
         Reaction { events: take(&mut self.events), actions: take(&mut self.actions), extra: Vec::new() }
     }
 
-    fn fault_in_stream(&mut self, ending: &Ending) -> Option<Failure> {
+    fn stream_failure(&mut self, ending: &Ending) -> Option<Failure> {
         if !self.complete {
             let what = "The CLI's output ended before its final event";
             Some(ending.explain(FailureKind::BadOutput, what))
@@ -301,7 +301,7 @@ impl Turn {
             let message = "The answer is longer than 32 MiB.";
             Some(Failure::new(FailureKind::BadOutput, message))
         } else {
-            self.doubt.take()
+            self.pending_failure.take()
         }
     }
 

@@ -81,7 +81,7 @@ fn half_a_surrogate_pair_does_not_lose_the_line() {
 }
 
 #[test]
-fn a_line_of_countless_values_is_refused_and_a_long_string_is_not() {
+fn a_line_with_too_many_values_is_refused_and_a_long_string_is_not() {
     assert!(parse_line(&format!("[{}0]", "0,".repeat(300_000))).is_none());
     assert!(parse_line(&format!("[\"{}\"]", "\\\",".repeat(300_000))).is_some());
 }
@@ -113,7 +113,7 @@ fn a_streamed_message_is_an_answer_only_once_it_has_a_word() {
 }
 
 #[test]
-fn output_calls_off_a_timer_in_the_same_batch() {
+fn output_cancels_a_timer_in_the_same_batch() {
     let batched = |events| {
         let mut recording = recording(events);
         recording.lines = vec![(Channel::Stdout, recording.lines.iter().map(|(_, line)| line.as_str()).collect())];
@@ -124,7 +124,7 @@ fn output_calls_off_a_timer_in_the_same_batch() {
 }
 
 #[test]
-fn text_with_quotes_and_line_ends_is_seen_to_show() {
+fn shows_finds_text_with_quotes_and_line_endings() {
     assert!(replay(&[("text", "a \"b\"\nc")]).shows("\"b\"\nc"));
 }
 

@@ -8,7 +8,7 @@ use super::{Recording, request};
 use crate::bindings::ToolState;
 use crate::{Adapter, Failure};
 
-/// The CLI wrote `text` in this recording, and the adapter passes none of it on.
+/// Checks that the CLI wrote `text` in this recording, and that the adapter does not pass it on.
 pub fn check_hidden<A: Adapter>(path: impl AsRef<Path>, text: &str) {
     let recording = Recording::load(path);
     let name = &recording.name;
@@ -16,7 +16,7 @@ pub fn check_hidden<A: Adapter>(path: impl AsRef<Path>, text: &str) {
     assert!(!recording.replay::<A>().shows(text), "{name}: the adapter shows {text:?}");
 }
 
-/// The recording has one tool call, which starts and comes to this `end` under one id.
+/// Checks that the recording has one tool call, which starts and reaches the state `end` under one id.
 pub fn check_tool_call<A: Adapter>(path: impl AsRef<Path>, end: ToolState) {
     let recording = Recording::load(path);
     let replay = recording.replay::<A>();
@@ -25,7 +25,7 @@ pub fn check_tool_call<A: Adapter>(path: impl AsRef<Path>, end: ToolState) {
     assert_eq!(calls, [(id, ToolState::Started), (id, end)], "{}", recording.name);
 }
 
-/// Why the adapter refuses a [`request`].
+/// The failure with which the adapter refuses a [`request`]. Panics if the adapter accepts it.
 pub fn refusal<A: Adapter>(fields: &Value) -> Failure {
     A::plan(&request(fields)).err().expect("the adapter accepted the request")
 }

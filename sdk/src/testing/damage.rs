@@ -16,11 +16,11 @@ pub fn cuts<C: Copy + PartialEq>(lines: &[(C, String)], stdout: C) -> impl Itera
     })
 }
 
-/// SplitMix64.
+/// A SplitMix64 random number generator.
 pub struct Random(pub u64);
 
 impl Random {
-    /// `channels` is stdout, then stderr.
+    /// Damages the lines and the output file at random. `channels` is stdout, then stderr.
     pub fn damage<C: Copy>(&mut self, lines: &mut Lines<C>, channels: [C; 2], output_file: &mut Option<String>) {
         lines.push((channels[0], "{}\n".to_owned()));
         for _ in 0..=self.below(lines.len() * 2) {
@@ -40,7 +40,7 @@ impl Random {
         output_file.iter_mut().for_each(|file| self.mutate_json(file));
     }
 
-    /// An exit code, and why the host stopped the CLI.
+    /// Picks an exit code, and a reason for which the host stopped the CLI.
     pub fn ending(&mut self) -> (Option<i32>, Option<&'static str>) {
         let code = self.pick(&[Some(0), Some(1), Some(i32::MIN), None]);
         (code, self.pick(&[None, None, Some("done"), Some("timeout"), Some("limit")]))

@@ -11,7 +11,7 @@ use crate::bindings::Channel;
 const SEEDS: u64 = 100;
 
 /// Checks, for each recording in a folder, that mutated, reordered and hostile output causes no
-/// panic, and that a stream cut off before its last line of stdout is whole is never a success.
+/// panic, and that a stream that ends before the end of its last line of stdout never succeeds.
 pub fn check_hostile_output<A: Adapter>(folder: impl AsRef<Path>) {
     for recording in Recording::load_all(&folder) {
         for (index, lines) in cuts(&recording.lines, Channel::Stdout) {
