@@ -2,9 +2,9 @@
 //
 //     scripts/offline node adapters/record.mjs [NAME...]
 //
-// The CLIs are found on PATH. Each gets a scratch home, dummy keys and no other variable. They call their makers
-// unasked, so this refuses to start unless loopback is the only network. adapters/NAME/record.mjs says how: its default
-// export is a `Cli`, or it exports `synthesize` for a CLI that cannot be run.
+// The CLIs are found on PATH. Each gets a scratch home, dummy keys and no other variable. They contact their
+// vendors unasked, so this script refuses to start unless loopback is the only network. adapters/NAME/record.mjs says
+// how to run a CLI: its default export is a `Cli`, or it exports `synthesize` for a CLI that cannot be run.
 
 import { spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
@@ -23,28 +23,28 @@ import { createInterface } from "node:readline";
  * @property {string} prompt
  * @property {string} [answer]
  * @property {string} [failure]
- * @property {string} [resumes] The name of an earlier case, or of none for a session that the CLI never saw.
- * @property {string} [tier] If not workspace-write.
+ * @property {string} [resumes] The earlier case whose session is resumed. Any other name gives an unknown session.
+ * @property {string} [tier] The default is workspace-write.
  *
  * @typedef {object} Cli
  * @property {boolean} preset Whether the caller makes a new session's id.
- * @property {(url: string) => Record<string, string>} files By their path in the home folder.
+ * @property {(url: string) => Record<string, string>} files The files to write, by their path in the home folder.
  * @property {(url: string) => Record<string, string>} env
- * @property {(resume: boolean, request: Request) => string[]} args As the adapter plans them; its tests check.
+ * @property {(resume: boolean, request: Request) => string[]} args The adapter's tests check that it plans the same.
  * @property {(prompt: string) => string} [input] What goes to stdin and to `{prompt}` and `{prompt-file}`.
  * @property {RegExp} session Finds the id in the output.
  * @property {RegExp} [noise] Lines that are left out.
  * @property {string[]} [trimmed] More keys for TRIMMED.
  * @property {Case[]} [cases] More cases. One with the name of a common case takes its place.
- * @property {string} [program] For a generic adapter, which may export a list: the CLI. It opens the files' names.
+ * @property {string} [program] For a generic adapter, which may export a list: the CLI, and the files' prefix.
  * @property {(request: Request, cwd: string, stdin: import("node:stream").Writable) => (line: string) => void} [converse]
- *   For a two-way protocol: takes stdin over, and returns what hears each line of stdout.
+ *   For a two-way protocol: takes stdin over, and returns a callback for each line of stdout.
  */
 
 const UNKNOWN_SESSION = "00000000-0000-4000-8000-000000000000";
 const TIMEOUT_MS = 120_000;
 
-/** Keys whose values are the makers' prompt text, or bulk that no adapter reads. */
+/** Keys whose values are the vendors' prompt text, or bulk that no adapter reads. */
 const TRIMMED = ["sections", "toolsAdded", "skills", "messages", "toolTelemetry", "requestFingerprint"];
 
 /** @type {Case[]} */
@@ -122,7 +122,7 @@ async function record(name, cli, url, root) {
     const fill = (word) => word.replace(/\{\{|\}\}|\{([a-z-]+)\}/g, (all, key) => (key ? (slots[key] ?? all) : all[0]));
 
     const child = spawn(cli.program ?? name, args.map(fill), { cwd, env, timeout: TIMEOUT_MS });
-    const hear = cli.converse?.(request, cwd, child.stdin);
+    const onStdout = cli.converse?.(request, cwd, child.stdin);
     /** @type {Line[]} */
     const lines = [];
     let output = "";
@@ -132,7 +132,7 @@ async function record(name, cli, url, root) {
       /** @param {string} line */
       const keep = (line, ending = "\n") => {
         output += `${line}\n`;
-        if (channel === "stdout") hear?.(line);
+        if (channel === "stdout") onStdout?.(line);
         if (!cli.noise?.test(line)) lines.push(/** @type {Line} */ ({ [channel]: trim(line, cli) + ending }));
       };
       child[channel].setEncoding("utf8").on("data", (chunk) => {
@@ -142,9 +142,9 @@ async function record(name, cli, url, root) {
       });
       child[channel].on("end", () => rest && keep(rest, ""));
     }
-    // A CLI that takes its prompt elsewhere may be gone before this is written.
+    // A CLI that takes its prompt elsewhere may have exited before this is written.
     child.stdin.on("error", () => {});
-    if (!hear) child.stdin.end(input);
+    if (!onStdout) child.stdin.end(input);
     const [exit] = await once(child, "close");
 
     const expect = { answer, failure, session: cli.session.exec(output)?.[1] ?? null };

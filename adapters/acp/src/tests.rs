@@ -39,7 +39,7 @@ fn replay(request: Value, events: &[Value]) -> Replay {
     Recording::of_events(&request, events).replay::<Acp>()
 }
 
-/// The events come after the prompt was sent.
+/// Replays a successful handshake and then these events.
 fn prompted(agent: &str, tier: &str, events: &[Value]) -> Replay {
     let hello = result(1, json!({"protocolVersion": 1, "agentInfo": {"name": agent}}));
     replay(json!({"tier": tier}), &[&[hello, result(2, json!({"sessionId": "s"}))], events].concat())
@@ -80,7 +80,7 @@ fn no_file_or_terminal_service_is_offered_or_given() {
 }
 
 #[test]
-fn the_tier_answers_permission_requests_and_never_for_good() {
+fn the_tier_answers_permission_requests_and_never_permanently() {
     let all = ["allow_always", "reject_always", "allow_once", "reject_once"];
     for kind in ["read", "search", "edit", "delete", "move", "execute", "fetch", "switch_mode", "other", ""] {
         for tier in ["read-only", "workspace-write", "full-access"] {
@@ -97,7 +97,7 @@ fn the_tier_answers_permission_requests_and_never_for_good() {
 }
 
 #[test]
-fn a_request_without_a_kind_has_that_of_its_call() {
+fn a_permission_request_without_a_kind_uses_the_kind_of_its_tool_call() {
     for (kind, outcome) in [("read", "selected"), ("edit", "cancelled")] {
         let call = update("tool_call", json!({"toolCallId": "1", "kind": kind}));
         let replay = prompted("a", "read-only", &[call, permission(json!({"toolCallId": "1"}), &["allow_once"])]);
@@ -186,7 +186,7 @@ fn only_the_end_of_the_turn_is_a_success() {
 }
 
 #[test]
-fn errors_are_classed() {
+fn errors_are_classified() {
     for (code, data, kind) in [
         (-32000, json!(null), "auth"),
         (429, json!(null), "rate_limit"),
@@ -221,7 +221,7 @@ fn usage_has_one_shape_however_the_agent_counts() {
 }
 
 #[test]
-fn cost_is_this_runs_or_unknown() {
+fn cost_covers_this_run_alone_or_is_unknown() {
     let cost = |amount: f64| update("usage_update", json!({"cost": {"amount": amount, "currency": "USD"}}));
     let resumed = |history: Value| {
         let hello = result(1, json!({"protocolVersion": 1, "agentCapabilities": {"loadSession": true}}));

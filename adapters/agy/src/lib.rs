@@ -21,14 +21,14 @@ struct Agy {
     marker: String,
     stability_ms: u32,
     resumed: Option<String>,
-    /// The reply being written. It is shown only once whole, so that no piece of a marker is.
+    /// The reply being written. It is held back until it is complete, so that no part of a marker is shown.
     reply: String,
     reply_step: Option<u64>,
     /// The latest reply ended with the marker, and no work began after it.
     marked: bool,
     steps_had_usage: bool,
     result: Option<Value>,
-    /// stderr and stdout come in no fixed order, so what stderr says waits for the end.
+    /// stderr and stdout arrive in no fixed order, so notices from stderr are kept until the run ends.
     denial_notice: Option<String>,
     error_notice: Option<Failure>,
     timed_out: bool,
@@ -81,8 +81,8 @@ impl Adapter for Agy {
     fn json(&mut self, event: &Value, turn: &mut Turn) {
         let kind = event["event"].text();
         let body = &event[kind];
-        self.conversation(event["conversation_id"].text(), turn);
-        self.conversation(body["conversation_id"].text(), turn);
+        self.report_conversation(event["conversation_id"].text(), turn);
+        self.report_conversation(body["conversation_id"].text(), turn);
         match kind {
             "step_update" => self.step(body, turn),
             "result" => {
@@ -94,7 +94,7 @@ impl Adapter for Agy {
     }
 
     fn stderr(&mut self, line: &str, _turn: &mut Turn) {
-        let line = scrub(&cut(line, 4000));
+        let line = strip_markers(&cut(line, 4000));
         if line.starts_with("[agy] print timeout") {
             self.timed_out = true;
         } else if let Some(report) = line.strip_prefix("AGY_ERROR:") {
@@ -106,10 +106,10 @@ impl Adapter for Agy {
     }
 
     fn finish(mut self, mut turn: Turn, ending: &Ending) -> Outcome {
-        // A stream cut in mid-marker must not show the half that came.
+        // A stream cut in mid-marker must not show the part of the marker that arrived.
         let partial = (1..MARKER_START.len()).rfind(|&end| self.reply.ends_with(&MARKER_START[..end]));
         self.reply.truncate(self.reply.len() - partial.unwrap_or(0));
-        turn.text(&scrub(&self.reply));
+        turn.text(&strip_markers(&self.reply));
         match self.result.take() {
             Some(result) => self.conclude(&result, &mut turn),
             None if self.marked && ending.stopped_when_done() => turn.complete(),
@@ -118,14 +118,14 @@ impl Adapter for Agy {
         }
         let tools = turn.tool_calls().map(tool_used).collect();
         turn.detail("tools_used", &tools);
-        let stderr = scrub(&ending.stderr);
+        let stderr = strip_markers(&ending.stderr);
         turn.outcome(&Ending { stderr, ..ending.clone() })
     }
 }
 
 impl Agy {
-    /// agy only warns of an unknown conversation and starts a new one, which is stopped here.
-    fn conversation(&self, id: &str, turn: &mut Turn) {
+    /// Given an unknown conversation, agy only warns and starts a new one. This fails the run instead.
+    fn report_conversation(&self, id: &str, turn: &mut Turn) {
         turn.session(id);
         if let Some(wanted) = self.resumed.as_deref()
             && !(id.is_empty() || id == wanted || turn.has_failed())
@@ -137,7 +137,7 @@ impl Agy {
     }
 
     fn step(&mut self, step: &Value, turn: &mut Turn) {
-        let over = matches!(step["state"].text(), "DONE" | "ERROR");
+        let finished = matches!(step["state"].text(), "DONE" | "ERROR");
         match step["step_type"].text() {
             "agent_response" => {
                 if self.reply_step != step["step_index"].as_u64() {
@@ -151,28 +151,28 @@ impl Agy {
                 } else {
                     turn.fail(Failure::new(FailureKind::BadOutput, "A reply is longer than 32 MiB."));
                 }
-                if over {
+                if finished {
                     self.end_reply(turn);
                 }
             }
             kind @ ("tool" | "subagent") => {
                 let (id, info) = (step["step_index"].display(), &step["tool_info"]);
                 let name = step["tool_name"].as_str().or(info["name"].as_str()).unwrap_or(kind);
-                // News of a task that was already running is no new work.
-                self.marked &= over || turn.tool_calls().any(|call| call.id == id);
-                turn.tool_started(&id, &scrub(name), &scrub(&info["parameters"].display()));
-                if over {
+                // An update on a task that was already running does not count as new work.
+                self.marked &= finished || turn.tool_calls().any(|call| call.id == id);
+                turn.tool_started(&id, &strip_markers(name), &strip_markers(&info["parameters"].display()));
+                if finished {
                     let output = info["output"].display() + info["error"]["message"].text();
-                    turn.tool_ended(&id, step["state"] == "DONE", &scrub(&output));
+                    turn.tool_ended(&id, step["state"] == "DONE", &strip_markers(&output));
                 }
             }
             "error_message" => {
-                let message = scrub(step["text_delta"].text());
+                let message = strip_markers(step["text_delta"].text());
                 turn.setback(&Failure::classify(&message, None));
             }
             _ => {}
         }
-        if over && step["usage"].is_object() {
+        if finished && step["usage"].is_object() {
             self.steps_had_usage = true;
             turn.add_usage(usage(&step["usage"], false));
         }
@@ -183,12 +183,12 @@ impl Agy {
         if !reply.trim().is_empty() {
             let is_markup = |c: char| c.is_whitespace() || "`*".contains(c);
             self.marked = reply.trim_end_matches(is_markup).ends_with(&self.marker);
-            turn.text(&scrub(&reply));
+            turn.text(&strip_markers(&reply));
         }
     }
 
     fn conclude(mut self, result: &Value, turn: &mut Turn) {
-        turn.detail("status", &scrub(result["status"].text()).into());
+        turn.detail("status", &strip_markers(result["status"].text()).into());
         turn.detail("num_turns", &result["num_turns"].as_u64().into());
         turn.detail("cli_usage", &result["usage"]);
         if !self.steps_had_usage && result["usage"].is_object() {
@@ -201,7 +201,7 @@ impl Agy {
         for target in &denied {
             turn.refusal(target, ALLOW_WITH);
         }
-        let mut answer = scrub(result["response"].text());
+        let mut answer = strip_markers(result["response"].text());
         if answer.trim().is_empty() && self.marked {
             answer = turn.answer_so_far().to_owned();
         }
@@ -223,9 +223,9 @@ impl Agy {
 
     fn failure(self, result: &Value) -> Option<Failure> {
         let (status, reason) = (result["status"].text(), result["finished_reason"].text());
-        let error = scrub(&result["error"].display());
+        let error = strip_markers(&result["error"].display());
         let interrupted = matches!(status, "INTERRUPTED" | "CANCELED") || reason == "interrupted";
-        // After a marked reply, this is the host or agy itself ending the wait for background tasks.
+        // After a marked reply, an interruption means that the host or agy stopped waiting for background tasks.
         if self.marked && (interrupted || error.contains("context canceled")) {
             return None;
         }
@@ -237,15 +237,15 @@ impl Agy {
             return None;
         }
         let stated = (!error.is_empty()).then(|| Failure::classify(&error, None));
-        let bare =
-            Failure::new(FailureKind::CliFailed, &scrub(&format!("agy ended with the status {status} {reason}")));
+        let message = strip_markers(&format!("agy ended with the status {status} {reason}"));
+        let bare = Failure::new(FailureKind::CliFailed, &message);
         let candidates = stated.into_iter().chain(self.error_notice).chain([bare]);
         candidates.min_by_key(|failure| failure.is(FailureKind::CliFailed))
     }
 }
 
 /// Removes markers, those of the conversation's earlier runs too, and the markup around them.
-fn scrub(text: &str) -> String {
+fn strip_markers(text: &str) -> String {
     let mut parts = text.split(MARKER_START);
     let mut clean = parts.next().unwrap_or_default().to_owned();
     let found = clean.len() < text.len();
@@ -268,7 +268,7 @@ fn scrub(text: &str) -> String {
 
 fn denied_target(action: &Value) -> String {
     let name = action["display_name"].as_str().or(action["action"].as_str());
-    scrub(&name.map_or_else(|| action.display(), str::to_owned))
+    strip_markers(&name.map_or_else(|| action.display(), str::to_owned))
 }
 
 fn tool_used(call: &ToolCall) -> Value {

@@ -22,7 +22,7 @@ fn result(body: Value) -> Value {
     json!({"event": "result", "result": body})
 }
 
-/// The host stopped agy after these events.
+/// Replays a run in which the host stopped agy after these events.
 fn stopped(events: &[Value]) -> Replay {
     Recording::of_events(&json!({}), events).stopped("done").replay::<Agy>()
 }
@@ -79,7 +79,7 @@ fn the_result_of_being_stopped_does_not_spoil_a_marked_reply() {
 }
 
 #[test]
-fn new_work_after_the_marker_calls_off_the_stop() {
+fn new_work_after_the_marker_cancels_the_stop() {
     for work in [step(2, "tool", "ACTIVE", ""), step(2, "agent_response", "DONE", "One more thing.")] {
         let replay = stopped(&[marked_reply(), work]);
         assert_eq!(replay.actions, stopped(&[marked_reply()]).actions, "the timer is not set again");

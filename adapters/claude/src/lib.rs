@@ -3,7 +3,7 @@
 use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Tier, Turn, Usage, Value, json, total};
 
 struct Claude {
-    /// What would let a denied tool run.
+    /// The tier or option that would let a denied tool run.
     allow_with: &'static str,
 }
 bridge_sdk::export!(Claude);
@@ -19,13 +19,13 @@ impl Adapter for Claude {
             _ => ["--permission-mode", "acceptEdits", "--allowedTools=Bash"],
         };
         let session = if request.resume { "--resume={session}" } else { "--session-id={session}" };
-        // In a message marked so, claude runs no slash command and attaches no `@path`.
+        // In a message marked `client_composed`, claude runs no slash command and attaches no `@path`.
         let message = json!({"role": "user", "content": request.full_prompt()});
         let line = json!({"type": "user", "client_composed": true, "message": message});
         let mut invocation = Invocation::new()
             .args(["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"])
-            // With `-p`, claude would run the workspace's hooks and MCP servers unasked. That hides CLAUDE.md too,
-            // which comes back as an added folder's.
+            // With `-p`, claude would run the workspace's hooks and MCP servers unasked. The flags that prevent
+            // this also hide CLAUDE.md, so the workspace is given as an added folder, whose CLAUDE.md claude reads.
             .args(["--setting-sources=user", "--strict-mcp-config", "--add-dir={workspace}"])
             .env("CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD", "1")
             .args(permissions)
@@ -33,9 +33,9 @@ impl Adapter for Claude {
             .args_if(request.session.is_some(), [session])
             .args_if(request.model.is_some(), ["--model={model}"])
             .args_if(request.has("effort"), ["--effort={option:effort}"])
-            // The default is ten, even for a 401.
+            // By default claude retries ten times, even after a 401.
             .env("CLAUDE_CODE_MAX_RETRIES", "4")
-            // The first result is then the last.
+            // Without background tasks, claude sends only one result.
             .env("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1")
             .stdin(format!("{line}\n"));
         if request.confined {
@@ -63,7 +63,7 @@ impl Adapter for Claude {
                 let input = call.map(|call| call.input.clone()).unwrap_or_default();
                 turn.refusal(&format!("{} {input}", event["tool_name"].text()), self.allow_with);
             }
-            // An API error comes as a message too. The result repeats it.
+            // claude also sends an API error as an assistant message. That is skipped, since the result repeats it.
             ("assistant", _) if event["error"].is_null() => {
                 for block in blocks {
                     match block["type"].text() {
@@ -103,14 +103,14 @@ fn failure(result: &Value) -> Failure {
     if result["startup_failure_reason"] == "resume_target_not_found" {
         Failure::new(FailureKind::SessionNotFound, message)
     } else if message.starts_with("You've hit your") {
-        // A subscription's allowance, which comes as a 429.
+        // claude reports a subscription's spent allowance as a 429.
         Failure::new(FailureKind::Quota, message)
     } else {
         Failure::classify(message, result["api_error_status"].as_u64())
     }
 }
 
-/// `usage` leaves out sub-agents, and `total_cost_usd` covers the session's earlier runs.
+/// Sums the usage by model, because `usage` leaves out sub-agents and `total_cost_usd` includes earlier runs.
 fn report_usage(result: &Value, turn: &mut Turn) {
     turn.detail("cli_usage", &result["usage"]);
     for model in result["model_usage_since_last_result"].as_object().into_iter().flat_map(|models| models.values()) {

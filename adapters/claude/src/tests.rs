@@ -52,7 +52,7 @@ fn a_denied_tool_with_an_answer_is_a_refusal_and_without_one_a_failure() {
 }
 
 #[test]
-fn a_spent_subscription_is_quota() {
+fn a_spent_subscription_is_a_quota_failure() {
     let text = "You've hit your limit · resets 3pm";
     let result =
         json!({"type": "result", "subtype": "success", "is_error": true, "api_error_status": 429, "result": text});
@@ -60,7 +60,7 @@ fn a_spent_subscription_is_quota() {
 }
 
 #[test]
-fn a_sub_agent_does_not_speak_for_the_run() {
+fn text_from_a_sub_agent_is_not_shown() {
     let message = json!({"content": [{"type": "text", "text": "theirs"}]});
     let event = json!({"type": "assistant", "parent_tool_use_id": "t", "message": message});
     assert!(!replay_events::<Claude>(&[event]).shows("theirs"));

@@ -2,10 +2,10 @@
 
 use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Tier, Turn, Usage, Value};
 
-/// Otherwise codex rewrites its plugins, its own skills and scripts of the shell's state as it
-/// starts, and the jail keeps all three from it. A login shell would head each command's output
-/// with a complaint about the user's profile, which the jail hides.
-const IN_JAIL: [&str; 8] = [
+/// The arguments for a confined run. Without them, codex starts by rewriting its plugins, its bundled
+/// skills and its shell snapshots, which the jail does not allow. It also uses a login shell, which
+/// starts each command's output with an error about the user's profile, because the jail hides that file.
+const CONFINED_ARGUMENTS: [&str; 8] = [
     "--config",
     "allow_login_shell=false",
     "--config",
@@ -21,24 +21,24 @@ bridge_sdk::export!(Codex);
 
 impl Adapter for Codex {
     fn plan(request: &Request) -> Result<(Self, Invocation), Failure> {
-        // codex takes anything else for a thread's name, and starts a new thread if none has it.
+        // codex takes an id that is not a UUID for a thread's name, and starts a new thread if no thread has that name.
         request.require_uuid()?;
-        // Its own sandbox cannot start inside the host's, and then fails every command silently.
+        // codex's own sandbox cannot start inside the host's, and then fails every command silently.
         let sandbox = match request.tier {
             Tier::ReadOnly if !request.confined => "read-only",
             Tier::WorkspaceWrite if !request.confined => "workspace-write",
             _ => "danger-full-access",
         };
-        // `resume` takes no `-s` after it, and without one it keeps the thread's earlier mode.
+        // `-s` must come before `resume`. Without `-s`, a resumed thread keeps its earlier sandbox mode.
         let mut invocation = Invocation::new()
             .args(["exec", "--json", "--skip-git-repo-check", "-s", sandbox])
-            .args_if(request.confined, IN_JAIL)
+            .args_if(request.confined, CONFINED_ARGUMENTS)
             .args_if(request.model.is_some(), ["-m", "{model}"])
             .args_if(request.resume, ["resume", "{session}"])
             .arg("-")
             .stdin(request.full_prompt());
         if request.confined {
-            // Keeps the run's goals, queue and memories out of the databases that the user's own codex acts on.
+            // This keeps the run's goals, queue and memories out of the databases that the user's own codex acts on.
             invocation = invocation.env("CODEX_SQLITE_HOME", "{folder:home}");
         }
         Ok((Self, invocation))
@@ -49,7 +49,7 @@ impl Adapter for Codex {
             "thread.started" => turn.session(event["thread_id"].text()),
             "item.started" => start_tool(&event["item"], turn),
             "item.completed" => complete_item(&event["item"], turn),
-            // Retries are reported so too. The turn's own last event has the verdict.
+            // codex also reports retries as errors, so a later message or `turn.completed` clears this failure.
             "error" => {
                 let failure = Failure::classify(event["message"].text(), None);
                 turn.setback(&failure);
@@ -110,7 +110,7 @@ fn complete_item(item: &Value, turn: &mut Turn) {
             let error = item["error"]["message"].text();
             let result = item["result"]["content"].text_blocks();
             let output = [item["aggregated_output"].text(), &result, error].concat();
-            // Some items are reported only once they are over.
+            // Some items are reported only after they have ended.
             turn.tool_started(id, &name, &input);
             turn.tool_ended(id, !matches!(status, "failed" | "declined"), &output);
             if status == "declined" {

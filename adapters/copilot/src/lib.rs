@@ -6,7 +6,7 @@ use bridge_sdk::{
 
 #[derive(Default)]
 struct Copilot {
-    /// A code other than 0 in the final event.
+    /// The exit code in the final event, if it is not 0.
     failed_with: Option<i32>,
 }
 bridge_sdk::export!(Copilot);
@@ -20,7 +20,7 @@ impl Adapter for Copilot {
     ];
 
     fn plan(request: &Request) -> Result<(Self, Invocation), Failure> {
-        // `--session-id` would create a session that is unknown.
+        // A resume does not use `--session-id`, which creates the session if copilot does not know it.
         let session = if request.resume { "--resume={session}" } else { "--session-id={session}" };
         let mut invocation = Invocation::new()
             .args(["--output-format", "json", "--no-auto-update", "--allow-all-tools"])
@@ -43,13 +43,13 @@ impl Adapter for Copilot {
     fn json(&mut self, event: &Value, turn: &mut Turn) {
         let data = &event["data"];
         // What a sub-agent says is a tool's output, not the answer.
-        let main = event["agentId"].is_null() && data["parentToolCallId"].is_null();
+        let from_main_agent = event["agentId"].is_null() && data["parentToolCallId"].is_null();
         if data["quotaSnapshots"].is_object() {
             turn.detail("quota_snapshots", &data["quotaSnapshots"]);
         }
         match event["type"].text() {
-            "assistant.message_delta" if main => turn.text_delta(data["deltaContent"].text()),
-            "assistant.message" if main => {
+            "assistant.message_delta" if from_main_agent => turn.text_delta(data["deltaContent"].text()),
+            "assistant.message" if from_main_agent => {
                 turn.recover();
                 turn.text(data["content"].text());
             }
@@ -60,7 +60,7 @@ impl Adapter for Copilot {
             "tool.execution_complete" => end_tool(data, turn),
             "session.warning" => turn.warning(data["message"].text()),
             "model.call_failure" => turn.setback(&failure(data, "errorMessage")),
-            "session.error" if main => turn.fail(failure(data, "message")),
+            "session.error" if from_main_agent => turn.fail(failure(data, "message")),
             "session.error" => turn.setback(&failure(data, "message")),
             "result" => {
                 turn.session(event["sessionId"].text());
@@ -111,12 +111,12 @@ fn end_tool(data: &Value, turn: &mut Turn) {
 
 fn failure(data: &Value, message_key: &str) -> Failure {
     let message = data[message_key].text();
-    let read = Failure::classify(message, data["statusCode"].as_u64());
+    let classified = Failure::classify(message, data["statusCode"].as_u64());
     match data["errorType"].text() {
         "quota" => Failure::new(FailureKind::Quota, message),
         "authentication" => Failure::new(FailureKind::Auth, message),
-        "rate_limit" if !read.is(FailureKind::Quota) => Failure::new(FailureKind::RateLimit, message),
-        _ => read,
+        "rate_limit" if !classified.is(FailureKind::Quota) => Failure::new(FailureKind::RateLimit, message),
+        _ => classified,
     }
 }
 

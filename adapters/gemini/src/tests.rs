@@ -89,7 +89,7 @@ fn silence_and_an_early_stop_are_failures() {
 }
 
 #[test]
-fn its_own_sandbox_is_off_only_inside_ours() {
+fn its_own_sandbox_is_off_only_in_the_jail() {
     for confined in [true, false] {
         assert_eq!(variable::<Gemini>(&json!({"confined": confined}), "GEMINI_SANDBOX").is_some(), confined);
     }

@@ -25,7 +25,7 @@ impl Adapter for Grok {
             .env("GROK_MAX_RETRIES", "4")
             // Otherwise grok looks for an unknown session on its maker's servers.
             .env("GROK_SESSION_REGISTRY", "0")
-            // It costs a model call, and only the dashboard shows it.
+            // A turn summary costs a model call, and only the dashboard shows it.
             .env("GROK_TURN_SUMMARY", "0")
             .prompt(request.prompt_as_text());
         Ok((Self, invocation))
@@ -47,7 +47,7 @@ impl Adapter for Grok {
             "end" => {
                 turn.session(event["sessionId"].text());
                 report_usage(event, turn);
-                judge(event["stopReason"].text(), turn);
+                check_stop_reason(event["stopReason"].text(), turn);
                 turn.done();
             }
             _ => {}
@@ -73,8 +73,8 @@ fn end_tool(event: &Value, turn: &mut Turn) {
     }
 }
 
-/// grok exits 0 whatever the reason.
-fn judge(stop_reason: &str, turn: &mut Turn) {
+/// grok exits 0 whatever its stop reason, so a failure has to be read from that reason.
+fn check_stop_reason(stop_reason: &str, turn: &mut Turn) {
     let (kind, message) = match stop_reason {
         "end_turn" => return,
         "cancelled" => (FailureKind::Denied, "grok ended the turn at a tool that needs approval.".to_owned()),

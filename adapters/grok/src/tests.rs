@@ -21,7 +21,7 @@ fn only_a_prompt_that_opens_like_a_command_gets_a_line_before_it() {
 }
 
 #[test]
-fn its_own_sandbox_is_off_only_inside_ours() {
+fn its_own_sandbox_is_off_only_in_the_jail() {
     for confined in [true, false] {
         assert_eq!(command_line::<Grok>(&json!({"confined": confined})).contains("--sandbox off"), confined);
     }

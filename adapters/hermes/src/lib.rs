@@ -1,11 +1,11 @@
 //! Nous Research's Hermes Agent, through `hermes chat --quiet`.
 //!
-//! Its stdout is plain text. What it draws for a terminal (notices, diffs, reasoning) ends in CRLF.
+//! hermes writes plain text. The lines that it draws for a terminal (notices, diffs, reasoning) end in CRLF.
 //! The answer or the provider's error comes last, in one piece, with the model's own line endings.
 
 use bridge_sdk::{Adapter, Ending, Failure, FailureKind, Invocation, MAX_ANSWER_BYTES, Outcome, Request, Tier, Turn};
 
-/// Those that work with nobody to ask, and that write neither memories nor scheduled jobs.
+/// The default toolsets. They need no user to answer questions, and write neither memories nor scheduled jobs.
 const TOOLSETS: &str = "--toolsets=terminal,file,web,vision,todo,skills,session_search";
 
 #[derive(Default)]
@@ -13,9 +13,9 @@ struct Hermes {
     printed: String,
     /// A box of reasoning has opened. hermes never closes it.
     reasoning: bool,
-    /// A line of the answer could not be told from reasoning, and was left out.
-    gap: bool,
-    /// The session id has come, which hermes writes last.
+    /// A line of the answer looked like reasoning, and was left out.
+    dropped_line: bool,
+    /// The session id has arrived. hermes writes it last.
     ended: bool,
 }
 bridge_sdk::export!(Hermes);
@@ -34,7 +34,7 @@ impl Adapter for Hermes {
             false if read_only => "--toolsets=file",
             false => TOOLSETS,
         };
-        // Without `--yolo` a command that it deems risky waits a minute for an approval that cannot come.
+        // Without `--yolo`, hermes waits a minute for approval of each risky command, and nobody can give it.
         let mut invocation = Invocation::new()
             .args(["chat", "--cli", "--quiet", "--source=tool", toolsets])
             .args_if(!read_only, ["--yolo"])
@@ -47,23 +47,23 @@ impl Adapter for Hermes {
             invocation = invocation.env("HERMES_WRITE_SAFE_ROOT", "{tmp}");
         }
         if request.confined {
-            // It would try to install packages and a command scanner, which the jail does not allow.
+            // hermes would try to install packages and a command scanner, which the jail does not allow.
             invocation = invocation.env("HERMES_DISABLE_LAZY_INSTALLS", "1").env("TIRITH_ENABLED", "false");
         }
         Ok((Self::default(), invocation))
     }
 
     fn stdout(&mut self, line: &str, turn: &mut Turn) {
-        let (drawn, begun) = (line.ends_with("\r\n"), !self.printed.is_empty());
+        let (drawn, answer_started) = (line.ends_with("\r\n"), !self.printed.is_empty());
         if drawn && line.starts_with("┌─ Reasoning ") {
             *self = Self { reasoning: true, ended: self.ended, ..Self::default() };
         } else if drawn && self.reasoning {
-            self.gap |= begun;
-        } else if drawn && !begun {
+            self.dropped_line |= answer_started;
+        } else if drawn && !answer_started {
             line.trim_start().strip_prefix('⚠').into_iter().for_each(|notice| turn.warning(notice));
         } else if self.printed.len() + line.len() > MAX_ANSWER_BYTES {
             turn.fail(Failure::new(FailureKind::BadOutput, "The answer is longer than 32 MiB."));
-        } else if begun || !line.trim().is_empty() {
+        } else if answer_started || !line.trim().is_empty() {
             self.printed.push_str(line);
         }
     }
@@ -87,7 +87,7 @@ impl Adapter for Hermes {
         // Only the exit code tells an answer from an error.
         match (ending.stopped.as_deref(), ending.exit_code) {
             (None, Some(0)) if self.ended => {
-                if self.gap {
+                if self.dropped_line {
                     turn.warning("Lines that end in CRLF were left out: hermes ends its reasoning so too.");
                 }
                 turn.text(text);
@@ -100,7 +100,8 @@ impl Adapter for Hermes {
     }
 }
 
-/// hermes takes a path that opens the prompt for an image to attach, and `--` for no prompt at all.
+/// hermes reads a path at the start of the prompt as an image to attach, and `--` as no prompt. A line of plain text
+/// is put before such a prompt.
 fn as_plain_text(prompt: String) -> String {
     let start = prompt.trim_start().trim_start_matches(['"', '\'']);
     let special = start.starts_with(['/', '~', '.']) || start.starts_with("file://") || prompt == "--";

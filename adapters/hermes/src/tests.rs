@@ -6,7 +6,7 @@ use super::Hermes;
 
 bridge_sdk::standard_tests!(Hermes);
 
-/// The opening of the box of reasoning, as hermes draws it.
+/// The first line of the box that hermes draws around its reasoning.
 fn reasoning_box() -> String {
     let lines = Recording::of_case("think").lines;
     lines.into_iter().map(|(_, line)| line).find(|line| line.contains("Reasoning")).unwrap()
@@ -40,7 +40,7 @@ fn a_notice_is_a_warning_and_no_part_of_the_answer() {
 }
 
 #[test]
-fn crlf_inside_an_answer_is_kept_or_its_loss_is_told() {
+fn crlf_inside_an_answer_is_kept_or_its_loss_is_reported() {
     assert_eq!(replay("one\ntwo\r\nthree\n").outcome.answer, "one\ntwo\r\nthree");
     assert!(replay(&format!("{}one\ntwo\r\nthree\n", reasoning_box())).shows("were left out"));
 }

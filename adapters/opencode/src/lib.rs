@@ -4,25 +4,26 @@ use bridge_sdk::{
     Adapter, Ending, Failure, FailureKind, Invocation, Json, Outcome, Request, Tier, Turn, Usage, Value, total,
 };
 
-/// opencode obeys a `Retry-After` of any length, in silence. This much of it is waited out.
+/// opencode silently obeys a `Retry-After` of any length. The host stops it after this long.
 const LONGEST_RETRY_MS: u32 = 90_000;
-/// There is no closing event, and a step that looks like the last may have another after it.
+/// opencode has no final event, and another step may follow one that looks like the last. The host stops opencode
+/// after this much silence.
 const LONGEST_LINGER_MS: u32 = 60_000;
 
 #[derive(Default)]
 struct Opencode {
     /// The latest step ended the conversation.
     ended: bool,
-    /// A tool was denied in this step, after which opencode takes no further one.
+    /// A tool was denied in this step. opencode takes no further step after that.
     denied: bool,
-    /// The limit that opencode is waiting out.
+    /// The rate limit or quota error for which opencode is waiting to retry.
     limited: Option<Failure>,
 }
 bridge_sdk::export!(Opencode);
 
 impl Adapter for Opencode {
     fn plan(request: &Request) -> Result<(Self, Invocation), Failure> {
-        // An empty title saves a model call. Only the log tells of retries.
+        // An empty title saves a model call. The log is printed because retries are reported nowhere else.
         let mut invocation = Invocation::new()
             .args(["run", "--format=json", "--title=", "--print-logs", "--log-level=ERROR"])
             .args_if(request.resume, ["--session={session}"])
@@ -33,7 +34,7 @@ impl Adapter for Opencode {
             .stdin(request.full_prompt());
         let mut config = Vec::new();
         if request.tier == Tier::ReadOnly {
-            // Its `plan` agent still has a shell.
+            // opencode's `plan` agent still has a shell, so the tools are denied by name instead.
             invocation = invocation.env("OPENCODE_PERMISSION", r#"{{"bash":"deny","edit":"deny"}}"#);
         }
         if !request.flag("approve_project") {
@@ -41,7 +42,8 @@ impl Adapter for Opencode {
             config.push(project_instructions(&request.workspace));
         }
         if request.confined {
-            // The database's name depends on the release channel unless it is given. Snapshots would end with the run.
+            // The database's name depends on the release channel unless it is given. Snapshots are off
+            // because they would not outlast the run.
             invocation = invocation
                 .env("OPENCODE_DB", "{folder:data}/opencode.db")
                 .env("OPENCODE_DISABLE_MODELS_FETCH", "1")
@@ -102,7 +104,7 @@ impl Adapter for Opencode {
 }
 
 impl Opencode {
-    /// A call is reported only once it is over.
+    /// opencode reports a call only after it has ended.
     fn report_tool(&mut self, part: &Value, turn: &mut Turn) {
         let (id, name, state) = (part["callID"].text(), part["tool"].text(), &part["state"]);
         let (input, error) = (state["input"].display(), state["error"].text());

@@ -6,7 +6,7 @@ struct Pi;
 bridge_sdk::export!(Pi);
 
 impl Adapter for Pi {
-    /// These repeat what other events say, up to the whole conversation.
+    /// These events repeat the content of others, and some hold the whole conversation.
     const SKIP: &'static [&'static str] = &[
         r#"{"type":"agent_end""#,
         r#"{"type":"turn_end""#,
@@ -21,7 +21,7 @@ impl Adapter for Pi {
             let message = "pi would read this session id as the name of a file.";
             return Err(Failure::new(FailureKind::SessionNotFound, message));
         }
-        // `--session-id` would create a session that is unknown.
+        // A resume does not use `--session-id`, which creates the session if pi does not know it.
         let session = if request.resume { "--session" } else { "--session-id" };
         let project = if request.flag("approve_project") { "--approve" } else { "--no-approve" };
         let invocation = Invocation::new()
@@ -67,7 +67,7 @@ impl Adapter for Pi {
     }
 }
 
-/// pi exits 0 after an API error. Only the last message tells.
+/// pi exits 0 after an API error, so the stop reason of the last message decides whether the run failed.
 fn end_message(message: &Value, turn: &mut Turn) {
     turn.text(&message["content"].text_blocks());
     turn.detail("cli_usage", &message["usage"]);

@@ -4,7 +4,7 @@ use bridge_sdk::{Adapter, Ending, Failure, FailureKind, Invocation, Json, Outcom
 
 struct Template {
     answers_in_file: bool,
-    /// Some CLIs print their error on stdout.
+    /// The last line of stdout that is not blank. It is kept because some CLIs print their error there.
     last_line: String,
 }
 bridge_sdk::export!(Template);
@@ -67,12 +67,12 @@ impl Adapter for Template {
 
 impl Template {
     fn no_answer(&self, ending: &Ending) -> Failure {
-        let mut said: Vec<_> = ending.stderr.lines().rev().filter(|line| !line.trim().is_empty()).take(3).collect();
-        said.reverse();
-        let (said, place) = (said.join("\n"), if self.answers_in_file { "in its output file" } else { "on stdout" });
-        match Failure::classify(&said, None) {
+        let mut tail: Vec<_> = ending.stderr.lines().rev().filter(|line| !line.trim().is_empty()).take(3).collect();
+        tail.reverse();
+        let (tail, place) = (tail.join("\n"), if self.answers_in_file { "in its output file" } else { "on stdout" });
+        match Failure::classify(&tail, None) {
             known if !known.is(FailureKind::CliFailed) => known,
-            _ => Failure::new(FailureKind::BadOutput, &format!("The CLI left no answer {place}. {said}")),
+            _ => Failure::new(FailureKind::BadOutput, &format!("The CLI left no answer {place}. {tail}")),
         }
     }
 }
