@@ -40,7 +40,7 @@ impl Request {
     }
 
     /// As [`full_prompt`](Self::full_prompt), for a CLI that runs a prompt as its own command if
-    /// it opens with `/` or `$`. Such a prompt gets a line before it.
+    /// it starts with `/` or `$`. A line of plain text is put before such a prompt.
     pub fn prompt_as_text(&self) -> String {
         let prompt = self.full_prompt();
         // JavaScript trims a byte order mark too.
@@ -109,6 +109,11 @@ impl Invocation {
     pub fn literal(mut self, text: impl Into<String>) -> Self {
         self.arguments.push(vec![Piece::Text(text.into())]);
         self
+    }
+
+    /// Whether any argument holds the slot with this name.
+    pub fn has_slot(&self, name: &str) -> bool {
+        self.arguments.iter().flatten().any(|piece| matches!(piece, Piece::Slot(slot) if slot == name))
     }
 
     /// Sets a variable from a template. The manifest's `env.set` must name it.

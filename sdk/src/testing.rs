@@ -1,4 +1,4 @@
-//! A native test kit: plan a request, replay output, and see that no output breaks the adapter.
+//! A native test kit: plan a request, replay output, and check that no output breaks the adapter.
 //! Its functions panic when a check fails.
 //!
 //! A recording is a JSON-lines file. The first line describes the case:
@@ -14,6 +14,7 @@
 mod checks;
 mod damage;
 mod hostile;
+pub mod standard;
 
 use std::fs;
 use std::path::Path;
@@ -73,7 +74,22 @@ pub fn command_line<A: Adapter>(fields: &Value) -> String {
     words.join(" ")
 }
 
-/// A word as the manifest would spell it.
+/// The planned value of an environment variable as a template, if the adapter sets it.
+pub fn variable<A: Adapter>(fields: &Value, name: &str) -> Option<String> {
+    plan::<A>(fields).env.iter().find(|(key, _)| key == name).map(|(_, value)| template(value))
+}
+
+/// Replays [`Recording::of_case`].
+pub fn replay_case<A: Adapter>(case: &str) -> Replay {
+    Recording::of_case(case).replay::<A>()
+}
+
+/// Replays [`Recording::of_events`] for the default [`request`].
+pub fn replay_events<A: Adapter>(events: &[Value]) -> Replay {
+    Recording::of_events(&serde_json::json!({}), events).replay::<A>()
+}
+
+/// A word in the manifest's template syntax.
 pub fn template(word: &Word) -> String {
     let spell = |piece: &Piece| match piece {
         Piece::Text(text) => text.replace('{', "{{").replace('}', "}}"),
@@ -92,7 +108,7 @@ pub struct Recording {
     pub header: Value,
     /// The output in order, each line with its ending.
     pub lines: Vec<(Channel, String)>,
-    /// None if a signal ended the CLI.
+    /// The exit code, or `None` if a signal ended the CLI.
     pub exit_code: Option<i32>,
     /// Why the host stopped the CLI, if it did.
     pub stopped: Option<&'static str>,
@@ -100,7 +116,7 @@ pub struct Recording {
     pub output_file: Option<String>,
 }
 
-/// All that an adapter made of a recording.
+/// Everything that an adapter reported while a recording was replayed.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Replay {
@@ -108,7 +124,7 @@ pub struct Replay {
     pub events: Vec<Happening>,
     /// The actions in order.
     pub actions: Vec<Action>,
-    /// The verdict.
+    /// The run's outcome.
     pub outcome: Outcome,
 }
 
@@ -123,6 +139,11 @@ impl Recording {
             stopped: None,
             output_file: None,
         }
+    }
+
+    /// Reads the crate's `recordings/<case>.jsonl`.
+    pub fn of_case(case: &str) -> Self {
+        Self::load(format!("recordings/{case}.jsonl"))
     }
 
     /// Reads a file. `cargo test` starts in the crate's folder, so `recordings/pong.jsonl` will do.

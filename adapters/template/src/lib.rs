@@ -1,11 +1,10 @@
 //! Any CLI that takes a prompt and writes plain text, as the operator's config describes it.
 
-use bridge_sdk::bindings::Piece;
 use bridge_sdk::{Adapter, Ending, Failure, FailureKind, Invocation, Json, Outcome, Request, Turn, cut};
 
 struct Template {
     answers_in_file: bool,
-    /// Some CLIs print their error on stdout.
+    /// The last line of stdout that is not blank. It is kept because some CLIs print their error there.
     last_line: String,
 }
 bridge_sdk::export!(Template);
@@ -13,7 +12,7 @@ bridge_sdk::export!(Template);
 impl Adapter for Template {
     fn plan(request: &Request) -> Result<(Self, Invocation), Failure> {
         let invocation = Invocation::new().args(request.setting("args").items().iter().map(Json::text));
-        let has = |slot: &str| invocation.arguments.iter().flatten().any(|piece| *piece == Piece::Slot(slot.into()));
+        let has = |slot: &str| invocation.has_slot(slot);
         let chosen = |setting, value| request.setting(setting).as_str().map(|given| given == value);
         let in_argument = chosen("prompt_transport", "arg").unwrap_or(has("prompt"));
         let answers_in_file = chosen("output_mode", "file").unwrap_or(has("output-file"));
@@ -68,12 +67,12 @@ impl Adapter for Template {
 
 impl Template {
     fn no_answer(&self, ending: &Ending) -> Failure {
-        let mut said: Vec<_> = ending.stderr.lines().rev().filter(|line| !line.trim().is_empty()).take(3).collect();
-        said.reverse();
-        let (said, place) = (said.join("\n"), if self.answers_in_file { "in its output file" } else { "on stdout" });
-        match Failure::classify(&said, None) {
+        let mut tail: Vec<_> = ending.stderr.lines().rev().filter(|line| !line.trim().is_empty()).take(3).collect();
+        tail.reverse();
+        let (tail, place) = (tail.join("\n"), if self.answers_in_file { "in its output file" } else { "on stdout" });
+        match Failure::classify(&tail, None) {
             known if !known.is(FailureKind::CliFailed) => known,
-            _ => Failure::new(FailureKind::BadOutput, &format!("The CLI left no answer {place}. {said}")),
+            _ => Failure::new(FailureKind::BadOutput, &format!("The CLI left no answer {place}. {tail}")),
         }
     }
 }
