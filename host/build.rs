@@ -15,7 +15,7 @@ fn main() {
 fn embed() -> Result<(), Box<dyn Error>> {
     let root = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("..").canonicalize()?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    for input in ["sdk", "wit", "host/scaffold", "Cargo.lock"] {
+    for input in ["sdk", "wit", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={}", root.join(input).display());
     }
     embed_new_crate(&root, &out)
@@ -27,7 +27,7 @@ fn embed_new_crate(root: &Path, out: &Path) -> Result<(), Box<dyn Error>> {
     let licences = ["LICENSE-APACHE", "LICENSE-MIT"].map(|name| (Path::new("sdk").join(name), root.join(name)));
     let sdk = sdk.iter().chain(&licences).map(|(name, path)| rows(name, path)).collect::<io::Result<String>>()?;
     fs::write(out.join("sdk.rs"), format!("&[\n{sdk}]"))?;
-    let scaffold = rows("".as_ref(), &root.join("host/scaffold"))?;
+    let scaffold = rows("".as_ref(), &root.join("sdk/scaffold"))?;
     Ok(fs::write(out.join("scaffold.rs"), format!("&[\n{scaffold}]"))?)
 }
 

@@ -12,7 +12,7 @@ fn an_adapter_in_python_keeps_the_contract_and_answers() {
     let mut world = World::cold(Mode::best());
     world.set("PATH", format!("{}/bin:{}:/usr/bin:/bin", world.root.display(), bin.display()));
     world.set("REPOSITORY", repository());
-    follow(&world, r#"tar -C "$REPOSITORY" -cf - examples/python wit host/scaffold | tar -xf -"#);
+    follow(&world, r#"tar -C "$REPOSITORY" -cf - examples/python wit sdk/scaffold | tar -xf -"#);
 
     let commands = blocks(&world.read("examples/python/README.md").unwrap(), "sh").concat();
     assert_has!(follow(&world, &format!("cd examples/python\n{commands}")), "no success before the final event");
@@ -22,7 +22,7 @@ fn an_adapter_in_python_keeps_the_contract_and_answers() {
            bridge-host adapter sign examples/python/example.wasm --key ~/key
            echo "me $(cat ~/key.pub)" > ~/signers"#,
     );
-    world.set("EXAMPLE_BRIDGE_ENTRY", world.workspace.join("host/scaffold/fake-cli"));
+    world.set("EXAMPLE_BRIDGE_ENTRY", world.workspace.join("sdk/scaffold/fake-cli"));
     let client = world.serve(&["--adapter=examples/python/example.wasm", "--trust=~/signers"]);
     let result = client.call("ask_example", json!({"prompt": "héllo", "wait_seconds": 110})).ok();
     assert_eq!((&result["answer"], &result["session_id"]), (&json!("I read 6 bytes."), &json!("1")));
