@@ -82,3 +82,42 @@ fn if_the_log_cannot_be_written_nothing_runs() {
     }
     assert_eq!(world.read("ran"), None);
 }
+
+in_both_modes!(whatever_doctor_starts_is_audited_before_it_starts, a_cli_that_unpacks_itself_is_audited_too);
+
+/// Each line's event and purpose. Every `exit` must follow its own `start`.
+fn starts(lines: &[serde_json::Value]) -> Vec<&str> {
+    for pair in lines.windows(2).filter(|pair| pair[0]["event"] == "start") {
+        assert!(pair[1]["event"] == "exit" && pair[1]["startId"] == pair[0]["startId"], "{pair:#?}");
+        assert_eq!((&pair[1]["exitCode"], &pair[1]["confinement"]["layers"][0]), (&0.into(), &"landlock".into()));
+    }
+    lines.iter().map(|line| line["purpose"].as_str().or(line["event"].as_str()).unwrap()).collect()
+}
+
+fn whatever_doctor_starts_is_audited_before_it_starts(mode: Mode) {
+    let mut world = World::in_mode(mode);
+    let report = world.run(&["doctor", "--adapter=codex"]).ok();
+    for promise in ["The proxy reaches an allowed host", "It refuses any other"] {
+        assert!(report.lines().any(|line| line.contains(promise) && line.ends_with(" holds")), "{report}");
+    }
+    let lines = world.audit();
+    assert_eq!(starts(&lines), ["version", "exit", "probe", "exit"]);
+    assert_eq!((&lines[0]["adapter"]["name"], &lines[0]["arguments"][0]), (&"codex".into(), &"--version".into()));
+    assert_has!(lines[3]["refused"].to_string(), "--allow-host 127.0.0.1:");
+    world.run(&["audit", "verify"]).ok();
+
+    let in_the_way = world.write(world.outside.join("file"), "");
+    let found = world.set("MCP_BRIDGE_LOG_DIR", in_the_way).run(&["doctor", "--adapter=codex", "--json"]).json();
+    assert!(found["clis"][0]["version"].is_null(), "{found:#}");
+    assert_has!(found["clis"][0]["problem"], "cannot be written");
+}
+
+fn a_cli_that_unpacks_itself_is_audited_too(mode: Mode) {
+    let mut world = World::in_mode(mode);
+    let cli = world.script(world.outside.join("copilot"), "#!/bin/sh\necho 1.0");
+    world.set("COPILOT_BRIDGE_ENTRY", cli);
+    for _ in 0..2 {
+        world.run(&["ask", "copilot", "Hello."]);
+    }
+    assert_eq!(starts(&world.audit()), ["unpack", "exit", "run", "run"]);
+}

@@ -251,3 +251,14 @@ fn odd_names_and_link_loops_in_protected_folders_stop_no_run(mode: Mode) {
     assert_has!(world.jailed("for file in .husky/*; do echo bad > $file; done")["refused"], r"a\\xff");
     assert_eq!(world.sh("cat .husky/*").ok(), "kept");
 }
+
+#[test]
+fn a_protected_folder_whose_links_cannot_be_seen_stops_a_writing_run() {
+    let world = World::in_mode(Mode { root: false, ..Mode::best() });
+    world.sh("mkdir .githooks && touch hook.sh && ln -s ../hook.sh .githooks/pre-commit && chmod 100 .githooks").ok();
+    let refused = world.run(&["ask", "codex", "--tier=workspace-write", "$ echo planted > hook.sh"]);
+    assert_has!(refused.stderr, ".githooks lead, since it cannot be listed");
+    // From a folder that cannot be entered, no hook runs.
+    world.sh("test ! -s hook.sh && chmod 000 .githooks").ok();
+    assert_eq!(world.jailed("echo fine > other")["status"], "completed");
+}

@@ -6,6 +6,8 @@ mod changes;
 mod commands;
 mod compat;
 mod crashes;
+mod dispatch;
+mod formats;
 mod goals;
 mod in_copy;
 mod interrupted;
