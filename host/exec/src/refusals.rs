@@ -14,7 +14,7 @@ use memchr::memmem::Finder;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-/// Every login shell tries these, and no task depends on them.
+/// Every login shell tries to read these files and no task depends on them, so their refusal is not reported.
 const PROFILES: [&str; 7] =
     [".profile", ".bash_profile", ".bash_login", ".bash_logout", ".bashrc", ".zshenv", ".zprofile"];
 
@@ -27,7 +27,7 @@ pub fn of_network(child: &Child, proxy: &Proxy, hosts: &Allowlist) -> Vec<Refusa
     let direct = child.refused().into_iter().map(|refused| match refused {
         Refused::Address(address) => {
             let target = Target::from(address);
-            // An allowed host is reached through the proxy. A tool that ignores it needs an open network.
+            // An allowed host is reached through the proxy. A tool that ignores the proxy needs an open network.
             let local = address.ip().is_loopback();
             refusal(RefusalKind::Host, &target, if local { hosts.advice(&target) } else { "--network open".into() })
         }
@@ -127,7 +127,8 @@ impl PathWatch {
     }
 }
 
-/// The path is quoted, or else stands last before the complaint. There a bare word may just end a sentence.
+/// The path in an error message: the quoted text, or else the last word before the offset `complaint`. That word counts
+/// only if it looks like a path or is introduced as one, since it may just end a sentence.
 fn named_path(line: &str, complaint: usize) -> Option<&str> {
     let mut words = line[..complaint].rsplit(' ');
     let (last, before) = (words.next(), words.next().unwrap_or(":"));

@@ -1,5 +1,5 @@
-//! A CLI takes a lock beside its sign-in before it refreshes that. While a run holds the lock in its private folder, the
-//! host holds the same one in the user's, so that runs and the user's own CLI take turns and each sees the last refresh.
+//! A CLI takes a lock before it refreshes its sign-in. While a run holds that lock in its private folder, the host
+//! holds the same lock in the user's folder. So runs and the user's own CLI take turns, and each sees the last refresh.
 
 use super::sign_in;
 use bridge_base::tree::Tree;
@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-/// After this long the run goes ahead without the lock, as it would once its CLI took that for a dead process's.
+/// After this long the run goes ahead without the lock, just as its CLI would once it judged the lock stale.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// How long a CLI may take from opening a lock file to locking it.
 const TIME_TO_LOCK: Duration = Duration::from_millis(200);
@@ -20,12 +20,13 @@ const TIME_TO_LOCK: Duration = Duration::from_millis(200);
 #[derive(Default)]
 pub struct Locks {
     folders: Vec<Private>,
-    /// By the lock's path in the private folder. Whoever has this may also exchange sign-ins.
+    /// The user's locks that the host holds, by the lock's path in the private folder. Sign-ins are exchanged only
+    /// under this mutex.
     held: Mutex<BTreeMap<PathBuf, Held>>,
 }
 
 enum Held {
-    /// The lock is a folder, made and removed.
+    /// The lock is a folder, which is created to lock and removed to unlock.
     Folder(PathBuf),
     /// The lock is `flock` on a file.
     File { _lock: File, since: Instant },
@@ -34,7 +35,7 @@ enum Held {
 impl Drop for Held {
     fn drop(&mut self) {
         if let Self::Folder(path) = self {
-            // If it is gone, someone has taken it for a dead process's.
+            // If the folder is gone, another process has removed it as stale.
             let _ = fs::remove_dir(path);
         }
     }
@@ -46,7 +47,8 @@ impl Locks {
         Self { folders, held: Mutex::default() }
     }
 
-    /// The user's lock for one in a private folder. `ending` is how the manifest marks its kind.
+    /// The user's lock that matches `path`, a lock in a private folder. `ending` is the suffix that marks the lock's
+    /// kind in the manifest: `/` for a folder, and nothing for a file.
     fn users(&self, path: &Path, ending: &str) -> Option<PathBuf> {
         let folder = self.folders.iter().find(|folder| path.parent() == Some(&folder.ours))?;
         let name = path.file_name()?.to_str()?;
@@ -95,12 +97,12 @@ impl Locks {
         }
     }
 
-    /// Exchanges sign-ins, and lets go of each lock that the run has.
+    /// Exchanges sign-ins, and releases each file lock that the run has released. With `last`, releases every lock.
     pub fn catch_up(&self, last: bool) {
         let mut held = self.held();
         let is_over = |path: &Path, lock: &Held| match lock {
             Held::Folder(users) => {
-                // Its time shows that its holder is alive. If that cannot be set, others only wait less.
+                // A fresh time shows that the lock's holder is alive. If setting it fails, others only wait less.
                 let _ = File::open(users).and_then(|folder| folder.set_modified(SystemTime::now()));
                 false
             }
@@ -115,7 +117,7 @@ impl Locks {
         over.iter().for_each(|path| drop(held.remove(path)));
     }
 
-    /// What fails here is tried again, and reported when the run is concluded.
+    /// A failed exchange is tried again later, and is reported if it still fails when the run is concluded.
     fn exchange(&self, _turn: &MutexGuard<'_, BTreeMap<PathBuf, Held>>) {
         self.folders.iter().for_each(|folder| drop(sign_in::exchange(folder)));
     }

@@ -1,4 +1,5 @@
-//! A confined CLI gets a folder of the host's in place of its own. Only what its manifest lists crosses, either way.
+//! A confined CLI gets a private folder in place of its usual one. Only what its manifest lists is copied between the
+//! two, in either direction.
 
 mod locks;
 mod sessions;
@@ -21,7 +22,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 use wildmatch::WildMatch;
 
-/// A larger file of config, such as a program, is linked and not copied.
+/// A config file larger than this, such as a program, is linked and not copied.
 const LARGEST_COPY: u64 = 1 << 20;
 const PLAN: &str = "plan.json";
 const VERSION: u32 = 1;
@@ -34,7 +35,8 @@ pub trait SessionDatabases {
     fn take_out(&self, folder: &Private, session: &SessionId, brought: &BTreeMap<PathBuf, String>) -> io::Result<()>;
 }
 
-/// The private folders of one run. It is stored beside them, so that after a crash the next process brings the session out.
+/// The private folders of one run. This is stored beside them, so that after a crash the next process can still save
+/// the session.
 #[derive(Default, Serialize, Deserialize)]
 pub struct CliFolders {
     version: u32,
@@ -42,7 +44,7 @@ pub struct CliFolders {
     workspace: PathBuf,
     /// The session, if the host has chosen it or is resuming it.
     session: Option<SessionId>,
-    /// For each folder, a digest of each part of the user's that was brought in.
+    /// For each folder, a stamp or digest of each file or database that was brought in from the user's folder.
     brought: Vec<BTreeMap<PathBuf, String>>,
 }
 
@@ -76,7 +78,8 @@ impl CliFolders {
         Locks::new(self.folders.clone())
     }
 
-    /// Call this once the run's processes are dead. It takes out what crosses, removes `root`, and returns warnings.
+    /// Copies sign-ins and the session back to the user's folders, and returns warnings. If there are none, it removes
+    /// `root`. Call this once the run's processes are dead.
     pub fn conclude(root: &Path, reported: Option<&SessionId>, databases: &dyn SessionDatabases) -> Vec<String> {
         let this: Self = match format::read(&root.join(PLAN), VERSION) {
             // There is no plan until the CLI is about to start, and none for a CLI without a private folder.
@@ -92,7 +95,7 @@ impl CliFolders {
         };
         let mut warnings = Vec::new();
         for (folder, brought) in this.folders.iter().zip(&this.brought) {
-            // The run may have shut its folders.
+            // The run may have removed the permissions from its folders.
             files::open_up(&folder.ours);
             if let Err(cause) = sign_in::exchange(folder).and_then(|()| sign_in::forget(folder)) {
                 let (users, ours) = (folder.users.display(), folder.ours.display());
@@ -123,7 +126,8 @@ fn fill(folder: &Private, readable: &[PathBuf]) -> io::Result<()> {
     for (name, real) in &folder.config {
         let (place, found) = (folder.ours.join(name), real.metadata());
         place.parent().into_iter().try_for_each(files::private_dir)?;
-        // A grant holds for one inode, so through a link the run would lose a file that the user saves meanwhile.
+        // Small files are copied. A grant covers one inode, so through a link the run would lose access to a file that
+        // the user replaces during the run.
         let small = found.ok().filter(|it| it.is_file() && it.len() <= LARGEST_COPY);
         match small.and_then(|found| Some((found, fs::read(real).ok()?))) {
             Some((found, bytes)) => {
@@ -138,7 +142,7 @@ fn fill(folder: &Private, readable: &[PathBuf]) -> io::Result<()> {
     }
     for (name, source) in &folder.extracts {
         let Some(Extract { keys, .. }) = folder.crossing.extracts.get(name) else { continue };
-        // The CLI itself would start afresh from a file that does not parse.
+        // A file that does not parse is skipped, since the CLI itself would ignore it and start afresh.
         let Ok(mut fields) = files::read_json::<Map<String, Value>>(source) else { continue };
         fields.retain(|key, _| keys.contains(key));
         files::write_json(&folder.ours.join(name), &fields)?;
@@ -147,7 +151,8 @@ fn fill(folder: &Private, readable: &[PathBuf]) -> io::Result<()> {
     link_neighbours(folder, readable)
 }
 
-/// Where the variable names a folder above the CLI's, as `XDG_DATA_HOME` does, other programs look there too.
+/// Links the user's readable neighbouring folders in beside the private folder. If the CLI's variable names a folder
+/// above the CLI's own, as `XDG_DATA_HOME` does, other programs look for their files there too.
 fn link_neighbours(folder: &Private, readable: &[PathBuf]) -> io::Result<()> {
     for (ours, users) in folder.ours.ancestors().zip(folder.named.ancestors()).skip(1).take(folder.depth) {
         // A folder that cannot be listed has nothing that the run could use.

@@ -1,4 +1,4 @@
-//! The files of one session, into the private folder and back out.
+//! Copies the files of one session into the private folder and back out.
 
 use bridge_base::tree::Tree;
 use bridge_base::{SessionId, files};
@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 const MOST_FILES: usize = 1000;
 const LARGEST_FILE: u64 = 4 << 30;
 const LONGEST_LINE: u64 = 256 << 20;
-/// CLIs cut a longer spelling of a path, and add a hash.
+/// When a CLI names a folder after a path, it cuts a name longer than this and adds a hash.
 const LONGEST_SPELLING: usize = 200;
 
 fn filled(pattern: &str, session: &str) -> String {
@@ -30,7 +30,7 @@ fn users_files(folder: &Private, pattern: &str, session: &str) -> Vec<PathBuf> {
     found
 }
 
-/// The same in the run's, where no link is followed.
+/// The regular files that `pattern` names in the run's folder. No link is followed.
 fn runs_files(tree: &Tree, pattern: &str, session: &str) -> Vec<PathBuf> {
     let mut found = folders::matching(&filled(pattern, session), |path| tree.names(path));
     found.retain(|path| tree.look(path).is_ok_and(|found| found.is_some_and(|it| it.is_file())));
@@ -48,7 +48,8 @@ fn spellings(session: &SessionId) -> Vec<String> {
     both
 }
 
-/// Each CLI spells a folder's path in its own way, but all keep its letters and digits.
+/// Whether `name` is a CLI's name for `workspace`. Each CLI encodes the path in its own way, but all keep its letters
+/// and digits.
 fn spells(name: &[u8], workspace: &Path) -> bool {
     let letters = |bytes: &[u8]| Vec::from_iter(percent_decode(bytes).filter(u8::is_ascii_alphanumeric));
     let path = workspace.as_os_str().as_bytes();
@@ -62,7 +63,7 @@ fn stamp(path: &Path) -> Option<String> {
     path.symlink_metadata().ok().map(|it| format!("{}:{}:{}.{}", it.ino(), it.len(), it.mtime(), it.mtime_nsec()))
 }
 
-/// Returns the stamp of each file of the user's that it brought.
+/// Copies the session's files from the user's folder, and returns the stamp of each original.
 pub fn bring_in(folder: &Private, resumed: Option<&SessionId>) -> io::Result<BTreeMap<PathBuf, String>> {
     let mut brought = BTreeMap::new();
     for pattern in &folder.crossing.sessions {
@@ -80,7 +81,8 @@ pub fn bring_in(folder: &Private, resumed: Option<&SessionId>) -> io::Result<BTr
     Ok(brought)
 }
 
-/// Nothing of the user's is replaced but what was brought in, and that only if it has not changed since.
+/// Copies the session's files back to the user's folder. A file there is replaced only if it was brought in and has not
+/// changed since.
 pub fn take_out(
     folder: &Private,
     session: &SessionId,
@@ -109,7 +111,7 @@ pub fn take_out(
     for pattern in folder.crossing.sessions.iter().filter(|pattern| is_of_session(pattern)) {
         users.extend(ids.iter().flat_map(|id| users_files(folder, pattern, id)));
     }
-    // This also stops a CLI that reports another session's id as its own.
+    // This check also stops a CLI that reports another session's id as its own.
     if users.iter().any(|path| brought.get(path) != stamp(&folder.users.join(path)).as_ref()) {
         return Err(io::Error::other("it was changed there meanwhile"));
     }
@@ -138,7 +140,7 @@ fn copy_out(mut source: File, target: &Path, without: &[BTreeMap<String, String>
     if without.is_empty() || target.extension().is_none_or(|it| it != "jsonl") {
         io::copy(&mut source, &mut copy)?;
     } else {
-        // What the user had stays as it is, and only new lines are added.
+        // The user's existing lines are kept as they are, and only the run's new lines are added.
         let had = File::open(target).map_or(Ok(0), |mut users| io::copy(&mut users, &mut copy))?;
         io::Seek::seek(&mut source, io::SeekFrom::Start(had))?;
         let (mut lines, mut line, mut out) = (BufReader::new(source), Vec::new(), io::BufWriter::new(&mut copy));
@@ -146,7 +148,7 @@ fn copy_out(mut source: File, target: &Path, without: &[BTreeMap<String, String>
             let fits = |event: &Value, fields: &BTreeMap<String, String>| {
                 fields.iter().all(|(at, it)| event.pointer(at).is_some_and(|found| found == it))
             };
-            // Each is written anew, so that no line can mean one thing to us and another to the CLI.
+            // Each line is serialised again, so that the host and the CLI cannot parse it differently.
             let event =
                 serde_json::from_slice(&line).ok().filter(|event| !without.iter().any(|fields| fits(event, fields)));
             event.into_iter().try_for_each(|event: Value| writeln!(out, "{event}"))?;

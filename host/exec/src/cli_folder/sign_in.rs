@@ -1,4 +1,4 @@
-//! Keeps a run's copy of a sign-in in step with the user's, both ways. A refresh token works only once.
+//! Keeps a run's copy of a sign-in in step with the user's, in both directions, since a refresh token works only once.
 
 use bridge_base::files;
 use bridge_base::tree::Tree;
@@ -9,7 +9,8 @@ use std::path::Path;
 
 const LARGEST: u64 = 4 << 20;
 
-/// Whether every string in `new` that starts with `prefix` had that very place in `old`. What we cannot parse, the CLI might.
+/// Whether every string in `new` that starts with `prefix` was at the same place in `old`. False if `new` does not
+/// parse, since the CLI might still parse it.
 pub fn gains_no_command(old: &[u8], new: &[u8], prefix: &str) -> bool {
     fn holds(old: &Value, new: &Value, prefix: &str) -> bool {
         match new {
@@ -22,7 +23,7 @@ pub fn gains_no_command(old: &[u8], new: &[u8], prefix: &str) -> bool {
     serde_json::from_slice(new).is_ok_and(|new| holds(&serde_json::from_slice(old).unwrap_or_default(), &new, prefix))
 }
 
-/// Takes over each value that is set in `new`, and removes none.
+/// Copies into `old` each value of `new` that is neither null nor an empty string. No key is removed.
 fn refresh(old: &mut Value, new: Value) {
     match (old, new) {
         (Value::Object(old), Value::Object(new)) => {
@@ -36,9 +37,9 @@ fn refresh(old: &mut Value, new: Value) {
     }
 }
 
-/// The user's file with the run's changes since `base`. None while the run's is half written.
+/// The user's file with the run's changes since `base`. None while the run's file is half written.
 ///
-/// A run cannot add an entry or empty one, and where both have changed an entry the user's holds.
+/// A run cannot add a top-level entry or empty one. If both sides have changed an entry, the user's change wins.
 fn merged(base: &[u8], users: &[u8], runs: &[u8]) -> Option<Vec<u8>> {
     let Ok(Value::Object(first)) = serde_json::from_slice(base) else {
         return (!runs.is_empty()).then(|| if users == base { runs } else { users }.into());
@@ -55,7 +56,7 @@ fn merged(base: &[u8], users: &[u8], runs: &[u8]) -> Option<Vec<u8>> {
     if after == before { Some(users.into()) } else { serde_json::to_vec_pretty(&after).ok() }
 }
 
-/// Takes out a sign-in that the run has refreshed, and brings in one that the user has.
+/// Saves a sign-in that the run has refreshed, and gives the run a sign-in that the user has refreshed.
 pub fn exchange(folder: &Private) -> io::Result<()> {
     for (name, store) in &folder.sign_ins {
         let read = |folder: &Path| files::read_at_most(Tree::open(folder)?.read(name.as_ref())?, LARGEST);
@@ -78,7 +79,7 @@ pub fn exchange(folder: &Private) -> io::Result<()> {
         files::private_dir(&folder.agreed)?;
         let mut copy = tempfile::NamedTempFile::new_in(&folder.agreed)?;
         copy.write_all(&agreed)?;
-        // Should the run have written again meanwhile, the next exchange sees to that.
+        // If the run has written its copy again meanwhile, that copy is left for the next exchange.
         if read(&folder.ours).ok() == runs {
             copy.persist(folder.ours.join(name))?;
         }
@@ -87,7 +88,7 @@ pub fn exchange(folder: &Private) -> io::Result<()> {
     Ok(())
 }
 
-/// Removes the run's copies, since its folder may be kept.
+/// Removes the run's copies of sign-ins and extracts, since its folder may be kept after the run.
 pub fn forget(folder: &Private) -> io::Result<()> {
     let copies = folder.sign_ins.iter().chain(&folder.extracts).map(|(name, _)| folder.ours.join(name));
     for copy in copies {

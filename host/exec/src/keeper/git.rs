@@ -1,4 +1,4 @@
-//! What lets a run make a repository, a submodule or a linked worktree, though it may give git nothing to run.
+//! Lets a run make a repository, a submodule or a linked worktree, without letting it give git a program to run.
 
 use super::{Keeper, locked, vetted, whole};
 use crate::Touch;
@@ -12,7 +12,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// How a linked worktree's git folder names the repository that it lies in.
+/// The content of a linked worktree's `commondir` file, which points at the repository's main git folder.
 const TWO_UP: &[u8] = b"../..\n";
 
 /// Whether a change at `path` could make a folder a repository, or give one a config or a hook.
@@ -27,7 +27,7 @@ impl Keeper {
         let path = whole(head);
         let check = || {
             let folder = Tree::of(&head.folder)?;
-            // Another spelling counts only where the folder does not tell the two apart.
+            // A spelling such as `head` matters only if the folder ignores case.
             let folds = |name: &str| {
                 let [lower, upper] =
                     [name.into(), name.to_uppercase()].map(|it| Some(folder.look(it.as_ref()).ok()??.ino()));
@@ -49,7 +49,7 @@ impl Keeper {
                 } else {
                     self.is_harmless_config(&path.with_file_name(name), b"", &bytes)
                 };
-                // The run may still have the old file open.
+                // The run may still have the vetted file open for writing, so a fresh copy replaces it.
                 let install = &mut || {
                     vetted::install(&head.folder, name.as_ref(), &bytes[..], found.mode())
                         .map(|()| None)
@@ -64,7 +64,8 @@ impl Keeper {
         check().unwrap_or(false)
     }
 
-    /// git makes such a link in a new repository, to see whether links work. It leads only to a name beside it, which is judged too.
+    /// Whether this is the link that git makes in a new repository to test whether links work. The link is safe, since
+    /// it leads only to a name in the same folder, and changes to that name are judged too.
     pub(super) fn is_gits_link_test(&self, place: &Place<'_>, target: &std::ffi::OsStr) -> bool {
         let (path, name) = (whole(place), place.name().as_bytes());
         target == "testing"
@@ -80,7 +81,7 @@ impl Keeper {
         git_dir.is_some_and(|dir| dir.ends_with(".git") || self.protected.git_dirs.contains(dir))
     }
 
-    /// Calls `judge` with what a change to `config` is judged by.
+    /// Calls `judge` with the facts about the repository that are needed to judge a change to `config`.
     pub(super) fn with_setting<T>(&self, config: &Path, judge: impl FnOnce(&Setting<'_>) -> T) -> T {
         let git_dir = config.parent().unwrap_or(config);
         let points_back = |tree: &Path| {
@@ -99,7 +100,8 @@ impl Keeper {
         self.with_setting(path, |setting| git_config::changes_are_harmless(old, new, setting))
     }
 
-    /// git writes its pointers to other git folders in place, so they cannot be vetted. But there is only one right content for each.
+    /// The only content allowed in a `.git` or `commondir` file at `path`. git writes these pointers in place, so they
+    /// cannot be vetted beforehand, but each has only one right content.
     pub(super) fn pointer_for(&self, path: &Path) -> Option<Vec<u8>> {
         if path.ends_with("commondir") {
             return self.is_in_worktrees(path).then(|| TWO_UP.into());

@@ -1,4 +1,4 @@
-//! A write to a file with several names changes each of them.
+//! Finds every hard link to a file that a run changes, since a write changes the file under each of its names.
 
 use super::{Keeper, Make, View, errno, locked, vetted, whole};
 use crate::Touch;
@@ -13,14 +13,15 @@ use std::path::PathBuf;
 
 #[derive(Default)]
 pub struct Known {
-    /// By inode. A name that has gone or been replaced may still be here.
+    /// The known paths of each inode. A path that has been removed or replaced may still be listed.
     names: HashMap<u64, BTreeSet<PathBuf>>,
-    /// The roots that have been searched for such files. That happens only once a run writes one that it has not linked itself.
+    /// The roots that have been searched for files with several names. A root is searched only when the run changes
+    /// such a file and not all of its names are known.
     searched: HashSet<PathBuf>,
 }
 
 impl Known {
-    /// Each pair is a folder's old and new path.
+    /// Updates the known paths after a move. Each pair is a folder's old and new path.
     pub fn moved(&mut self, moves: &[(PathBuf, PathBuf)]) {
         let moved = |name: &PathBuf| moves.iter().find_map(|(from, to)| Some(to.join(name.strip_prefix(from).ok()?)));
         for names in self.names.values_mut().filter(|names| names.iter().any(|name| moved(name).is_some())) {
@@ -36,13 +37,14 @@ impl Keeper {
         }
     }
 
-    /// A name that is added or moved while the names are counted could pass for one that is outside.
+    /// Makes a link or a rename while no file's names are being counted. A name that was added or moved during the
+    /// count could be mistaken for a name outside the root.
     pub(super) fn while_names_change(&self, make: Make<'_>) -> Made {
         let _known = locked(&self.hard_links);
         make()
     }
 
-    /// Every name of what is at `place`, which is about to be changed. None may be protected.
+    /// Every name of the file at `place`, which is about to be changed. Refuses the change if any name is protected.
     pub(super) fn names_of(&self, place: &Place<'_>) -> Result<Vec<PathBuf>, Errno> {
         let own = whole(place);
         let Some(file) = place.found.as_ref().filter(|file| file.kind().is_file() && file.stat.st_nlink > 1) else {
@@ -61,7 +63,7 @@ impl Keeper {
         let mut known = locked(&self.hard_links);
         let count = rustix::fs::fstat(&file.handle)?.st_nlink as usize;
         if names(&mut known).len() < count && known.searched.insert(place.root.into()) {
-            // A name that cannot be found counts as one outside.
+            // A name that the walk misses counts as a name outside the root.
             let _ = tree.walk("".as_ref(), &mut |below, found| {
                 if let Some(found) = found.ok().filter(|found| found.is_file() && found.nlink() > 1) {
                     known.names.entry(found.ino()).or_default().insert(place.root.join(below));
@@ -76,14 +78,15 @@ impl Keeper {
         if let Some((name, rule)) = rules.into_iter().find(|(_, rule)| *rule > Rule::Head) {
             return self.refuse(name.clone(), rule);
         }
-        // Another call may have put a copy in its place just now.
+        // Another call may have just replaced the file with a copy.
         if !names.contains(&own) {
             return Err(LOOK_AGAIN);
         }
         if names.len() >= count {
             return Ok(names);
         }
-        // It has a name outside, as in a package manager's store or a backup. That one keeps the file, and the run gets a copy.
+        // The file has a name outside the root, as in a package manager's store or a backup. That name keeps the
+        // original file, and the run gets a copy.
         self.journaled(&[(own, Touch::Changes)], &mut || {
             let original = tree.read(&place.path).map_err(errno)?;
             if rustix::fs::fstat(&original)?.st_ino != inode {

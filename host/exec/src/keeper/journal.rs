@@ -11,9 +11,9 @@ pub enum Touch {
     /// Something is made, by a call that fails if the name is taken.
     Appears,
     Changes,
-    /// What is there goes to another name, from where it can come back even if no copy is kept.
+    /// The entry moves to another name. It can be moved back from there, even if no copy is kept.
     Moves,
-    /// The name is removed or replaced, so what it held can be kept without a copy.
+    /// The name is removed or replaced, so the journal can keep the old file itself and needs no copy.
     Leaves,
     /// Only times or attributes change, which are not recorded.
     Stays,
@@ -24,7 +24,7 @@ pub trait Journal: Send + Sync {
     /// Records what is at each path, and then calls `make`.
     fn around(&self, touched: &[(&Path, Touch)], make: &mut dyn FnMut() -> Made) -> io::Result<Option<OwnedFd>>;
 
-    /// Records how the run has left the paths that it is done with.
+    /// Records the final state of the paths that the run has finished changing.
     fn settle(&self);
 
     /// Whether this file has been removed from the workspace, and is now the journal's copy.

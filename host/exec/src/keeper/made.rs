@@ -1,4 +1,4 @@
-//! The folders and repositories that are the run's own making.
+//! Tracks the folders and repositories that the run has made.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 #[derive(Default)]
 pub struct MadeByRun {
     folders: HashSet<PathBuf>,
-    /// The user's folders that the run has removed or moved away. One that takes such a name is not new.
+    /// The user's folders that the run has removed or moved away. A folder made at such a path does not count as new.
     gone: HashSet<PathBuf>,
-    /// The work trees of the repositories that it has made in new folders.
+    /// The work trees of the repositories that the run has made in new folders.
     clones: Vec<PathBuf>,
 }
 
@@ -27,12 +27,13 @@ impl MadeByRun {
         self.clones.iter().filter(|clone| path.starts_with(clone)).min().cloned()
     }
 
-    /// False if it was known already.
+    /// Returns false if the folder was recorded already.
     pub fn add_folder(&mut self, path: &Path) -> bool {
         self.folders.insert(path.into())
     }
 
-    /// Call this once `path` has been made, which may be a `.git`.
+    /// Call this once `path` has been made. If `path` is the `.git` of a new folder, that folder is recorded as a
+    /// clone.
     pub fn note_repository(&mut self, path: &Path) {
         let tree = path.parent().filter(|tree| path.ends_with(".git") && self.has(tree) && self.is_new(tree));
         self.clones.extend(tree.map(Path::to_owned));
@@ -55,7 +56,7 @@ impl MadeByRun {
         moved.filter(|clone| self.is_new(clone)).collect()
     }
 
-    /// `below` is every folder that was in `from`, by its path there.
+    /// Records that the folder `from` has moved to `to`. `below` lists every folder in it, relative to `from`.
     pub fn moved(&mut self, from: &Path, to: &Path, below: &[PathBuf]) {
         let carried = self.carried(from, to);
         let own = with_top(below).filter(|inner| self.has(&joined(from, inner))).map(|inner| joined(to, inner));

@@ -1,4 +1,5 @@
-//! The host's side of the write gate: it judges each change by the [`Rules`], notes what it refuses, and journals the rest.
+//! The host's side of the write gate. It judges each change by the [`Rules`], notes the changes that it refuses, and
+//! journals the others.
 
 mod git;
 mod hard_links;
@@ -32,7 +33,7 @@ type Make<'a> = &'a mut dyn FnMut() -> Made;
 pub struct Keeper {
     protected: Protected,
     rules: Rules,
-    /// Of the workspace, or of its private copy. A run that only reads has none.
+    /// The journal of the workspace, or of its private copy. A run that only reads has no journal.
     journal: Option<Arc<dyn Journal>>,
     locks: Locks,
     /// Where drafts are kept.
@@ -47,11 +48,12 @@ pub struct Keeper {
     refused: Mutex<Vec<(PathBuf, Rule)>>,
 }
 
-/// The facts as they are for one place.
+/// Supplies the [`Facts`] that the rules need in order to judge one place.
 struct View<'a> {
     keeper: &'a Keeper,
     place: &'a Place<'a>,
-    /// The place is a folder that is being moved, with these clones. What it holds now says nothing of what will be there.
+    /// Set if the place is the source or target of a folder's move, to the paths that its clones will have. What is on
+    /// disk there now is ignored, since the move will change it.
     moving: Option<&'a [PathBuf]>,
 }
 
@@ -63,7 +65,7 @@ impl View<'_> {
 }
 
 impl Facts for View<'_> {
-    /// A folder that cannot be looked into may hold one.
+    /// A folder that cannot be inspected is assumed to hold a `HEAD`.
     fn holds_head(&self, folder: &Path) -> bool {
         let Ok(below) = folder.strip_prefix(self.place.root) else { return false };
         match rustix::fs::statat(self.place.top, below.join("HEAD"), AtFlags::SYMLINK_NOFOLLOW) {
@@ -137,7 +139,7 @@ impl bridge_confine::Keeper for Keeper {
             Change::Read(_) => self.locks.before_opening(&path, make),
             Change::Remove(_) => self.remove(place, make),
             Change::Mode(_) => {
-                // Afterwards the host may be unable to look there.
+                // Once a folder's mode has changed, the host may be unable to read it, so the journal settles first.
                 self.journal
                     .iter()
                     .filter(|_| place.kind() == Some(FileType::Directory))
@@ -209,7 +211,8 @@ impl Keeper {
     }
 
     fn make_folder(&self, place: &Place<'_>, make: Make<'_>) -> Made {
-        // Whoever makes a git folder may use it. The call fails if one is there already.
+        // The folder is recorded as the run's own first, since a run may write a git folder that it makes. This cannot
+        // claim an existing folder, because the call then fails.
         let path = whole(place);
         let new = locked(&self.made).add_folder(&path);
         let made = self.create(place, FileType::Directory, make);
@@ -232,28 +235,30 @@ impl Keeper {
         Ok(None)
     }
 
-    /// Changes what is there in place, and so under each of its names.
+    /// Changes the existing file in place, which affects each of its hard links.
     fn alter(&self, place: &Place<'_>, touch: Touch, make: Make<'_>) -> Made {
-        // git flips a bit of a new repository's config, to see whether modes work here.
+        // `Rule::Config` is allowed, because git flips a mode bit of a new repository's config to test whether modes
+        // work.
         let (path, rule) = (whole(place), self.rule(place, place.kind().ok_or(Errno::NOENT)?));
         if rule > Rule::Config {
             return self.refuse(path, rule);
         }
-        // git touches the packs that it shares with a local clone, which is not worth copying them for.
+        // git updates the times of packs that are hard-linked with a local clone. That is not worth copying the packs
+        // for.
         let names =
             if touch == Touch::Stays && self.rules.is_git_data(&path) { vec![path] } else { self.names_of(place)? };
         let touched: Vec<_> = names.into_iter().map(|path| (path, touch)).collect();
         self.journaled(&touched, &mut || self.still_in_workspace(place).and_then(|()| make()))
     }
 
-    /// The gate's handle on a file may be older than its removal, after which the journal has it.
+    /// Fails with `LOOK_AGAIN` if the file was removed after the gate opened it, and so is now the journal's copy.
     fn still_in_workspace(&self, place: &Place<'_>) -> Result<(), Errno> {
         let mut pairs =
             self.journal.iter().zip(&place.found).filter(|_| place.root.starts_with(&self.protected.names.beneath));
         if pairs.any(|(journal, file)| journal.has_taken(file.stat.st_ino)) { Err(LOOK_AGAIN) } else { Ok(()) }
     }
 
-    /// The paths are absolute, and those in the workspace are recorded.
+    /// Calls `make`, and journals those of the touched paths that are in the workspace. The paths are absolute.
     fn journaled(&self, touched: &[(PathBuf, Touch)], make: Make<'_>) -> Made {
         let Some(journal) = &self.journal else { return make() };
         let workspace = &self.protected.names.beneath;

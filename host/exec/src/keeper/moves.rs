@@ -1,4 +1,4 @@
-//! Renames and hard links, which bring something to a name without writing there.
+//! Judges renames and hard links, which put a file at a name without writing to that name.
 
 use super::{Keeper, Make, View, errno, locked, whole};
 use crate::Touch;
@@ -15,7 +15,7 @@ impl Keeper {
         let kind = from.kind().ok_or(Errno::NOENT)?;
         match self.rule(from, kind) {
             Rule::Free => {}
-            // A local clone tries to link git's objects. Told this, it copies them.
+            // A local clone tries to hard-link git's objects. On `EXDEV` it copies them instead.
             Rule::Frozen => return Err(Errno::XDEV),
             rule => return self.refuse(whole(from), rule),
         }
@@ -35,7 +35,7 @@ impl Keeper {
             self.may_remove(&whole(to), self.rule(to, to.kind().ok_or(Errno::NOENT)?))?;
             moves.push((whole(to), whole(from), self.moving(to, from)?));
         }
-        // A file that is renamed onto itself, or onto another of its names, stays.
+        // An exchange keeps the target file, and so does renaming a file onto itself or onto another of its names.
         let stays =
             exchange || from.found.iter().zip(&to.found).any(|(one, other)| one.stat.st_ino == other.stat.st_ino);
         let mut touched = vec![
@@ -62,7 +62,7 @@ impl Keeper {
         Ok(None)
     }
 
-    /// Judges bringing what is at `from` to `to`. For a folder, returns all that is in it.
+    /// Judges a move from `from` to `to`. For a folder, returns every entry below it.
     fn moving(&self, from: &Place<'_>, to: &Place<'_>) -> Result<Vec<(PathBuf, FileType)>, Errno> {
         let (kind, source, target) = (from.kind().ok_or(Errno::NOENT)?, whole(from), whole(to));
         let telling = to.gated && self.rules.leads_to_protected(&target);
@@ -82,19 +82,20 @@ impl Keeper {
             entries.push((below.to_owned(), tree::kind(&found?)));
             Ok(())
         });
-        // A clone stays one under a new name.
+        // A clone still counts as a clone after it is renamed.
         let clones = if to.found.is_none() { locked(&self.made).carried(&source, &target) } else { Vec::new() };
         let [here, there] = [from, to].map(|place| View { keeper: self, place, moving: Some(&clones) });
         for (below, kind) in &entries {
             let (old, new) = (source.join(below), target.join(below));
             let (old_rule, new_rule) = (here.rule(&old, *kind), there.rule(&new, *kind));
             self.may_remove(&old, old_rule)?;
-            // What was protected in the same way where it came from is not the run's own making.
+            // An entry may move to a protected name only if the same rule protected it before, because then the run
+            // cannot have written it freely. A rule from `OwnConfig` up allows no such move.
             if new_rule != Rule::Free && (new_rule >= Rule::OwnConfig || new_rule != old_rule) {
                 return self.refuse(new, new_rule);
             }
         }
-        // Told this, programs move the files one by one, and each is judged.
+        // On `EXDEV`, programs move the files one by one, and each move is then judged.
         if telling || walked.is_err() || self.rules.is_git_data(&target) { Err(Errno::XDEV) } else { Ok(entries) }
     }
 }

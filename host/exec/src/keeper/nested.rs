@@ -1,5 +1,5 @@
-//! Repositories that were in the workspace already, without being its submodules. A start does not search for them, so
-//! the config of each is read when the run first changes something in it.
+//! Repositories that were in the workspace already and are not its submodules. The host does not search for them when a
+//! run starts, but reads the config of each when the run first changes something in that repository.
 
 use super::{Keeper, locked};
 use bridge_policy::Protected;
@@ -7,11 +7,11 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-/// For each folder that has been looked at: what the configs of the repositories at and above it name.
+/// For each folder seen so far, the paths that the configs of the repositories at and above it protect.
 pub type Programs = HashMap<OsString, Vec<PathBuf>>;
 
 impl Keeper {
-    /// Whether git would run what is put at `path`, or follow it there if it is a link.
+    /// Whether a nested repository's git would run a file at `path`, or would follow a link at `path` to a program.
     pub(super) fn nested_repository_names(&self, path: &Path, is_link: bool) -> bool {
         let (mut known, folder) = (locked(&self.nested), path.parent().unwrap_or(path));
         if !known.contains_key(folder.as_os_str()) {

@@ -1,4 +1,4 @@
-//! The keeper's work that waits for no call of the child's: publishing drafts, exchanging sign-ins, settling the journal.
+//! The keeper's background work: publishing drafts, exchanging sign-ins and settling the journal.
 
 use super::Keeper;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 const TICK: Duration = Duration::from_millis(20);
 
-/// A thread does the work until this is dropped, which does a last round of it.
+/// A thread does the work until this is dropped. Dropping it publishes drafts and exchanges sign-ins a last time.
 pub struct Upkeep {
     keeper: Arc<Keeper>,
     thread: Option<(Sender<()>, JoinHandle<()>)>,
@@ -24,7 +24,7 @@ impl Upkeep {
                 shared.journal.iter().for_each(|journal| journal.settle());
             }
         };
-        // Without the thread, all of it happens in the last round.
+        // If the thread cannot start, drafts and sign-ins are still handled when this is dropped.
         Self { keeper: Arc::clone(keeper), thread: thread::Builder::new().spawn(tick).ok().map(|it| (running, it)) }
     }
 }
@@ -33,7 +33,7 @@ impl Drop for Upkeep {
     fn drop(&mut self) {
         if let Some((running, thread)) = self.thread.take() {
             drop(running);
-            // A panic there has been printed, and the last round is still due.
+            // A panic in the thread has been printed already, and the last round must still run.
             let _ = thread.join();
         }
         self.keeper.publish_drafts(true);

@@ -1,6 +1,8 @@
-//! Files that a run may rewrite only with harmless content: git's config, and a sign-in in which a string can be a command.
+//! Files that a run may rewrite only with harmless content: git's config, and a sign-in file in which a string can be a
+//! command.
 //!
-//! The run never has such a file open for writing. What it wrote elsewhere is vetted, and the host writes a fresh file.
+//! The run never has such a file open for writing. It writes another file, whose content the host vets and then
+//! installs as a fresh file.
 
 use super::{Keeper, errno, locked, whole};
 use crate::Touch;
@@ -21,7 +23,8 @@ use std::path::{Path, PathBuf};
 
 const MOST_DRAFTS: usize = 64;
 
-/// What the run has open in place of a vetted file. Its content is published whenever it is harmless.
+/// A scratch file that the run has open in place of a vetted file. Its content is copied to the real path whenever that
+/// content is harmless.
 pub struct Draft {
     path: PathBuf,
     folder: OwnedFd,
@@ -37,7 +40,7 @@ impl Draft {
     }
 }
 
-/// Puts a new file at `name`, in one step.
+/// Puts a new file at `name` atomically.
 pub fn install(folder: impl AsFd, name: &OsStr, mut content: impl Read, mode: u32) -> io::Result<()> {
     let passing = format!("{HOST_PREFIX}{}", uuid::Uuid::new_v4().simple());
     let mut file = tree::create(&folder, &passing)?;
@@ -50,7 +53,7 @@ pub fn install(folder: impl AsFd, name: &OsStr, mut content: impl Read, mode: u3
     })
 }
 
-/// A file that is not there is empty.
+/// A missing file reads as empty.
 fn content(folder: impl AsFd, name: &OsStr) -> io::Result<Vec<u8>> {
     match Tree::of(folder)?.read(name.as_ref()) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
@@ -80,11 +83,11 @@ impl Keeper {
         })
     }
 
-    /// Answers an open for writing with a draft, where one can stand in for the file.
+    /// Answers an open for writing with a draft. Refuses the open if no draft can replace this file.
     pub(super) fn write_vetted(&self, place: &Place<'_>, rule: Rule, flags: OFlags) -> Made {
         let (path, new) = (whole(place), place.found.is_none());
         let first = match rule {
-            // libgit2 starts a repository with an empty config, and `cp` and `tar` write one whole.
+            // A new file starts empty: libgit2 creates an empty config, and `cp` and `tar` write the whole content.
             Rule::Config | Rule::SignIn if new => Some(Vec::new()),
             Rule::Named => self
                 .pointer_for(&path)
@@ -115,7 +118,7 @@ impl Keeper {
         draft().map_err(errno)
     }
 
-    /// A draft that is not harmless may only be half written, so it counts as refused when the run has ended.
+    /// A draft that is not harmless may just be half written, so it is reported as refused only when the run has ended.
     pub(super) fn publish_drafts(&self, last: bool) {
         locked(&self.drafts).retain_mut(|draft| {
             let published = self.publish(draft);
@@ -137,7 +140,7 @@ impl Keeper {
         let old = content(&draft.folder, name)?;
         let is_harmless = |new: &Vec<u8>| self.is_harmless(&draft.path, draft.rule, &old, new);
         let harmless = is_harmless(&new);
-        // A copy of a repository is of no use with an empty config.
+        // A copied repository is useless with an empty config, so the config's harmless keys are still installed.
         let part = || self.with_setting(&draft.path, |setting| git_config::harmless_part(&new, setting));
         if let Some(new) =
             if harmless { Some(new.clone()) } else { draft.path.ends_with("config").then(part).filter(is_harmless) }
