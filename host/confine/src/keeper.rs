@@ -1,4 +1,4 @@
-//! What the write gate asks of its caller, who decides each change and may record it.
+//! The interface through which the write gate asks its caller to decide, and perhaps record, each change.
 
 use rustix::fs::{FileType, OFlags, Stat};
 use rustix::io::Errno;
@@ -6,14 +6,15 @@ use std::ffi::OsStr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-/// How the host's own passing files in a root are named. A keeper must refuse the child such names.
+/// The prefix of the host's own temporary files in a root. A keeper must not let the child use such names.
 pub const HOST_PREFIX: &str = ".bridge-host-";
 
 /// A name beneath one of the policy's writable roots, reached through no link.
 pub struct Place<'a> {
     /// The root as the policy names it, even if it has been moved since.
     pub root: &'a Path,
-    /// Whether Landlock leaves the place to the gate. It does not in the child's temporary folders.
+    /// Whether only the gate can change the place. False where Landlock lets the child write by itself, as in its
+    /// temporary folders.
     pub gated: bool,
     /// The open root.
     pub top: BorrowedFd<'a>,
@@ -25,7 +26,7 @@ pub struct Place<'a> {
     pub found: Option<Found>,
 }
 
-/// A mere handle on a file of any kind. It stays with the file, whatever happens to the name.
+/// An `O_PATH` handle on a file of any kind. It stays with the file, whatever happens to the name.
 pub struct Found {
     pub handle: OwnedFd,
     pub stat: Stat,
@@ -58,13 +59,13 @@ impl Found {
 
 #[derive(Clone, Copy)]
 pub enum Change<'a> {
-    /// Opens a file with these flags, or with none truncates it. It is made if nothing is there.
+    /// Opens a file with these flags, and creates the file if it is missing. Empty flags mean a `truncate` call.
     Write(&'a Place<'a>, OFlags),
-    /// Opens a file only to read it, though it would have made one, as is done to lock it.
+    /// Opens an existing file read-only but with `O_CREAT`, as programs do in order to lock it.
     Read(&'a Place<'a>),
-    /// Makes a folder or a node where nothing is.
+    /// Makes a folder or a node at a name that is free.
     Create(&'a Place<'a>, FileType),
-    /// Makes a symbolic link to this target where nothing is.
+    /// Makes a symbolic link to this target at a name that is free.
     Symlink(&'a Place<'a>, &'a OsStr),
     Remove(&'a Place<'a>),
     Mode(&'a Place<'a>),
@@ -85,10 +86,10 @@ pub enum Change<'a> {
 /// The result of a change: for an open, the descriptor that the child gets.
 pub type Made = Result<Option<OwnedFd>, Errno>;
 
-/// As a change's result: the place is no longer as it was found, so the gate should look again.
+/// The error by which a change tells the gate that the place has changed since it was found, and must be found again.
 pub const LOOK_AGAIN: Errno = Errno::STALE;
 
-/// Its methods are called from several threads at once, none of which has a capability.
+/// A keeper is called from several threads at once, and those threads have dropped their capabilities.
 pub trait Keeper: Send + Sync {
     /// Calls `make` to let the change happen, or returns an error to refuse it.
     fn change(&self, change: Change<'_>, make: &mut dyn FnMut() -> Made) -> Made;

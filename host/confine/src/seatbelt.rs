@@ -1,4 +1,4 @@
-//! A policy as a Seatbelt profile. Paths travel as parameters, so none is ever parsed as profile text.
+//! Turns a policy into a Seatbelt profile. Paths are passed as parameters, so none is ever parsed as profile text.
 
 use crate::{Gap, Layer, Names, Policy, Report};
 use std::ffi::OsString;
@@ -79,7 +79,7 @@ impl Profile {
     }
 }
 
-/// A regular expression for this very text, in either case.
+/// A regular expression that matches exactly this text, ignoring ASCII case.
 fn literally(text: &str) -> String {
     let escape = |c: char| match c {
         'a'..='z' | 'A'..='Z' => format!("[{}{}]", c.to_ascii_lowercase(), c.to_ascii_uppercase()),
@@ -89,7 +89,7 @@ fn literally(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
-/// In a profile the last matching rule wins, so each exception follows what it is an exception to.
+/// In a profile the last matching rule wins, so each exception comes after the rule that it overrides.
 pub fn profile(policy: &Policy, proxy: Option<SocketAddr>) -> Profile {
     let mut profile = Profile { text: BASE.to_owned(), parameters: Vec::new() };
     for path in &policy.list {
@@ -107,7 +107,7 @@ pub fn profile(policy: &Policy, proxy: Option<SocketAddr>) -> Profile {
     let mut pinned = Vec::new();
     for path in &policy.protected {
         profile.rule("deny file-write*", "subpath", path);
-        // A parent that was renamed, or a folder or link that took its name, would get around that rule.
+        // Renaming a parent, or putting a folder or link at a parent's name, would get around the rule above.
         for parent in path.ancestors().skip(1) {
             if policy.write.iter().any(|root| parent.starts_with(root)) && !pinned.contains(&parent) {
                 profile.rule("deny file-write-unlink file-write-create", "literal", parent);

@@ -1,8 +1,8 @@
-//! The broker decides the calls that depend on an address or a process id, and hands those on files to the gate.
+//! The broker decides the calls that depend on an address or a process id, and hands calls on files to the gate.
 //!
-//! Landlock's port rules ignore the address, and older ABIs know nothing of unix sockets or signals.
-//! The broker runs in the caller. It makes `connect` and `listen` itself, on its own copies of the
-//! socket and the address, so that the child cannot swap either after the check.
+//! It is needed because Landlock's port rules ignore the address, and older ABIs know nothing of unix sockets or
+//! signals. The broker runs in the process that started the child. It makes `connect` and `listen` itself, on its own
+//! copies of the socket and the address, so that the child cannot swap either after the check.
 
 use super::gate::Gate;
 use super::notify::{Call, Listener, errno};
@@ -29,11 +29,11 @@ use std::thread;
 use std::time::SystemTime;
 
 const MOST_REFUSALS: usize = 64;
-/// A call can wait, as on a FIFO or a slow peer, so there is a thread for each call at work and one more.
+/// A call can block, as on a FIFO or a slow peer, so each call in progress has a thread, and one thread is spare.
 const MOST_THREADS: usize = 1024;
-/// Each call wakes every idle thread, so few are kept.
+/// Each call wakes every idle thread, so few idle threads are kept.
 const MOST_IDLE_THREADS: usize = 2;
-/// A thread ends once there have been too many idle ones for more than this many of its calls in a row.
+/// A thread exits once it has found too many idle threads after more than this many of its calls in a row.
 const PATIENCE: usize = 32;
 
 struct Broker {
@@ -53,9 +53,9 @@ struct Broker {
 /// A listener that the child opened.
 #[derive(PartialEq, Eq, Hash)]
 enum Own {
-    /// In a network of the child's own.
+    /// A port in the child's own network namespace.
     Port(u16),
-    /// In the machine's network.
+    /// A socket in the machine's network namespace.
     Tcp {
         inode: u64,
     },
@@ -96,9 +96,9 @@ pub fn start(
     Arc::new(broker).add_thread().step("start the broker")
 }
 
-/// The thread acts for the child, so it gets no more rights than the child has, and a umask of its own.
+/// A broker thread acts for the child, so it drops its capabilities and gets a umask of its own.
 fn become_like_the_child() -> Result<(), Errno> {
-    // SAFETY: the descriptor table is not among what is unshared.
+    // SAFETY: the descriptor table stays shared.
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }?;
     super::drop_capabilities()
 }
@@ -122,7 +122,7 @@ impl Broker {
         let mut spare_for = 0;
         while let Some(call) = Call::next(&self.listener) {
             if self.threads.load(Ordering::SeqCst) <= unanswered().min(MOST_THREADS - 1) {
-                // Without another thread, other calls only wait for this one.
+                // If no thread can be added, other calls just wait for this one.
                 let _ = self.add_thread();
             }
             self.dispatch(&call, ready);
@@ -157,7 +157,7 @@ impl Broker {
             Address::Unspecified => rustix::net::connect_unspec(&socket),
             Address::Ip(address) => self.connect_ip(&socket, address),
             Address::Path(path) => self.connect_path(&socket, &open_as_child(call, &path)?),
-            // Abstract names belong to a network namespace.
+            // Abstract names belong to a network namespace, so in its own namespace the child reaches only its own.
             Address::Abstract(name) if self.kernel.own_network() => {
                 rustix::net::connect(&socket, &SocketAddrUnix::new_abstract_name(&name)?)
             }
@@ -168,7 +168,7 @@ impl Broker {
     fn connect_ip(&self, socket: &OwnedFd, address: SocketAddr) -> Result<(), Errno> {
         let target = sockets::canonical(address);
         if self.kernel.own_network() {
-            // The namespace has no route out. All that is left to do is to say what was tried.
+            // The namespace has no route out, so these checks serve only to report what the child tried.
             let tcp = sockopt::socket_type(socket)? == SocketType::STREAM;
             if tcp && !target.ip().is_loopback() {
                 return self.refuse(Refused::Address(target));
@@ -204,7 +204,7 @@ impl Broker {
 
     /// Tells the proxy which address this connection will come from.
     fn announce(&self, socket: &OwnedFd, proxy: SocketAddr) -> Result<(), Errno> {
-        // This fails if the child has bound the socket already, which serves as well.
+        // The bind fails if the child has bound the socket already, and then the socket has a port anyway.
         let _ = rustix::net::bind(socket, &SocketAddr::new(proxy.ip(), 0));
         let port = SocketAddr::try_from(rustix::net::getsockname(socket)?)?.port();
         if let Some(clients) = &mut *locked(&self.notes.proxy_clients) {
@@ -239,7 +239,7 @@ impl Broker {
         let socket = call.socket()?;
         let unix = sockopt::socket_domain(&socket)? == AddressFamily::UNIX;
         if !unix && self.kernel.brokered_network() {
-            // Test servers listen on every address by default. Only this machine may reach them.
+            // Test servers listen on every address by default, but only this machine may reach them.
             sockets::keep_on_loopback(&socket)?;
         }
         rustix::net::listen(&socket, call.int(1))?;
@@ -255,7 +255,8 @@ impl Broker {
         Ok(())
     }
 
-    /// The name may lead elsewhere by now, so it counts only if the child could have made the file.
+    /// Identifies the socket file that the child listens on. The name may lead to another file by now, so the file
+    /// counts only if the child could have made it.
     fn own_file(&self, call: &Call, name: &SocketAddrUnix) -> Option<Own> {
         let file = open_as_child(call, Path::new(OsStr::from_bytes(name.path_bytes()?))).ok()?;
         let path = path_of(&file).read_link().ok()?;

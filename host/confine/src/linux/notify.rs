@@ -15,18 +15,18 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 const PATH_MAX: usize = libc::PATH_MAX as usize;
-/// No read of the child's memory that stays within this many aligned bytes fails halfway.
+/// The child's memory is read in aligned chunks of this size. A chunk lies within one page, so no read fails halfway.
 const CHUNK: usize = 512;
 
 thread_local! {
-    /// The thread whose descriptor this one took last, and its process.
+    /// The id of the child's thread that this thread last took a descriptor from, and a pidfd for its process.
     static LAST_CALLER: RefCell<Option<(u32, OwnedFd)>> = const { RefCell::new(None) };
 }
 
-/// Where the child's calls arrive.
+/// The seccomp descriptor on which the child's calls arrive.
 pub struct Listener {
     fd: OwnedFd,
-    /// Held by the thread that takes a call.
+    /// Held by the thread that is receiving a call.
     turn: Mutex<()>,
     /// How many calls have been taken and not answered.
     pub unanswered: AtomicUsize,
@@ -36,8 +36,9 @@ impl Listener {
     pub fn new(fd: OwnedFd) -> Self {
         const SET_FLAGS: libc::Ioctl = libc::_IOW::<u64>(b'!' as u32, 4);
         const SYNC_WAKE_UP: u64 = 1;
-        // SAFETY: this request takes its flags by value. It has the broker run on the processor of the call that waits
-        // for it. Before Linux 6.6 it fails, and calls only take longer.
+        // This makes the broker wake on the processor of the calling thread. Before Linux 6.6 it fails, and calls only
+        // take longer.
+        // SAFETY: this request takes its flags by value.
         unsafe { libc::ioctl(fd.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
         Self { fd, turn: Mutex::default(), unanswered: AtomicUsize::new(0) }
     }
@@ -50,9 +51,10 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    /// Blocks for the next call. None once no process is left that could make one.
+    /// Blocks for the next call. Returns None once no process is left that could make one.
     ///
-    /// Every idle thread waits here in `poll`, since waking the next one by a lock would cost more than most calls do.
+    /// Every idle thread waits here in `poll`, since waking the next thread through a lock would cost more than most
+    /// calls do.
     pub fn next(listener: &'a Listener) -> Option<Self> {
         let has_call = |patience: Option<&Timespec>| {
             let mut waiting = [PollFd::new(&listener.fd, PollFlags::IN)];
@@ -61,7 +63,8 @@ impl<'a> Call<'a> {
         };
         loop {
             has_call(None).filter(|has| *has)?;
-            // If another thread has taken the call, receiving would wait, and before Linux 6.12 for ever.
+            // Check again under the lock. If another thread has taken the call, receiving would block, and before Linux
+            // 6.12 it could block for ever.
             let _turn = listener.turn.lock();
             if !has_call(Some(&Timespec::default()))? {
                 continue;
@@ -109,7 +112,8 @@ impl<'a> Call<'a> {
         self.still_waiting().map(|()| bytes)
     }
 
-    /// As [`Self::bytes`], for a C string.
+    /// Our own copy of the C string that an argument points at. Unlike [`Self::bytes`], this does not check
+    /// [`Self::still_waiting`].
     pub fn text(&self, index: usize) -> Result<OsString, Errno> {
         let (start, mut text) = (self.raw.data.args[index] as usize, Vec::new());
         while text.len() < PATH_MAX {
@@ -137,7 +141,7 @@ impl<'a> Call<'a> {
         status(&self.proc(), label, radix)
     }
 
-    /// Whether a signal waits for the call to end, for which the kernel would have interrupted it.
+    /// Whether the calling thread has a pending signal for which the kernel would have interrupted the call.
     pub fn has_signal(&self) -> bool {
         let [own, shared, blocked] = ["SigPnd:", "ShdPnd:", "SigBlk:"].map(|label| self.status(label, 16).unwrap_or(0));
         own & !blocked != 0 || shared & !blocked != 0 && self.status("Threads:", 10) == Ok(1)
@@ -168,7 +172,8 @@ impl<'a> Call<'a> {
         (writes && FileType::from_raw_mode(rustix::fs::fstat(&file).ok()?.st_mode).is_file()).then_some(file)
     }
 
-    /// Proves that what was read by process id belongs to the caller, not to a successor.
+    /// Succeeds if the call is still waiting. This proves that what was read by process id belongs to the caller, and
+    /// not to a later process with the same id.
     pub fn still_waiting(&self) -> Result<(), Errno> {
         // SAFETY: this request reads one `u64`.
         let result =
@@ -176,7 +181,8 @@ impl<'a> Call<'a> {
         checked(result).map(drop).map_err(errno)
     }
 
-    /// Ends the call with a descriptor of the child's own for `file`. Unless `at_once`, ours is closed before the child goes on.
+    /// Ends the call by giving the child its own descriptor for `file`. Unless `at_once` is set, our descriptor is
+    /// closed before the child resumes.
     pub fn answer_with(&self, file: OwnedFd, close_on_exec: bool, at_once: bool) {
         self.count_as_answered();
         let addition = libc::seccomp_notif_addfd {
@@ -190,7 +196,7 @@ impl<'a> Call<'a> {
         let added =
             checked(unsafe { libc::ioctl(self.listener.fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &addition) });
         match added.map_err(errno) {
-            // Linux 5.13 lacks the flag.
+            // Linux 5.13 lacks `SECCOMP_ADDFD_FLAG_SEND`.
             Err(Errno::INVAL) if at_once => self.answer_with(file, close_on_exec, false),
             Err(error) => self.answer(Err(error)),
             Ok(_) if at_once => {}
@@ -201,17 +207,18 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Ends the call with this result. The kernel does not run it.
+    /// Ends the call with this result. The kernel does not run the call.
     pub fn answer(&self, result: Result<(), Errno>) {
         self.respond(0, result.err().map_or(0, |errno| -errno.raw_os_error()), 0);
     }
 
-    /// Lets the kernel run the call. Safe only where no pointer or descriptor was judged, or Landlock judges it again.
+    /// Lets the kernel run the call. The child can still swap what a pointer or descriptor leads to, so this is safe
+    /// only if the decision depended on neither, or if Landlock judges the call again.
     pub fn proceed(&self) {
         self.respond(0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
     }
 
-    /// This comes first, since the child often runs on, and calls again, before our thread does.
+    /// Call this before answering, since the child often resumes and makes its next call before our thread runs again.
     fn count_as_answered(&self) {
         if !self.answered.replace(true) {
             self.listener.unanswered.fetch_sub(1, Ordering::SeqCst);
@@ -226,11 +233,11 @@ impl<'a> Call<'a> {
     }
 }
 
-/// `thread` is a folder in `/proc`.
+/// The number after `label` in a thread's `status` file. `thread` is the thread's folder in `/proc`.
 pub fn status(thread: &str, label: &str, radix: u32) -> Result<u64, Errno> {
     let mut status = [0; 4096];
     let length = File::open(format!("{thread}/status")).and_then(|mut file| file.read(&mut status)).map_err(errno)?;
-    // The kernel escapes a newline in the thread's name, so that cannot pass for another line.
+    // The kernel escapes a newline in the thread's name, so a name cannot forge another line.
     let mut lines = status[..length].split(|byte| *byte == b'\n');
     let value = lines.find_map(|line| str::from_utf8(line.strip_prefix(label.as_bytes())?).ok());
     value.and_then(|value| u64::from_str_radix(value.trim(), radix).ok()).ok_or(Errno::SRCH)

@@ -1,4 +1,4 @@
-//! Socket addresses as the kernel spells them, and who listens on one.
+//! Parses the kernel's socket addresses, and finds the sockets that listen on an address.
 
 use super::checked;
 use super::notify::{Call, errno};
@@ -16,7 +16,7 @@ pub enum Address {
     Ip(SocketAddr),
     Path(PathBuf),
     Abstract(Vec<u8>),
-    /// Dissolves a socket's connection.
+    /// `AF_UNSPEC`, which disconnects a socket.
     Unspecified,
 }
 
@@ -27,8 +27,8 @@ impl Address {
         Self::parse(&call.bytes(1, length.ok_or(Errno::INVAL)?)?)
     }
 
-    /// Reads a `sockaddr`. "Any address" becomes loopback: the kernel would pick the socket's own
-    /// address for it, which the child chooses.
+    /// Reads a `sockaddr`. The unspecified address, such as `0.0.0.0`, becomes loopback. The kernel would otherwise
+    /// replace it with the socket's own address, which the child chooses.
     pub fn parse(raw: &[u8]) -> Result<Self, Errno> {
         fn field<const N: usize>(raw: &[u8], at: usize) -> Result<[u8; N], Errno> {
             raw.get(at..).and_then(<[u8]>::first_chunk).copied().ok_or(Errno::INVAL)
@@ -58,7 +58,7 @@ impl Address {
     }
 }
 
-/// The same address with IPv4 written as IPv4.
+/// The same address, with an IPv4-mapped IPv6 address turned into plain IPv4.
 pub fn canonical(address: SocketAddr) -> SocketAddr {
     (address.ip().to_canonical(), address.port()).into()
 }

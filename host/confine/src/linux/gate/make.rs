@@ -1,4 +1,5 @@
-//! Makes a permitted change, as the child would have. Each call names an open file, or one name in an open folder.
+//! Makes a permitted change as the child would have. Each system call here acts on an open file, or on one name in an
+//! open folder.
 
 use super::request::{At, Attribute, New};
 use super::umask::Umasks;
@@ -17,11 +18,12 @@ use std::thread;
 use std::time::Duration;
 
 const OURS: OFlags = OFlags::CLOEXEC.union(OFlags::NOCTTY);
-/// The kernel turns this into `EINTR`, or makes the call again, as the signal's handler asks.
+/// The kernel turns this error into `EINTR` or restarts the call, as the signal handler's flags ask.
 const ERESTARTSYS: i32 = 512;
 const FIFO_PAUSE: Duration = Duration::from_millis(20);
 
-/// A final slash makes the kernel insist on a folder. None of the calls that get it follows a link for that.
+/// The place's name, with the child's final slash if there was one. The slash makes the kernel insist on a folder, and
+/// does not make any of the calls that get this name follow a link.
 fn name(at: &At, place: &Place<'_>) -> OsString {
     OsString::from_iter([place.name(), if at.has_final_slash() { "/" } else { "" }.as_ref()])
 }
@@ -47,7 +49,8 @@ pub fn open_unnamed(call: &Call, umasks: &Umasks, folder: &Place<'_>, flags: OFl
     rustix::fs::openat(&folder.handle, ".", flags | OURS, umasks.take_on(call, mode)?).map(Some)
 }
 
-/// Waits for the other end for as long as the child does. A signal for the child ends the wait, as it would the kernel's.
+/// Opens a FIFO, and waits for its other end for as long as the child waits. A signal for the child ends the wait, as
+/// it would in the kernel.
 pub fn open_fifo(call: &Call, fifo: &Found, flags: OFlags) -> Made {
     let theirs = Found { handle: fifo.handle.try_clone().map_err(errno)?, stat: fifo.stat };
     let (opened, waiting) = mpsc::channel();
@@ -57,7 +60,7 @@ pub fn open_fifo(call: &Call, fifo: &Found, flags: OFlags) -> Made {
             return made;
         }
         if call.still_waiting().is_err() || call.has_signal() {
-            // Being both ends for a moment lets the thread go.
+            // Opening the FIFO for both reading and writing unblocks the thread that waits in `open`.
             let _both = reopen(fifo, OFlags::RDWR | OFlags::NONBLOCK)?;
             let _ = waiting.recv_timeout(FIFO_PAUSE);
             return Err(Errno::from_raw_os_error(ERESTARTSYS));
@@ -76,12 +79,12 @@ pub fn new(call: &Call, umasks: &Umasks, at: &At, place: &Place<'_>, new: &New, 
     .map(|()| None)
 }
 
-/// A socket reports the path that it was bound to, so the child's own spelling is used where it has no link in it.
-/// The thread that binds can make nothing but a socket, and only beneath the place's folder.
+/// Binds the child's socket. A socket reports the path that it was bound to, so the child's own path is used if it has
+/// no link in it. The thread that binds can create only a socket, and only beneath the place's folder.
 pub fn bind(call: &Call, umasks: &Umasks, at: &At, place: &Place<'_>) -> Made {
     let (socket, cwd) = (call.socket()?, call.proc() + "/cwd");
     let ours = path_of(&place.folder).read_link().map_err(errno)?.join(place.name());
-    // Where a copy stands in for a folder, the child has another path for it than we do.
+    // If a copy is mounted over a folder, the child's path for the place differs from ours.
     let start = ours.ancestors().nth(Path::new(&at.path).iter().count()).filter(|start| start.join(&at.path) == ours);
     let here = |start| rustix::fs::stat(&cwd).and_then(|cwd| Ok(super::resolve::same(&cwd, &rustix::fs::stat(start)?)));
     let plain = ours == at.path || start.is_some_and(|start| here(start) == Ok(true));
@@ -104,7 +107,7 @@ pub fn link(file: &Found, to: &At, place: &Place<'_>) -> Made {
         .map(|()| None)
 }
 
-/// What is moved must still be of the kind that was judged.
+/// Renames, unless the entry is no longer of the kind that the keeper judged.
 pub fn rename(from: &At, source: &Place<'_>, to: &At, target: &Place<'_>, flags: RenameFlags) -> Made {
     let swapped = |place: &Place<'_>| {
         let now = rustix::fs::statat(&place.folder, place.name(), AtFlags::SYMLINK_NOFOLLOW);
@@ -117,7 +120,8 @@ pub fn rename(from: &At, source: &Place<'_>, to: &At, target: &Place<'_>, flags:
         .map(|()| None)
 }
 
-/// Outside the gate the child can swap what a name holds at any time, so the very file that was judged is linked in.
+/// Renames a file from an ungated folder into a gated one. The child can swap the source at any time, so the file that
+/// was judged is linked in by its handle.
 pub fn bring_in(source: &Place<'_>, to: &At, target: &Place<'_>, flags: RenameFlags) -> Made {
     let file = source.found.as_ref().ok_or(Errno::NOENT)?;
     let passing = format!("{HOST_PREFIX}{}", file.stat.st_ino);
@@ -128,7 +132,7 @@ pub fn bring_in(source: &Place<'_>, to: &At, target: &Place<'_>, flags: RenameFl
     renamed.and(rustix::fs::unlinkat(folder, left, AtFlags::empty())).map(|()| None)
 }
 
-/// As [`set`], for a file that is really open, which spares a path.
+/// As [`set`], for a descriptor that is open for writing, so that no path has to be looked up.
 pub fn set_open(file: &OwnedFd, attribute: &Attribute) -> Made {
     match attribute {
         Attribute::Length(length) => rustix::fs::ftruncate(file, length.cast_unsigned()),
@@ -150,7 +154,7 @@ fn set_owner(file: &OwnedFd, user: u32, group: u32) -> Result<(), Errno> {
 
 pub fn set(call: &Call, file: &Found, attribute: &Attribute) -> Made {
     call.still_waiting()?;
-    // This link leads to the very file and no further, even if that is a link itself.
+    // This `/proc` link leads to the file itself and no further, even if the file is a symbolic link.
     let path = path_of(&file.handle);
     match attribute {
         Attribute::Length(length) => {

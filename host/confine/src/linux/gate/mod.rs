@@ -1,8 +1,9 @@
-//! The write gate. Landlock grants a gated child no write in its roots, so the broker makes each change for it.
+//! The write gate. Landlock lets a gated child write nothing in its roots, so the broker makes each change for it.
 //!
 //! For each call: copy the arguments ([`request`]), find the place ([`resolve`]), ask the [`Keeper`], and make the
-//! change on handles of our own ([`make`]). A call that leads elsewhere is continued, which is safe whatever the child
-//! then swaps, since Landlock is behind it. Landlock ignores modes, times and attributes, so those are never continued.
+//! change through our own handles ([`make`]). A call that leads outside the gated roots is left to the kernel. That is
+//! safe even if the child then swaps the arguments, since Landlock still judges the call. Landlock ignores changes to
+//! modes, times and attributes, so those calls are never left to the kernel.
 
 mod make;
 pub mod request;
@@ -20,7 +21,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-/// How often a call starts again because something else changed its place first.
+/// How many times a call is tried if something else keeps changing its place.
 const ATTEMPTS: usize = 64;
 const MOST_SOCKETS: usize = 128;
 
@@ -29,13 +30,15 @@ pub struct Gate {
     keeper: Option<Arc<dyn Keeper>>,
     abi: u8,
     umasks: umask::Umasks,
-    /// Moving a folder changes the path of all that is in it, so nothing else happens meanwhile.
+    /// Every change takes this lock. Moving a folder changes the path of all that is in it, so that takes the lock
+    /// exclusively, as do a bind and a rename into or out of a gated root.
     paths: RwLock<()>,
     /// Keeps a file that is being renamed from being swapped for a folder or a link.
     kinds: Mutex<()>,
-    /// Shared while we still have a file open that the child has been given. Until then it cannot be executed.
+    /// Read-locked while we still hold a file that we have opened for the child. The file cannot be executed until we
+    /// close it, so a call that sets an execute bit waits for this lock.
     handing_over: RwLock<()>,
-    /// The sockets that it has bound for the child. The handle keeps each one's inode from being used again.
+    /// The sockets that the gate has bound for the child. Each handle keeps its inode number from being reused.
     bound: Mutex<VecDeque<Found>>,
 }
 
@@ -72,7 +75,8 @@ impl Gate {
             if let Request::Set(at, attribute) = &request {
                 matches!(attribute, Attribute::Mode(mode) if mode & 0o111 != 0)
                     .then(|| drop(self.handing_over.write()));
-                // The child can have such a file only in its temporary folders or from the keeper, who sees how it leaves it.
+                // This needs no judging. A file that the child has open for writing is in its temporary folders or was
+                // allowed by the keeper, which sees the file's final state.
                 if let Some(file) = at.path.is_empty().then(|| call.written_file(at.folder)).flatten() {
                     return Ok(Outcome::Made(make::set_open(&file, attribute)));
                 }
@@ -83,9 +87,10 @@ impl Gate {
         let made = match outcome {
             Ok(Outcome::Made(made)) => made,
             Ok(Outcome::Fifo(fifo)) => make::open_fifo(call, &fifo, flags),
-            // The folder may be there by the time that the kernel looks, and Landlock would then refuse the call.
+            // We return this error ourselves. The missing folder may exist by the time that the kernel looks, and
+            // Landlock would then refuse the call.
             Err(Lost { error: error @ (Errno::NOENT | Errno::NOTDIR), gated: true }) => Err(error),
-            // Where another path leads nowhere, the kernel knows best what to say.
+            // The kernel runs a call that leads elsewhere, and gives the right error for any other bad path.
             Ok(Outcome::Elsewhere) | Err(_) if request::landlock_judges(call, self.abi) => return call.proceed(),
             Ok(Outcome::Elsewhere) => Err(Errno::ACCESS),
             Err(Lost { error, .. }) => Err(error),
@@ -138,7 +143,7 @@ impl Gate {
         }
     }
 
-    /// Nothing else changes meanwhile, so what is there afterwards is the child's socket.
+    /// The caller holds `paths` exclusively, so the file at the place after the bind is the child's socket.
     fn bind(&self, call: &Call, at: &At, place: &Place<'_>) -> Made {
         make::bind(call, &self.umasks, at, place)?;
         let mut bound = self.bound.lock().unwrap_or_else(PoisonError::into_inner);
@@ -152,7 +157,7 @@ impl Gate {
     }
 
     fn open(&self, call: &Call, at: &At, flags: OFlags, mode: u32) -> Result<Outcome, Lost> {
-        // The kernel fails these before Landlock is asked.
+        // The kernel fails an open that would write or create a folder, before it asks Landlock.
         if (flags.contains(OFlags::DIRECTORY) || at.has_final_slash()) && !flags.contains(OFlags::TMPFILE) {
             return Ok(Outcome::Elsewhere);
         }
@@ -202,7 +207,7 @@ impl Gate {
         }))
     }
 
-    /// A second name outside the gate would let the file be written unseen, so no link crosses it.
+    /// No hard link may cross the gate, since a second name outside would let the child write the file unseen.
     fn link(&self, call: &Call, from: &At, to: &At) -> Result<Outcome, Lost> {
         let _paths = self.beside_others();
         let source = self.roots.find(call, from)?;
@@ -229,7 +234,7 @@ impl Gate {
         })
     }
 
-    /// None if the caller has to be `alone` and is not.
+    /// Returns None if this rename needs the exclusive lock and `alone` is false.
     fn rename(
         &self,
         call: &Call,
@@ -257,7 +262,7 @@ impl Gate {
         let folder =
             source.kind() == Some(FileType::Directory) || exchange && target.kind() == Some(FileType::Directory);
         let crosses = source.gated != target.gated;
-        // What crosses the gate must not stay writable from the other side. Told this, programs copy instead.
+        // What is moved across the gate must not stay writable from the other side. On `EXDEV`, programs copy instead.
         if crosses && (folder || exchange || source.found.as_ref().is_some_and(|it| it.stat.st_nlink > 1)) {
             return fail(Errno::XDEV);
         }
@@ -285,7 +290,7 @@ impl Gate {
             Target::Unnamed(file) if !matches!(attribute, Attribute::Length(_)) => {
                 return Ok(Outcome::Made(make::set(call, &file, attribute)));
             }
-            // Scripts touch this, and nobody reads its times.
+            // Scripts run `touch /dev/null`. Nobody reads its times, so the call succeeds and does nothing.
             Target::Outside(path) if path == Path::new("/dev/null") && matches!(attribute, Attribute::Times(_)) => {
                 return Ok(Outcome::Made(Ok(None)));
             }
@@ -299,12 +304,13 @@ impl Gate {
             _ if at.has_final_slash() && file.kind() != FileType::Directory => return Err(Errno::NOTDIR.into()),
             Attribute::Length(_) => Change::Write(&place, OFlags::empty()),
             Attribute::Mode(mode) if (mode ^ file.stat.st_mode) & 0o7777 != 0 => Change::Mode(&place),
-            // An access list holds the mode too.
+            // Setting an access control list also sets the mode.
             Attribute::Extended(name, ..) if name == "system.posix_acl_access" => Change::Mode(&place),
             _ => Change::Attributes(&place),
         };
         match self.ask(change, || make::set(call, file, attribute)) {
-            // The keeper may have put a copy at the name, which the child's descriptor does not lead to.
+            // The keeper may have replaced the file with a copy, which the child's descriptor does not lead to. So the
+            // call is tried again by path.
             Outcome::Made(Err(LOOK_AGAIN)) if at.path.is_empty() => {
                 let path = place.root.join(&place.path).into();
                 self.set_at(call, &At { folder: libc::AT_FDCWD, path, follow: false }, attribute)
@@ -313,7 +319,7 @@ impl Gate {
         }
     }
 
-    /// The place, if it is the gate's and is a name that can be made or removed.
+    /// The place that `at` leads to, if it is in a gated root and is a name that can be made or removed.
     fn gated(&self, call: &Call, at: &At) -> Result<Option<Place<'_>>, Lost> {
         Ok(match self.roots.find(call, at)? {
             Target::Named(place) if place.gated => Some(place).filter(|place| is_name(at, place)),

@@ -10,14 +10,14 @@ use std::ffi::OsString;
 pub const SYS_FCHMODAT2: c_long = 452;
 const LARGEST_XATTR: usize = 64 << 10;
 
-/// With the index of the argument that holds the flags.
+/// The calls that open a file, each with the index of its flags argument.
 pub const OPENS: &[(c_long, u8)] = &[
     (libc::SYS_openat, 2),
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_open, 1),
 ];
 
-/// Calls that Landlock judges too. Only a gated child's come to the broker.
+/// Calls that Landlock judges too. They come to the broker only if the child is gated.
 #[rustfmt::skip]
 pub const NAMING: &[c_long] = &[
     libc::SYS_openat2, libc::SYS_mkdirat, libc::SYS_mknodat, libc::SYS_symlinkat, libc::SYS_unlinkat, libc::SYS_linkat,
@@ -32,7 +32,8 @@ pub const NAMING: &[c_long] = &[
     #[cfg(target_arch = "x86_64")] libc::SYS_rename,
 ];
 
-/// Calls that Landlock ignores, or below ABI 3 does. The broker makes or refuses each, and never continues one.
+/// Calls that Landlock ignores (`truncate` only below ABI 3). The broker makes or refuses each, and never leaves one to
+/// the kernel.
 #[rustfmt::skip]
 pub const SETTING: &[c_long] = &[
     libc::SYS_truncate, libc::SYS_fchmod, libc::SYS_fchmodat, SYS_FCHMODAT2, libc::SYS_fchown, libc::SYS_fchownat,
@@ -50,7 +51,7 @@ pub const SETTING: &[c_long] = &[
 pub struct At {
     /// The child's descriptor that a relative path starts from, or `AT_FDCWD`.
     pub folder: i32,
-    /// Empty for that descriptor itself.
+    /// Empty if the call acts on the descriptor `folder` itself.
     pub path: OsString,
     /// Whether a link at the end is followed.
     pub follow: bool,
@@ -91,7 +92,7 @@ impl Request {
     /// None for a call that changes no file.
     pub fn read(call: &Call) -> Result<Option<Self>, Errno> {
         let mut request = Self::decode(call)?;
-        // In a path to what exists already, a final slash has a link followed whatever the flags say.
+        // In a path to an existing file, a final slash makes the kernel follow a link, whatever the flags say.
         if let Some(Self::Link(at, _) | Self::Set(at, _)) = &mut request {
             at.follow |= at.has_final_slash();
         }
@@ -199,7 +200,7 @@ impl Request {
 
 /// Whether Landlock would stop this call if it led outside the grants, whatever the child's memory holds by then.
 pub fn landlock_judges(call: &Call, abi: u8) -> bool {
-    // Below ABI 3, opening a file to read it can also empty it.
+    // Below ABI 3, Landlock lets a read-only open with `O_TRUNC` empty the file.
     let only_truncates = |flags| flags & libc::O_TRUNC != 0 && !matches!(flags & libc::O_ACCMODE, 1 | 2);
     match OPENS.iter().find(|(number, _)| *number == call.number()) {
         Some((_, flags)) => abi >= 3 || !only_truncates(call.int(usize::from(*flags))),
@@ -212,7 +213,7 @@ fn words<const N: usize>(call: &Call, index: usize) -> Result<[i64; N], Errno> {
     Ok(std::array::from_fn(|at| i64::from_ne_bytes(bytes.as_chunks().0[at])))
 }
 
-/// Two times, each in seconds and in parts of `unit` nanoseconds. A null pointer stands for now.
+/// Reads two times, each as seconds and a fraction counted in `unit` nanoseconds. A null pointer means now.
 fn times(call: &Call, index: usize, unit: i64) -> Result<Timestamps, Errno> {
     if call.long(index) == 0 {
         return Ok(timestamps([0, libc::UTIME_NOW, 0, libc::UTIME_NOW]));

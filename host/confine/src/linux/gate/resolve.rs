@@ -1,7 +1,7 @@
-//! Finds the place that a path of the child's leads to.
+//! Finds the place that one of the child's paths leads to.
 //!
-//! Following the path only yields a guess. What counts is [`Root::place`], which opens that guess
-//! beneath a root and through no link, so no race here can lead a change anywhere else.
+//! Following the path only yields a guess. [`Root::place`] then opens that guess beneath a root and through no link, so
+//! no race in this module can redirect a change to anywhere else.
 
 use super::request::At;
 use crate::os::notify::{Call, errno};
@@ -23,13 +23,13 @@ const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 pub enum Target<'a> {
     Named(Place<'a>),
-    /// A pipe, a socket, or a file that has no name yet or has lost the one it was opened by.
+    /// A pipe, a socket, or a file that has no name yet or has lost the name that it was opened by.
     Unnamed(Found),
-    /// Beneath no root.
+    /// A path that is beneath no root.
     Outside(PathBuf),
 }
 
-/// Why a path could not be followed, and whether that was in a gated root.
+/// Why a path could not be followed, and whether the failure was inside a gated root.
 pub struct Lost {
     pub error: Errno,
     pub gated: bool,
@@ -41,14 +41,14 @@ impl From<Errno> for Lost {
     }
 }
 
-/// A writable folder or file. It is held open, so it stays the same one when it is moved.
+/// A writable folder or file. Its folder is held open, so the root stays the same if that folder is moved.
 struct Root {
     named: PathBuf,
     folder: OwnedFd,
     /// If the root is a file: its name in `folder`.
     only: Option<PathBuf>,
     gated: bool,
-    /// The folder that `folder` is mounted on for the child, if that is another.
+    /// If the child sees `folder` mounted over another folder: that other folder.
     covers: Option<OwnedFd>,
     /// Where the child saw `folder` when we last looked.
     seen_at: RwLock<PathBuf>,
@@ -56,7 +56,7 @@ struct Root {
 
 pub struct Roots {
     granted: Vec<Root>,
-    /// The child's own mounts, which only one of its processes can show us.
+    /// The child's private mounts. They can be opened only through one of its processes, so the first call finds them.
     mounted: OnceLock<Vec<Root>>,
     tmp: PathBuf,
 }
@@ -97,7 +97,7 @@ impl Roots {
         if path.is_relative() {
             path = start().read_link().map_err(errno).map_err(closed)?.join(path);
         }
-        // Most paths have no link in them and no `..`.
+        // The fast path: most paths have no link in them and no `..`.
         let plain = path.iter().all(|part| part != "..") && !at.path.as_bytes().ends_with(b"/.");
         match plain.then(|| self.beneath(call, &path)) {
             Some(Ok(Target::Named(place))) if at.follow && place.kind() == Some(FileType::Symlink) => {}
@@ -124,7 +124,7 @@ impl Roots {
                 Ok(_) if left.is_empty() && !follow_last => done = next,
                 Err(Errno::NOENT) if left.is_empty() => done = next,
                 Err(error) => {
-                    // After a final slash the error depends on the call, so it is left to the kernel.
+                    // After a final slash the right error depends on the call, so the kernel is left to report it.
                     let slash = left.first().unwrap_or(&part).as_os_str() == FINAL_SLASH;
                     let gated = !slash && self.root_of(call, &done).is_some_and(|(it, _)| it.gated);
                     return Err(Lost { error, gated });
@@ -147,7 +147,7 @@ impl Roots {
     fn behind(&self, call: &Call, link: &Path) -> Result<Target<'_>, Lost> {
         let file = found(rustix::fs::open(link, HANDLE, Mode::empty())?)?;
         let mut path = PathBuf::new();
-        // The file, or its root, can be renamed between the two looks.
+        // The file or its root can be renamed between reading the path and opening it, so this tries again.
         for _ in 0..8 {
             path = path_of(&file.handle).read_link().map_err(errno)?;
             if file.stat.st_nlink == 0 || path.is_relative() && matches!(file.kind(), FileType::Fifo | FileType::Socket)
@@ -161,7 +161,8 @@ impl Roots {
             }
             self.granted.iter().for_each(Root::look_again);
         }
-        // The name that it was opened by is gone, though it has another. The child may write it anyway.
+        // A file may have lost the name that it was opened by and still have another. It counts as unnamed if the child
+        // has it open for writing, since the child can then change it anyway.
         let theirs = link.file_name().and_then(|number| call.descriptor(number.to_str()?.parse().ok()?).ok());
         let writes = |fd: OwnedFd| {
             rustix::fs::fcntl_getfl(&fd).is_ok_and(|flags| flags.intersects(OFlags::WRONLY | OFlags::RDWR))
@@ -180,7 +181,7 @@ impl Roots {
         }
     }
 
-    /// `path` is absolute. Of roots that lie in one another, the innermost has it.
+    /// The innermost root that holds the absolute `path`, and the path relative to that root.
     fn root_of<'p>(&self, call: &Call, path: &'p Path) -> Option<(&Root, &'p Path)> {
         let roots = self.granted.iter().chain(self.mounted.get_or_init(|| self.mounts_of(call)));
         roots.filter_map(|root| Some((root, root.holds(path)?))).min_by_key(|(_, below)| below.as_os_str().len())
@@ -267,7 +268,7 @@ pub fn check_limits(call: &Call, at: &At, resolve: ResolveFlags) -> Result<(), E
     let start = fs::File::open(format!("{}/{start}", call.proc())).map_err(errno)?;
     let flags = if at.follow { HANDLE } else { HANDLE | OFlags::NOFOLLOW };
     match rustix::fs::openat2(start, &at.path, flags, Mode::empty(), resolve) {
-        // The gate cannot resolve a path as if a folder were the root. Told so, programs resolve it themselves.
+        // The gate does not support `RESOLVE_IN_ROOT`. On `ENOSYS`, programs resolve the path themselves.
         _ if resolve.contains(ResolveFlags::IN_ROOT) => Err(Errno::NOSYS),
         Ok(_) | Err(Errno::NOENT) => Ok(()),
         Err(error) => Err(error),
