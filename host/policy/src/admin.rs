@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 #[serde(default, deny_unknown_fields)]
 pub struct AdminPolicy {
     pub version: Option<u32>,
-    /// Filled in on loading.
+    /// The policy file's path, which is filled in on loading.
     pub file: PathBuf,
     pub max_tier: Option<Tier>,
     pub workspace_roots: Option<Vec<PathBuf>>,
@@ -38,7 +38,8 @@ pub struct AdminPolicy {
 }
 
 impl AdminPolicy {
-    /// An unconfined run could keep to no proxy and no list of hosts, folders or layers, so those rule it out.
+    /// The highest tier allowed. An unconfined run cannot be held to a proxy or to a list of hosts, folders or layers,
+    /// so setting any of those rules out `full-access`.
     pub fn ceiling(&self) -> Tier {
         let needs_jail = self.hosts.is_some()
             || self.workspace_roots.is_some()
@@ -49,7 +50,7 @@ impl AdminPolicy {
         self.max_tier.unwrap_or(Tier::FullAccess).min(if needs_jail { Tier::WorkspaceWrite } else { Tier::FullAccess })
     }
 
-    /// An IDE is as unconfined as a run at `full-access`, so what rules out one rules out the other.
+    /// An IDE is as unconfined as a run at `full-access`, so by default `send_to_app` is allowed only if that tier is.
     pub fn check_desktop(&self) -> Result<()> {
         let allowed = self.desktop.unwrap_or(self.ceiling() == Tier::FullAccess);
         self.insist(allowed, "send_to_app, which drives an application outside the jail")
@@ -62,7 +63,7 @@ impl AdminPolicy {
         )
     }
 
-    /// For a CLI's folder that a variable has moved out of the home folder.
+    /// Checks a CLI's folder that a variable has moved out of the home folder.
     pub fn check_cli_folder(&self, folder: &Path) -> Result<()> {
         let roots = self.grant_roots.as_ref().or(self.workspace_roots.as_ref());
         self.insist(within(folder, roots), format_args!("a CLI's folder at {}", folder.display()))

@@ -1,4 +1,4 @@
-//! The child's environment: empty, plus a small base and what is named.
+//! The child's environment. It starts empty, and gets a small base and the variables that are asked for by name.
 
 use bridge_base::Env;
 use bridge_manifest::hosts::{HostPattern, Target};
@@ -18,7 +18,7 @@ const BASE: &[&str] = &[
     "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME",
 ];
 
-/// Caches that tools write unasked. The real ones feed builds outside the jail, so a run gets its own.
+/// Caches that tools write unasked. The user's caches feed builds outside the jail, so a run gets its own.
 const CACHES: [(&str, &str); 6] = [
     ("XDG_CACHE_HOME", "cache"),
     ("npm_config_cache", "cache/npm"),
@@ -28,7 +28,8 @@ const CACHES: [(&str, &str); 6] = [
     ("MISE_CACHE_DIR", "cache/mise"),
 ];
 
-/// How many runs this process is nested in. Some CLIs clear their servers' environment; the tag stays.
+/// How many runs this process is nested in. Some CLIs clear their servers' environment, so the depth is also read from
+/// the process's tag, which survives that.
 pub fn depth(env: &Env) -> u32 {
     let told = env.text(DEPTH).and_then(|depth| depth.parse().ok());
     bridge_confine::Tag::depth().max(told.unwrap_or(0))
@@ -41,7 +42,7 @@ pub fn is_confined(env: &Env) -> bool {
 pub(crate) struct Environment {
     parent: Env,
     pub values: BTreeMap<String, OsString>,
-    /// Those that a manifest or the operator asked for.
+    /// The names of the variables that a manifest or the operator asked for.
     named: Vec<String>,
 }
 
@@ -54,7 +55,8 @@ impl Environment {
         env
     }
 
-    /// A client that is told to forward a variable which it lacks may send the reference itself.
+    /// Copies a variable from the parent. The literal value `${NAME}` counts as unset, since a client that is told to
+    /// forward a variable which it lacks may send that text.
     pub fn inherit(&mut self, name: &str) {
         let value = self.parent.get(name).filter(|value| **value != *format!("${{{name}}}"));
         self.values.extend(value.map(|value| (name.to_owned(), value.to_owned())));

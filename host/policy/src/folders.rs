@@ -11,18 +11,18 @@ use std::io;
 use std::path::{Path, PathBuf};
 use wildmatch::WildMatch;
 
-/// A CLI's folder of which a run gets a private one, with all that may cross between the two.
+/// A CLI's folder and the private folder that replaces it for a run, with all that may be copied between the two.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Private {
     /// The user's folder, as it is named and as it is resolved.
     pub named: PathBuf,
     pub users: PathBuf,
     pub ours: PathBuf,
-    /// How far above the two the CLI's variable points.
+    /// How many levels above the folder the CLI's variable points.
     pub depth: usize,
-    /// Out of the run's reach. It has each sign-in as the two sides last agreed on it.
+    /// A folder that the run cannot reach. It holds each sign-in as it was after the last exchange.
     pub agreed: PathBuf,
-    /// Each by its name in the folder, with where it really is.
+    /// Each config entry's name in the folder, with its real path.
     #[serde(skip)]
     pub config: Vec<(PathBuf, PathBuf)>,
     pub extracts: Vec<(String, PathBuf)>,
@@ -31,12 +31,13 @@ pub struct Private {
     pub crossing: Crossing,
 }
 
-/// The relative paths that fit `pattern`, in which `*` is any part of a name. A name without one need not exist.
+/// The relative paths that match `pattern`, in which `*` matches any part of a name. A name without `*` is returned
+/// even if it does not exist.
 pub fn matching(pattern: &str, names_in: impl Fn(&Path) -> io::Result<Vec<OsString>>) -> Vec<PathBuf> {
     pattern.split('/').filter(|part| !part.is_empty()).fold(vec![PathBuf::new()], |found, part| {
         let wanted = WildMatch::new(part);
         let fitting = |path: &PathBuf| {
-            // What cannot be listed has no match.
+            // A folder that cannot be listed has no matches.
             let mut names = if part.contains('*') { names_in(path).unwrap_or_default() } else { vec![part.into()] };
             names.retain(|name| name.to_str().is_some_and(|name| wanted.matches(name)));
             Vec::from_iter(names.iter().map(|name| path.join(name)))
@@ -94,8 +95,8 @@ pub fn vet_manifest(manifest: &Manifest, off_limits: &OffLimits<'_>) -> Result<(
     Ok(())
 }
 
-/// The links at or below `path` that the user has made, as dotfile managers do. One in `written` could be a run's,
-/// unless it is in `protected`.
+/// The links at or below `path` that the user has made, as dotfile managers do. A link in `written` is left out, since
+/// a run could have made it, unless it is also in `protected`.
 pub fn users_links(path: &Path, written: &[PathBuf], protected: &[PathBuf]) -> Vec<PathBuf> {
     const DEEPEST: usize = 3;
     let (mut links, mut pending) =
@@ -106,7 +107,7 @@ pub fn users_links(path: &Path, written: &[PathBuf], protected: &[PathBuf]) -> V
         if kind.is_symlink() && safe {
             links.push(path);
         } else if kind.is_dir() && depth < DEEPEST && (safe || protected.iter().any(|inner| inner.starts_with(&path))) {
-            // A link that is not found gets no grant.
+            // If the folder cannot be listed, its links just get no grant.
             let entries = files::entries(&path).unwrap_or_default();
             pending.extend(entries.iter().map(|entry| (entry.path(), entry.file_type(), depth + 1)));
         }

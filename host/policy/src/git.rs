@@ -17,14 +17,15 @@ pub struct Repository {
 }
 
 impl Repository {
-    /// A repository in the home folder itself holds the user's dotfiles, and is left out.
+    /// The nearest repository at or above `workspace`. The search stops short of the home folder, since a repository
+    /// there holds the user's dotfiles.
     pub fn around(workspace: &Path, home: &Path) -> Option<Self> {
         let mut folders = workspace.ancestors().take_while(|folder| !home.starts_with(folder));
         Self::at(folders.find(|folder| folder.join(".git").symlink_metadata().is_ok())?)
     }
 
-    /// An agent may have written the pointers inside `root`, so one that leads elsewhere counts only
-    /// if its target points back.
+    /// The repository whose work tree is `root`. An agent may have written the `.git` pointer there, so a pointer that
+    /// leads outside `root` counts only if its target points back.
     pub fn at(root: &Path) -> Option<Self> {
         let dot_git = root.join(".git");
         if dot_git.symlink_metadata().ok()?.is_dir() {
@@ -75,7 +76,7 @@ pub fn user_excludes(places: &Places) -> PathBuf {
     named.map_or(user_folder(places).join("ignore"), |path| paths::expand(&path, home, home))
 }
 
-/// What git reads of the user's. Stored credentials are not among it.
+/// The user's files that git reads. Stored credentials are not among them.
 pub fn user_files(places: &Places) -> Vec<PathBuf> {
     let home = &places.home;
     let mut found = user_configs(places);

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 
 pub const LARGEST: u64 = 16 << 20;
 
-/// Each names a file or folder from which git takes programs.
+/// Keys that name a file or folder from which git takes programs.
 const PROGRAM_PLACES: &[&str] = &["core.hookspath", "core.fsmonitor", "init.templatedir"];
 
-/// Each holds a command line that git runs in the course of everyday commands.
+/// Keys that hold a command line which git runs in the course of everyday commands.
 #[rustfmt::skip]
 const COMMANDS: &[&str] = &[
     "hook.*.command", "filter.*.clean", "filter.*.smudge", "filter.*.process", "diff.external", "diff.*.command",
@@ -23,7 +23,8 @@ const COMMANDS: &[&str] = &[
     "difftool.*.cmd", "mergetool.*.cmd", "pager.*",
 ];
 
-/// What a run may set: what `init`, `clone` and everyday commands write. None names a program, a file or more config.
+/// The keys that a run may set, which are those that `init`, `clone` and everyday commands write. None names a program,
+/// a file or more config.
 #[rustfmt::skip]
 const HARMLESS: &[&str] = &[
     "core.repositoryformatversion", "core.filemode", "core.bare", "core.logallrefupdates", "core.ignorecase",
@@ -70,7 +71,7 @@ pub fn parse(bytes: &[u8]) -> io::Result<Vec<Entry>> {
     Ok(entries)
 }
 
-/// A file that is missing, or that git could not read either, says nothing.
+/// A file that is missing, or that git could not open either, has no entries.
 pub fn read(config: &Path) -> io::Result<Vec<Entry>> {
     match config.canonicalize().and_then(|real| files::private().read(true).open(real)) {
         Ok(file) if file.metadata()?.is_file() => parse(&files::read_at_most(file, LARGEST)?),
@@ -84,7 +85,7 @@ pub fn paths(entries: &[Entry], keys: &[&str]) -> Vec<PathBuf> {
         .collect()
 }
 
-/// Every value of `key`. git stops at a file that does not parse, so that has none.
+/// Every value of `key`. A file that does not parse has no values, since git stops at such a file.
 pub fn values(config: &Path, key: &str) -> Vec<PathBuf> {
     paths(&read(config).unwrap_or_default(), &[key])
 }
@@ -110,7 +111,8 @@ pub fn programs(entries: &[Entry], place: impl Fn(&Path) -> PathBuf) -> Vec<Path
             // A quoted word can be a command line of its own, as after `sh -c`.
             lines.extend((whole.contains(&b' ') && whole.len() < line.len()).then(|| OsStr::from_bytes(whole).into()));
             for word in whole.split(|byte| b";&|=".contains(byte)).filter(|word| !word.is_empty()) {
-                // What follows `$(git rev-parse --show-toplevel)` or `$PWD` starts at the top as well.
+                // A path after `$(git rev-parse --show-toplevel)` or `$PWD` is relative to the top of the work tree
+                // too.
                 let after_top = word.windows(2).rposition(|pair| pair == b")/").map(|at| &word[at + 2..]);
                 let word = Path::new(OsStr::from_bytes(after_top.or(word.strip_prefix(b"$PWD/")).unwrap_or(word)));
                 let path = place(word);
@@ -122,9 +124,9 @@ pub fn programs(entries: &[Entry], place: impl Fn(&Path) -> PathBuf) -> Vec<Path
     found
 }
 
-/// What a change to one config is judged by.
+/// The facts about a repository that are needed to judge a change to its config.
 pub struct Setting<'a> {
-    /// The repository is the user's, so where it fetches and pushes must stay as they know it.
+    /// Whether the repository is the user's. If so, a run may not change where its existing remotes fetch and push.
     pub users: bool,
     /// Whether `core.worktree` may have this value.
     pub is_own_work_tree: &'a dyn Fn(&Path) -> bool,
@@ -132,9 +134,9 @@ pub struct Setting<'a> {
 
 impl Entry {
     fn is_harmless(&self, setting: &Setting<'_>) -> bool {
-        // git would take either for a program's name or one of its options.
+        // In a URL, `::` makes git run a helper program, and a leading `-` would be read as an option.
         let helper = self.value.windows(2).any(|pair| pair == b"::") || self.value.starts_with(b"-");
-        // A push to a folder runs the hooks there.
+        // A push to a local folder runs the hooks in that folder.
         let local =
             !self.value.contains(&b':') || [&b"/"[..], b".", b"file:"].iter().any(|it| self.value.starts_with(it));
         match self.key.as_str() {
@@ -145,7 +147,8 @@ impl Entry {
     }
 }
 
-/// git itself reads what a run wrote, so that keeps to what no two parsers could read differently.
+/// Whether a line has no backslash and no control character but tab. git itself reads what a run wrote, so a run may
+/// add only lines that git's parser and ours cannot read differently.
 fn is_plain(line: &[u8]) -> bool {
     line.iter().all(|byte| *byte != b'\\' && (*byte == b'\t' || !byte.is_ascii_control()))
 }
@@ -161,7 +164,7 @@ pub fn changes_are_harmless(old: &[u8], new: &[u8], setting: &Setting<'_>) -> bo
     let (users_remotes, all_remotes) = (if setting.users { remotes(&before) } else { HashSet::new() }, remotes(&after));
     let matters =
         |entry: &&Entry| !entry.is_harmless(setting) || is_address(entry) && users_remotes.contains(&entry.subsection);
-    // A branch's remote can also be an address.
+    // `branch.*.remote` can also hold an address, so a new value must be `.` or the name of a configured remote.
     let tracks_a_remote = |entry: &Entry| {
         let moved = |old: &Entry| (&old.key, &old.subsection) == (&entry.key, &entry.subsection) && setting.users;
         entry.value == b"." || all_remotes.contains(&Some(entry.value.clone())) && !before.iter().any(moved)
@@ -171,7 +174,7 @@ pub fn changes_are_harmless(old: &[u8], new: &[u8], setting: &Setting<'_>) -> bo
         && after.iter().filter(|it| it.key == "branch.*.remote" && !before.contains(it)).all(tracks_a_remote)
 }
 
-/// A config with only the harmless keys of `whole`. It has yet to be vetted.
+/// A config with only the harmless keys of `whole`. The caller must still vet the result.
 pub fn harmless_part(whole: &[u8], setting: &Setting<'_>) -> Vec<u8> {
     let written = |entry: &Entry| {
         let (section, name) = (entry.key.split('.').next()?, entry.key.rsplit('.').next()?);

@@ -22,7 +22,7 @@ const LAUNCHERS: &[&str] = &[
     "make", "git", "ssh", "docker", "podman", "tmux", "screen", "systemd-run", "mise", "asdf", "volta", "bridge-host",
 ];
 
-/// Where installers put programs. A desktop client starts us with a PATH that has none of these.
+/// Where installers put programs. A desktop client starts the host with a PATH that has none of these.
 #[rustfmt::skip]
 const USUAL_PLACES: &[&str] = &[
     "~/.local/bin", "~/.npm-global/bin", "~/.volta/bin", "~/.asdf/shims", "~/.local/share/mise/shims", "~/.nodenv/shims",
@@ -33,7 +33,7 @@ const BARE_PATH: &[&str] = &["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Program {
-    /// As found, links kept: a shim manager picks its tool by this name.
+    /// The path as it was found, with links unresolved, since a shim manager picks its tool by this name.
     pub path: PathBuf,
     /// The interpreter and its flags, if the host and not the kernel has to pick one.
     pub interpreter: Option<(PathBuf, Vec<String>)>,
@@ -125,7 +125,7 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// nvm installs a CLI beside the node that it was installed with, so `beside` comes first.
+    /// Searches `beside` first, since nvm installs a CLI beside the node that it was installed with.
     fn find(&self, name: &Path, beside: Option<&Path>) -> Option<PathBuf> {
         let home = &self.places.home;
         let usual = USUAL_PLACES.iter().map(|place| paths::expand(place.as_ref(), home, home));
@@ -135,13 +135,13 @@ impl Search<'_> {
             .chain(search_path(self.places))
             .chain(usual)
             .chain(std::iter::once_with(|| self.nvm()).flatten());
-        // A link to this binary stands in for claude, and is not that CLI.
+        // A link to bridge-host can be named `claude` in order to imitate that CLI, and must not be taken for it.
         let stands_in = |file: &Path| name != "bridge-host" && is_host(file);
         let found = |file: &PathBuf| is_executable(file) && !self.in_workspace(file) && !stands_in(file);
         folders.map(|folder| folder.join(name)).find(found)
     }
 
-    /// Newest first.
+    /// The `bin` folders of nvm's node versions, newest first.
     fn nvm(&self) -> Vec<PathBuf> {
         let versions = self.places.env.path("NVM_DIR").unwrap_or(self.places.home.join(".nvm")).join("versions/node");
         // A CLI that is not found here is reported as missing.
@@ -158,16 +158,16 @@ impl Search<'_> {
     }
 }
 
-/// The absolute entries of PATH, since a relative one would point into the workspace, and the config's `path`.
+/// The absolute entries of PATH, and the config's `path`. A relative entry would point into the workspace.
 ///
-/// The config's folders come before the system's, whose node may be too old for the CLIs, and after what a
-/// shell has put in front, such as a project's virtual environment.
+/// The config's folders come before the system's, whose node may be too old for the CLIs. They come after the folders
+/// that a shell has put in front, such as a project's virtual environment.
 pub fn search_path(places: &Places) -> Vec<PathBuf> {
     let path = places.env.get("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref());
     let mut front: Vec<_> = env::split_paths(&path).filter(|folder| folder.is_absolute()).collect();
     let system = front.iter().position(|folder| BARE_PATH.iter().any(|bare| folder == Path::new(bare)));
     let back = front.split_off(system.unwrap_or(front.len()));
-    // One folder with a colon in its name would make the child's whole PATH impossible to write.
+    // A folder with a colon in its name is skipped, since the child's PATH could not be built with it.
     for folder in places.path.iter().filter(|folder| env::join_paths([folder]).is_ok()).chain(&back) {
         if !front.contains(folder) {
             front.push(folder.clone());
@@ -176,12 +176,13 @@ pub fn search_path(places: &Places) -> Vec<PathBuf> {
     front
 }
 
-/// One of the host's own helpers, such as git or tmux. Some run unconfined, so none is taken from where agents write.
+/// Finds one of the host's own helpers, such as git or tmux. Some run unconfined, so none is taken from a folder that
+/// agents can write.
 pub fn find_tool(name: &str, workspace: Option<&Path>, policy: &Policy) -> Option<PathBuf> {
     Search { places: &policy.places, workspace, others: &open_to_agents(policy) }.find(name.as_ref(), None)
 }
 
-/// The PATH for such a helper.
+/// The PATH for the host's own helpers, without the folders that agents can write.
 pub fn helpers_path(policy: &Policy) -> Vec<PathBuf> {
     let search = Search { places: &policy.places, workspace: None, others: &open_to_agents(policy) };
     search_path(&policy.places).into_iter().filter(|folder| !search.in_workspace(folder)).collect()
@@ -210,8 +211,8 @@ fn shebang(file: &Path) -> Option<Vec<String>> {
     Some(line.split_whitespace().map(str::to_owned).collect())
 }
 
-/// For `#!/usr/bin/env node`, and for a bare JavaScript file. Left to `env`, a node that the jail
-/// hides would be passed over silently for another.
+/// The interpreter's name and flags, for `#!/usr/bin/env node` and for a bare JavaScript file. The host looks the name
+/// up itself, because `env` would silently skip a node that the jail hides and run another.
 fn interpreter_by_name(file: &Path) -> Option<(String, Vec<String>)> {
     let Some(words) = shebang(file) else {
         let script = matches!(file.extension()?.to_str()?, "js" | "mjs" | "cjs");

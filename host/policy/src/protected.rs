@@ -1,4 +1,4 @@
-//! The paths that run code later, outside the jail. [`super::rules`] judges a change by them.
+//! The paths whose content is run later, outside the jail. [`super::rules`] judges changes against these paths.
 
 use super::git::{self, Repository};
 use super::git_config;
@@ -9,7 +9,8 @@ use bridge_confine::Names;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-/// In any folder of a workspace: what shells, editors, hook managers and other agents run unasked.
+/// Files that shells, editors, hook managers and other agents run unasked. They are protected in any folder of a
+/// workspace.
 #[rustfmt::skip]
 const IN_WORKSPACE: &[&str] = &[
     ".mcp.json", ".envrc", ".direnv", ".gitmodules", ".githooks", ".git-hooks",
@@ -32,7 +33,8 @@ const LEFTHOOK: ([&str; 6], [&str; 5]) = (
     ["yml", "yaml", "toml", "json", "jsonc"],
 );
 
-/// Folders that package managers and builds fill. What they ship under a protected name is not the project's own.
+/// Folders that package managers and builds fill. A file in them is not the project's own, even if it has a protected
+/// name.
 #[rustfmt::skip]
 pub const GENERATED: &[&str] = &[
     "node_modules", ".pnpm-store", ".yarn", "bower_components", ".venv", "venv", "site-packages", ".tox", ".nox",
@@ -40,7 +42,7 @@ pub const GENERATED: &[&str] = &[
     ".terraform", ".gradle", ".next", "target",
 ];
 
-/// Below a git folder: what makes git run a program, or look for more config.
+/// The paths in a git folder that make git run a program or look for more config.
 pub const IN_GIT_DIR: &[&str] =
     &["config", "config.worktree", "hooks", "commondir", "gitdir", "info/attributes", "info/lefthook-remotes"];
 
@@ -58,17 +60,17 @@ pub struct Protected {
     pub paths: BTreeSet<PathBuf>,
     /// The git folders of the workspace's own repository, its linked worktrees and its submodules.
     pub git_dirs: BTreeSet<PathBuf>,
-    /// Whether those may change, apart from [`IN_GIT_DIR`].
+    /// Whether the folders in `git_dirs` may change, apart from the paths in [`IN_GIT_DIR`].
     pub allow_commits: bool,
     pub names: Names,
     /// JSON sign-in files, each with the prefix that makes the CLI run a string in it as a command.
     pub sign_ins: BTreeMap<PathBuf, String>,
-    /// A folder whose entries could be used though they could not be listed, and why not.
+    /// The first folder that could be entered but not listed, and the error. It may hide links that need protection.
     unlisted: Option<(PathBuf, String)>,
 }
 
 impl Protected {
-    /// What an apply or an undo must leave alone in `workspace`. `further` are names beside those of the policy.
+    /// What an apply or an undo must leave alone in `workspace`. `further` adds protected names to those of the policy.
     pub fn in_workspace(workspace: &Path, further: &[String], policy: &Policy) -> Result<Self> {
         let mut protected = Self::default();
         let names = Vec::from_iter(policy.jail.workspace_protected.iter().chain(further).cloned());
@@ -87,12 +89,12 @@ impl Protected {
         self.sign_ins.insert(end, command_prefix.into());
     }
 
-    /// For those who build bridge-host in the workspace that they serve.
+    /// Protects the running binary, for users who build bridge-host in the workspace that it serves.
     pub(crate) fn add_own_binary(&mut self) {
         self.paths.extend(std::env::current_exe().ok().filter(|binary| binary.exists()));
     }
 
-    /// A hook is often a link to a script in the work tree, which then is the hook.
+    /// Protects `path` and the targets of the links below it. A hook is often a link to a script in the work tree.
     fn add_tree(&mut self, path: &Path, depth: usize) {
         let Trail { links, end } = Trail::of(path);
         self.paths.extend(links);
@@ -103,7 +105,7 @@ impl Protected {
 
     fn list(&mut self, folder: &Path) -> Vec<std::fs::DirEntry> {
         bridge_base::files::entries(folder).unwrap_or_else(|cause| {
-            // Nothing can be run from a folder that cannot be entered either.
+            // A folder that cannot be entered is no danger, since nothing in it can be run.
             if rustix::fs::access(folder, rustix::fs::Access::EXEC_OK).is_ok() {
                 self.unlisted.get_or_insert((folder.into(), cause.to_string()));
             }
@@ -130,7 +132,7 @@ impl Protected {
         let patterns = Vec::from_iter(BTreeSet::from_iter(patterns));
         for name in patterns.iter().filter(|name| !name.contains('*')) {
             let path: PathBuf = workspace.join(name).components().collect();
-            // Most are absent, and so have no link to follow.
+            // Most of these names do not exist, and so have no link to follow.
             let first = Path::new(name).iter().next().map(|first| workspace.join(first));
             if first.is_some_and(|first| first.symlink_metadata().is_ok()) {
                 self.add(&path);
@@ -143,12 +145,13 @@ impl Protected {
         self.add_git_dir(&workspace.join(".git"), DEEPEST);
         match Repository::around(workspace, &places.home) {
             Some(repository) => self.add_repository(&repository, places, DEEPEST),
-            // The user's own config holds in a repository that is made here later.
+            // The user's own config would apply to a repository that is made here later.
             None => self.add_configs(git::user_configs(places), workspace, places),
         }
     }
 
-    /// What the config of a repository at `root` names, if there is one. git runs nothing where that does not parse.
+    /// The paths in `root` that the config of the repository there makes git run or read, if there is a repository. A
+    /// config that does not parse is ignored, since git then runs nothing.
     pub fn named_by_repository(root: &Path, places: &Places) -> Vec<PathBuf> {
         let mut protected = Self::default();
         Repository::at(root).iter().for_each(|repository| drop(protected.add_repository(repository, places, 0)));
@@ -195,7 +198,7 @@ impl Protected {
         if end.is_file() {
             self.paths.insert(end);
         } else if self.git_dirs.insert(end.clone()) {
-            // The rules for git folders cover these names, but not where a link among them leads.
+            // The rules for git folders cover these names, but not the targets of any links among them.
             for path in IN_GIT_DIR.iter().map(|name| end.join(name)) {
                 if Trail::of(&path).links.is_empty() { self.add_links_below(&path, DEEPEST) } else { self.add(&path) }
             }
@@ -205,10 +208,10 @@ impl Protected {
         }
     }
 
-    /// A submodule's name can have slashes in it.
+    /// Searches several levels deep, since a submodule's name can have slashes in it.
     fn add_git_dirs_below(&mut self, folder: &Path, depth: usize) {
         let Some(depth) = depth.checked_sub(1) else { return };
-        // Links are not followed: a few that lead to each other would make the walk endless.
+        // Links are not followed, since links that lead to each other would make the walk endless.
         let entries = if folder.is_symlink() { Vec::new() } else { self.list(folder) }.into_iter();
         for inner in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
         {
@@ -220,7 +223,8 @@ impl Protected {
         }
     }
 
-    /// Keeps only what the run could write. A link to a whole writable folder does not freeze it.
+    /// Keeps only the paths that the run could write. A writable folder itself is dropped, so that a protected link to
+    /// that folder does not make all of it read-only.
     pub(crate) fn within(mut self, writable: &[PathBuf]) -> Result<Self> {
         if let Some((folder, cause)) = self.unlisted.take() {
             return Err(Error::Unlisted { folder, cause });
@@ -232,17 +236,18 @@ impl Protected {
         Ok(self)
     }
 
-    /// Every path that is known in advance, for a sandbox that cannot judge a change to git's config, and for display.
+    /// Every protected path that is known in advance. The list is for display, and for a sandbox that cannot judge a
+    /// change to git's config.
     pub fn listed(&self) -> Vec<PathBuf> {
         let in_git = self.git_dirs.iter().flat_map(|dir| IN_GIT_DIR.iter().map(|name| dir.join(name)));
         let whole = self.git_dirs.iter().filter(|_| !self.allow_commits);
-        // With a HEAD in it, git would take the workspace itself for a bare repository and obey its `config`.
+        // If the workspace gained a `HEAD`, git would treat it as a bare repository and obey its `config`.
         let head = Some(self.names.beneath.join("HEAD")).filter(|head| head.is_absolute() && !head.exists());
         let all: BTreeSet<_> = self.paths.iter().chain(whole).cloned().chain(in_git).chain(head).collect();
         all.into_iter().filter(|path| path.to_str().is_some()).collect()
     }
 
-    /// As [`Self::listed`], for what is protected at any depth.
+    /// As [`Self::listed`], for the names that are protected at any depth.
     pub fn listed_names(&self) -> Names {
         let mut names = self.names.clone();
         let in_git = IN_GIT_DIR.iter().map(|name| format!(".git/{name}"));

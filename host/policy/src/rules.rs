@@ -7,23 +7,23 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use wildmatch::WildMatch;
 
-/// Weakest first.
+/// The rules are ordered from the weakest to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rule {
     Free,
-    /// A `HEAD` in a folder that has none, which would make git take that folder for a repository.
+    /// A `HEAD` in a folder that has none, which would make git treat that folder as a repository.
     Head,
     /// A sign-in that may be rewritten, if it gains no command.
     SignIn,
-    /// A git config, or the steps of a rebase. It may be replaced by a file that gains nothing to run.
+    /// A git config, or the steps of a rebase. The file may be replaced by one that adds nothing for git to run.
     Config,
-    /// It may be removed, but not made or changed.
+    /// A protected name, which may be removed but not made or changed.
     Named,
-    /// As `Config`, in the user's own repository, where it may not be removed.
+    /// As `Config`, but in the user's own repository, where the file may not be removed.
     OwnConfig,
-    /// The user's git data, without `--allow-commits`.
+    /// The user's git data, which may not change without `--allow-commits`.
     Frozen,
-    /// Nothing may be done to it.
+    /// A path that may not be made, changed or removed.
     Fixed,
 }
 
@@ -32,7 +32,7 @@ pub trait Facts {
     fn holds_head(&self, folder: &Path) -> bool;
     /// Whether the run has made this git folder.
     fn made(&self, git_dir: &Path) -> bool;
-    /// The top of a repository around the path that the run has made in a new folder, such as a clone.
+    /// The work tree around `path` of a repository that the run has made in a new folder, such as a clone.
     fn clone_around(&self, path: &Path) -> Option<PathBuf>;
 }
 
@@ -43,13 +43,13 @@ pub struct Rules {
     sign_ins: Vec<String>,
     allow_commits: bool,
     workspace: PathBuf,
-    /// Each pattern's further parts, by its first.
+    /// The protected name patterns, keyed by their first component. Each value lists the remaining components.
     names: HashMap<String, Vec<Vec<WildMatch>>>,
     /// Patterns whose first part has a `*`.
     wild: Vec<Vec<WildMatch>>,
 }
 
-/// A name as a file system that folds case would compare it. Any file system may be one.
+/// A path as a file system that ignores case would compare it. Any file system might ignore case.
 fn folded(path: &Path) -> String {
     let text = path.to_string_lossy();
     if text.is_ascii() {
@@ -88,7 +88,8 @@ impl Rules {
         Self { paths, parents, git_dirs, sign_ins, allow_commits: protected.allow_commits, workspace, names, wild }
     }
 
-    /// `path` is absolute. `kind` is that of what is there, or would be.
+    /// The rule for the absolute `path`. `kind` is the type of the file that is there, or that is about to be put
+    /// there.
     pub fn of(&self, path: &Path, kind: FileType, facts: &impl Facts) -> Rule {
         let text = folded(path);
         if prefixes(&text).any(|prefix| self.paths.contains(prefix))
@@ -105,7 +106,8 @@ impl Rules {
         if own_parts.iter().any(|part| part.starts_with(HOST_PREFIX)) {
             return Rule::Fixed;
         }
-        // A name that starts below a generated folder, or below the top of a clone, is not the project's own.
+        // Protected names do not apply below a generated folder or in a clone, since those files are not the project's
+        // own.
         let generated =
             below.and_then(|it| it.parent()?.iter().position(|part| GENERATED.iter().any(|name| part == *name)));
         let clone =
@@ -116,8 +118,8 @@ impl Rules {
         self.in_git(path, &text, kind, projects_own, facts).max(if named { Rule::Named } else { Rule::Free })
     }
 
-    /// Whether something that is renamed to `path` could bring a protected path with it. Only a new, empty folder may be
-    /// put there, so that no race with another run can bring one.
+    /// Whether `path` is above a protected path, so that a rename to `path` could put a protected file in place. Only a
+    /// new, empty folder may be put there, so that not even a race with another run can bring such a file.
     pub fn leads_to_protected(&self, path: &Path) -> bool {
         self.parents.contains(&folded(path))
     }
@@ -128,7 +130,7 @@ impl Rules {
     }
 
     fn has_name(&self, parts: &[&str], starts: usize, kind: FileType) -> bool {
-        // A link in place of a pattern's folder would lead to a file that nothing has judged.
+        // A link at one of a pattern's folders matches too, since it would lead to a file that nothing has judged.
         let fits = |pattern: &Vec<WildMatch>, parts: &[&str]| {
             (parts.len() >= pattern.len() || kind.is_symlink())
                 && pattern.iter().zip(parts).all(|(it, part)| it.matches(part))
@@ -139,7 +141,8 @@ impl Rules {
         })
     }
 
-    /// Each git folder on the way has a say, and the strictest wins. One is named `.git`, is known, or holds a `HEAD`.
+    /// The strictest rule that any git folder on the path gives. A folder is a git folder if it is named `.git`, is in
+    /// `git_dirs`, or holds a `HEAD`.
     fn in_git(&self, path: &Path, text: &str, kind: FileType, mut look_for_head: bool, facts: &impl Facts) -> Rule {
         let mut rule = Rule::Free;
         let depth = text.matches('/').count();
@@ -154,7 +157,8 @@ impl Rules {
             if named || look_for_head && telling && facts.holds_head(folder()) {
                 let own = known && !facts.made(folder());
                 rule = rule.max(self.in_git_dir(rest, kind, own));
-                // A submodule's or a worktree's git folder lies in this one. A branch may have any name.
+                // In a git folder, look for further git folders only under `modules` and `worktrees`. Elsewhere a file
+                // named `HEAD` may just be a branch.
                 look_for_head = !named || ["modules", "worktrees"].contains(&first);
             } else if look_for_head && rest == "head" && !kind.is_dir() {
                 rule = rule.max(Rule::Head);

@@ -1,4 +1,4 @@
-//! What a program's install tree and the user's usual toolchains need to read.
+//! The paths that a run must read in order to use a program's installation and the user's usual toolchains.
 //!
 //! These are only candidates. Each still has to pass the refusal list.
 
@@ -6,7 +6,8 @@ use crate::Places;
 use bridge_base::{files, paths};
 use std::path::{Path, PathBuf};
 
-/// The variable that moves it, its place below the home folder, and the parts to grant ("" is all).
+/// For each toolchain: the variable that moves it, its default place below the home folder, and the parts to grant (""
+/// grants all of it).
 const TOOLCHAINS: &[(&str, &str, &[&str])] = &[
     ("CARGO_HOME", ".cargo", &["bin", "registry", "git", "env"]),
     ("RUSTUP_HOME", ".rustup", &[""]),
@@ -28,9 +29,9 @@ const TOOLCHAINS: &[(&str, &str, &[&str])] = &[
     ("SDKMAN_DIR", ".sdkman", &["candidates"]),
 ];
 
-/// Each names the root of an installation.
+/// Variables that name the root of an installation.
 const ROOTS: &[&str] = &["ASDF_DIR", "GOROOT", "JAVA_HOME", "VIRTUAL_ENV", "CONDA_PREFIX"];
-/// Each picks a version.
+/// Variables that pick a toolchain's version.
 const SELECTORS: &[&str] =
     &["RUSTUP_TOOLCHAIN", "PYENV_VERSION", "NODENV_VERSION", "RBENV_VERSION", "ASDF_NODEJS_VERSION"];
 
@@ -40,10 +41,10 @@ const IN_HOME: &[&str] = &[
     ".local/pipx/shared", ".m2/repository",
 ];
 
-/// The parts of an installation beside its `bin`. Not `etc`, where registry tokens live.
+/// The parts of an installation beside its `bin`. `etc` is left out, since registry tokens are kept there.
 const PREFIX_PARTS: &[&str] = &["lib", "lib64", "libexec", "include", "share", "ssl", "pyvenv.cfg"];
 
-/// The variables that move a toolchain. Unlike the rest, they are the same in every project.
+/// The variables that move a toolchain. Unlike `ROOTS` and `SELECTORS`, they are the same in every project.
 pub fn homes() -> impl Iterator<Item = &'static str> {
     TOOLCHAINS.iter().map(|(variable, ..)| *variable)
 }
@@ -60,7 +61,7 @@ pub fn usual(Places { home, env, .. }: &Places) -> Vec<PathBuf> {
     }
     found.extend(ROOTS.iter().filter_map(|variable| env.path(variable)));
 
-    // cargo and mise fail on a config that they cannot read, but a config can hold a token.
+    // cargo and mise fail on a config that they cannot read, so each config is granted unless it holds a secret.
     let (cargo, mise) = (root("CARGO_HOME", ".cargo"), root("XDG_CONFIG_HOME", ".config").join("mise"));
     let configs = [cargo.join("config.toml"), cargo.join("config"), mise.join("config.toml")];
     found.extend(
@@ -98,12 +99,13 @@ pub fn around_folder(folder: &Path, home: &Path) -> Vec<PathBuf> {
 pub fn around_file(file: &Path, home: &Path) -> Vec<PathBuf> {
     let real = paths::resolve(file);
     let mut found = vec![real.clone()];
-    // npm hoists dependencies, so it takes the outermost `node_modules`. A linked package has none.
+    // npm hoists dependencies, so the outermost `node_modules` is needed. A linked package is in no `node_modules`, and
+    // its own folder is used.
     let packages = real.ancestors().filter(|folder| folder.ends_with("node_modules")).last();
     let script = real.extension().is_some_and(|it| it == "js" || it == "mjs" || it == "cjs");
     let linked = || real.ancestors().skip(1).take(3).find(|folder| script && folder.join("package.json").is_file());
     found.extend(packages.or_else(linked).map(Path::to_owned));
-    // A virtual environment's python is a link out of it, so both ends count.
+    // A virtual environment's python is a link to another installation, so both installations are needed.
     for folder in [file.parent().map(paths::resolve), real.parent().map(Path::to_owned)].into_iter().flatten() {
         if folder.ends_with("bin") || folder.ends_with("shims") {
             found.extend(around_folder(&folder, home));

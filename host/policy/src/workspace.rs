@@ -6,7 +6,7 @@ use crate::{Error, Policy, Result};
 use bridge_base::paths;
 use std::path::{Path, PathBuf};
 
-/// Returns the folder's real path. `setting` is the one that named it.
+/// Checks that `folder` may be a workspace, and returns its real path. `setting` is the setting that named the folder.
 pub fn check(folder: &Path, setting: &str, policy: &Policy) -> Result<PathBuf> {
     let real = folder.canonicalize().map_err(|cause| Error::NoWorkspace {
         folder: folder.into(),
@@ -26,7 +26,8 @@ pub fn check(folder: &Path, setting: &str, policy: &Policy) -> Result<PathBuf> {
     Ok(real)
 }
 
-/// This is asked at each call, since an agent that may write the folder's parent could have put a link in its place.
+/// Checks that `folder` is still its own real path. This runs at each call, since an agent that may write the folder's
+/// parent could have replaced the folder with a link.
 pub fn unmoved(folder: &Path, policy: &Policy) -> Result<PathBuf> {
     let real = check(folder, "--workspace DIR", policy)?;
     if real == folder { Ok(real) } else { Err(Error::WorkspaceMoved { folder: folder.into(), real }) }
@@ -41,7 +42,7 @@ pub fn inside(asked: &str, roots: &[PathBuf], policy: &Policy) -> Result<PathBuf
     ));
     for root in roots {
         if let Ok(below) = real.strip_prefix(root) {
-            // cap-std must find a folder there without leaving the root. `unmoved` is asked again as the run starts.
+            // cap-std must open the folder without leaving the root. `unmoved` is checked again when the run starts.
             let opened = cap_std::fs::Dir::open_ambient_dir(root, cap_std::ambient_authority())
                 .and_then(|root| root.open_dir(Path::new(".").join(below)));
             opened.map_err(|cause| Error::NoSuchFolder { asked: asked.into(), cause })?;
@@ -52,7 +53,8 @@ pub fn inside(asked: &str, roots: &[PathBuf], policy: &Policy) -> Result<PathBuf
     Err(Error::OutsideWorkspaces { asked: asked.into(), roots })
 }
 
-/// Every folder in which an agent under this policy may have left a program, the project around the current one included.
+/// Every folder in which an agent under this policy may have left a program. This includes the project around the
+/// current folder.
 pub fn open_to_agents(policy: &Policy) -> Vec<PathBuf> {
     let current = policy.places.env.current_folder();
     let top = Repository::around(current, &policy.places.home).map(|repository| repository.root);

@@ -1,4 +1,5 @@
-//! The CLI's own folders: a private one where the manifest says what crosses, and otherwise the user's, in place.
+//! Grants the CLI's own folders. The run gets a private folder if the manifest says what to copy in and out, and
+//! otherwise uses the user's folder in place.
 
 use super::{Access, Draft, Purpose};
 use crate::folders::{self, Private};
@@ -68,12 +69,12 @@ impl Draft<'_> {
             }
         };
         let ours: PathBuf = top.join(suffix).components().collect();
-        // A run could have made the link that moves it, and then nothing may cross.
+        // If a run could have made a link on the way to the folder, nothing may be copied in or out.
         let users =
             self.vetted_cli_folder(Access::Write, place)?.ok_or_else(|| Error::FolderThroughLink(place.into()))?;
         let moved = folder.moved_by.as_deref().and_then(|name| self.policy.places.env.path(name));
         if let Some(name) = crossing.keyring_variable.as_ref().filter(|_| cfg!(target_os = "macos")) {
-            // The CLI then keeps its sign-in where the user's own does, and locks it there.
+            // With this variable the confined CLI shares the sign-in and the locks of the user's own CLI.
             self.env.set(name, moved.clone().unwrap_or_default());
             for name in crossing.sign_in.iter().chain(&crossing.locks) {
                 self.grant(Access::Write, users.join(name).components().collect(), "the CLI's sign-in");
@@ -110,7 +111,7 @@ impl Draft<'_> {
                     files.into_iter().filter_map(|(name, path)| Some((name.clone(), self.readable(&path)?))).collect()
                 },
             );
-        // Where the folder lies in the workspace, no file in it is the project's.
+        // If the user's folder lies in the workspace, all of it is protected, since no file in it is the project's.
         self.loaded_later.extend(self.workspace.filter(|it| users.starts_with(it)).map(|_| users.clone()));
         self.private.push(Private {
             named: if crossing.by_home { home.join(suffix) } else { place.into() },
@@ -134,7 +135,8 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// A variable or a link may have moved the folder since its manifest was vetted. None if an agent could have made that link.
+    /// Vets the folder's real path, since a variable or a link may have moved it after the manifest was vetted. Returns
+    /// None if an agent could have made a link on the way.
     fn vetted_cli_folder(&self, access: Access, path: &Path) -> Result<Option<PathBuf>> {
         let Some(real) = self.trusted(path) else { return Ok(None) };
         let objection = match access {
