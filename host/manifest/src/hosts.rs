@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 use url::Host;
 
-/// A host in its one spelling, so that `0x7f.1` or `Example.COM.` cannot pass for something else.
+/// A host in canonical form, with a port, so that `0x7f.1` or `Example.COM.` cannot pass for another host.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
     pub host: Host,
@@ -27,7 +27,7 @@ impl Target {
         Some(Self { host: parse_host(host)?, port })
     }
 
-    /// The shortest `--allow-host` value that covers it.
+    /// The shortest `--allow-host` value that covers this target.
     pub fn as_setting(&self) -> String {
         if matches!(self.port, 80 | 443) && self.loopback().is_empty() {
             self.host.to_string()
@@ -36,7 +36,7 @@ impl Target {
         }
     }
 
-    /// The loopback addresses that it stands for, if it is on this machine.
+    /// The loopback addresses that this target stands for. Empty if the target is not on this machine.
     pub fn loopback(&self) -> Vec<SocketAddr> {
         let addresses: Vec<IpAddr> = match &self.host {
             Host::Domain(name) if name == "localhost" => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
@@ -143,7 +143,7 @@ impl From<HostPattern> for String {
     }
 }
 
-/// What a list says of a target.
+/// An allowlist's decision on a target.
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Refused,

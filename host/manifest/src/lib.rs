@@ -1,4 +1,4 @@
-//! An adapter's `adapter.toml`: its whole reach, as data. `docs/manifest.md` describes each key.
+//! An adapter's `adapter.toml`, which declares all that the adapter may reach. `docs/manifest.md` describes each key.
 
 pub mod hosts;
 pub mod parameter;
@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path};
 use word::Word;
 
-/// The setting through which a generic adapter gets the operator's words.
+/// The setting through which a generic adapter gets the operator's arguments.
 pub const ARGS: &str = "args";
 
 const CONTRACT: i64 = 1;
@@ -114,7 +114,7 @@ pub enum SessionStyle {
 pub struct Variables {
     pub pass: Vec<String>,
     pub set: Vec<String>,
-    /// Only a configured agent has these.
+    /// Variables to remove. Only an agent that the operator has configured can have any.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unset: Vec<String>,
 }
@@ -132,11 +132,12 @@ pub struct Folder {
     pub read_only: Vec<String>,
     pub command_prefix: BTreeMap<String, String>,
     pub unpacked: bool,
-    /// If given, a confined run gets a folder of the host's in this one's place.
+    /// If set, a confined run gets a private folder in place of this one.
     pub private: Option<Crossing>,
 }
 
-/// What crosses between the user's folder and a run's. Paths are relative to the two, and `*` is any part of a name.
+/// What is copied between the user's folder and a run's private folder. Paths are relative to those folders, and `*`
+/// matches any part of a name.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Crossing {
@@ -148,15 +149,16 @@ pub struct Crossing {
     pub extracts: BTreeMap<String, Extract>,
     pub sign_in: Vec<String>,
     pub locks: Vec<String>,
-    /// On macOS this gets the value that `moved_by` had, by which the CLI names its entry in the Keychain.
+    /// On macOS this variable is set to the original value of `moved_by`. The CLI derives the name of its Keychain
+    /// entry from that value.
     pub keyring_variable: Option<String>,
     pub sessions: Vec<String>,
-    /// Each is a table from a JSON pointer to a string. A line that fits one does not cross back.
+    /// Each item maps JSON pointers to strings. A session's line that matches all of an item is not copied back.
     pub without_lines: Vec<BTreeMap<String, String>>,
     pub database: Option<Database>,
 }
 
-/// Some keys of a JSON file, whose other keys hold what a run must not read.
+/// The keys of a JSON file that a run gets. The file's other keys hold what a run must not read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Extract {
@@ -171,11 +173,11 @@ pub struct Database {
     pub file: String,
     /// Further databases in which a session to resume is sought.
     pub also_from: Vec<String>,
-    /// Tables that go in whole, such as the schema's version.
+    /// Tables that are copied to the run in full, such as the schema's version.
     pub whole: Vec<String>,
     /// Each table of a session, with its column for the session's id. The session's own table is first.
     pub rows: Vec<(String, String)>,
-    /// The `table.column`s that do not cross back.
+    /// The columns, as `table.column`, that are not copied back.
     pub without: Vec<String>,
 }
 
@@ -185,7 +187,8 @@ impl Manifest {
         struct Versioned {
             contract: i64,
         }
-        // A newer contract may have keys that we would otherwise complain of first.
+        // A newer contract may have keys that we do not know, so a wrong contract is reported in place of a parse
+        // error.
         let manifest: Self = bridge_base::text::from_toml(text).map_err(|error| match toml::from_str(text) {
             Ok(Versioned { contract }) if contract != CONTRACT => wrong_contract(contract),
             _ => error,
@@ -198,7 +201,7 @@ impl Manifest {
         Ok(manifest)
     }
 
-    /// The prefix of this adapter's variables, as in `CODEX_BRIDGE_ENTRY`.
+    /// The name of this adapter's variable with this suffix, such as `CODEX_BRIDGE_ENTRY`.
     pub fn variable(&self, suffix: &str) -> String {
         format!("{}_BRIDGE_{suffix}", self.name).to_uppercase()
     }

@@ -1,6 +1,6 @@
 //! The variables that an adapter may not pass or set.
 
-/// Each names a file or folder of certificates, which is made readable.
+/// Variables that name a file or folder of certificates, which is made readable for the run.
 #[rustfmt::skip]
 pub const CERTIFICATES: &[&str] = &[
     "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO",
