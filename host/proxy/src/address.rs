@@ -10,7 +10,7 @@ pub fn target_of(uri: &hyper::Uri, tunnel: bool) -> Option<Target> {
     Target::new(uri.host()?, port).filter(|_| port > 0)
 }
 
-/// Whether an address is on the internet at large, not on this machine or a network around it.
+/// Whether an address is on the public internet, and not on this machine or a private network.
 pub fn is_public(ip: IpAddr) -> bool {
     match ip.to_canonical() {
         IpAddr::V4(ip) => {

@@ -12,7 +12,8 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
-/// Behind a proxy the local resolver often knows nothing, and may take long to say so.
+/// The time limit for a lookup when there is an upstream proxy. The local resolver then often cannot resolve outside
+/// names, and may be slow to fail.
 const ADVISORY_LOOKUP_TIME: Duration = Duration::from_secs(2);
 const MOST_NOTES: usize = 64;
 
@@ -41,12 +42,12 @@ pub struct Egress {
 
 pub enum Link {
     Direct(TcpStream),
-    /// To the upstream proxy, with its credentials.
+    /// A connection to the upstream proxy, with that proxy's credentials.
     Upstream(TcpStream, Option<HeaderValue>),
 }
 
 pub enum NoLink {
-    /// With the setting that would allow it.
+    /// The target is refused. The string is the setting that would allow it.
     NotAllowed(String),
     Unreachable(Unreachable),
 }
@@ -71,7 +72,7 @@ impl Egress {
         self.unreachable.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// A name is looked up only once it is allowed, and the addresses checked are the ones used.
+    /// A name is looked up only once it is allowed. A direct connection uses the very addresses that were checked.
     pub async fn open(&self, target: &Target, tunnel: bool) -> Result<Link, NoLink> {
         let verdict = self.decider.judge(target);
         if verdict == Verdict::Refused {

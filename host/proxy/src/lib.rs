@@ -19,14 +19,14 @@ use std::{io, thread};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 
-/// It serves on a thread of its own until it is dropped.
+/// The proxy serves on a thread of its own until it is dropped.
 pub struct Proxy {
     egress: Arc<Egress>,
     _stop: oneshot::Sender<()>,
 }
 
 impl Proxy {
-    /// `admits` tells the child's connections from those of other local programs.
+    /// `admits` says whether a connection from this address is the child's, and not another local program's.
     pub fn start(
         listeners: Vec<Listener>,
         decider: impl Decider,
@@ -64,7 +64,7 @@ fn serve(
         runtime.spawn(async move {
             loop {
                 let Ok((client, peer)) = listener.accept().await else {
-                    // Out of descriptors, most likely. Some will come free.
+                    // The process is most likely out of descriptors, so wait for some to be closed.
                     tokio::time::sleep(Duration::from_millis(50)).await;
                     continue;
                 };

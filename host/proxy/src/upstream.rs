@@ -1,4 +1,4 @@
-//! The operator's own proxy, through which the egress proxy leaves.
+//! The operator's own proxy, through which the egress proxy makes its connections.
 
 use bridge_base::Env;
 use bridge_base::failure::{Failure, invalid};
@@ -51,7 +51,7 @@ impl Upstream {
         either_case(env, "NO_PROXY")
     }
 
-    /// A proxy that cannot be used must not turn into a direct connection.
+    /// An unusable proxy URL is an error, so that the host never falls back to a direct connection.
     fn checked(http: Option<String>, https: Option<String>, exceptions: Option<String>) -> Result<Self> {
         let normalise = |url: String| {
             let url = parse(url.trim()).filter(|url| url.scheme() == "http").map(String::from);
@@ -72,7 +72,7 @@ impl Upstream {
         target.loopback().is_empty().then(|| matcher.intercept(&format!("http://{target}").parse().ok()?))?
     }
 
-    /// For a child that is not confined.
+    /// The proxy variables for a child that is not confined.
     pub fn variables(&self) -> Vec<(String, String)> {
         let values = [
             (["HTTP_PROXY", "http_proxy"], &self.http),
