@@ -132,9 +132,10 @@ impl Conditions<'_> {
     }
 }
 
-/// Free text is `in_place` as a flag's value, or wherever the operator put it.
+/// Checks an argument that starts with a slot, so that its value cannot be read as a flag or a subcommand. `in_place`
+/// means that the argument is a flag's value, or is where the operator put it. Only then is free text allowed.
 fn guard_opening_slot(slot: &str, in_place: bool, filled: &OsString) -> Result<(), PlanError> {
-    // A session id is the one text of the caller's that CLIs take bare. It has safe characters only.
+    // A session id is not free text: it has only safe characters, and CLIs take it as a bare argument.
     let free_text = matches!(slot, "prompt" | "model") || slot.starts_with("option:");
     match filled.as_encoded_bytes().first() {
         _ if free_text && !in_place => Err(PlanError::Exposed(slot.into())),

@@ -5,7 +5,8 @@ use super::pack::MANIFEST_SECTION;
 use bridge_manifest::Manifest;
 use wasmparser::{Encoding, Parser, Payload};
 
-/// What other toolchains' runtimes need. The host serves these from an empty context.
+/// The imports that an adapter may have, because the runtimes of other toolchains need them. The host serves them from
+/// an empty WASI context.
 const HARMLESS: [&str; 4] = ["wasi:io/", "wasi:clocks/", "wasi:random/", "wasi:cli/"];
 const EXPORT: &str = "bridge:adapter/adapter@1.";
 
@@ -20,7 +21,7 @@ pub fn read(bytes: &[u8]) -> Result<Contents, LoadError> {
     }
     let damaged = |error: wasmparser::BinaryReaderError| LoadError::Damaged(error.to_string());
     let (mut manifests, mut imports, mut exported) = (Vec::new(), Vec::new(), false);
-    // Nested modules import only from their component, so the outermost level is all that counts.
+    // Nested modules import only from their component, so only the outermost level is checked.
     let mut depth = 0;
     for payload in Parser::new(0).parse_all(bytes) {
         match payload.map_err(damaged)? {

@@ -11,7 +11,7 @@ pub struct Signer {
     namespaces: Option<String>,
     valid_after: Option<Timestamp>,
     valid_before: Option<Timestamp>,
-    /// Such a key vouches for certificates, which we do not take, and signs nothing itself.
+    /// Whether the key is a certificate authority. Certificates are not supported, so such a key covers no signature.
     authority: bool,
 }
 

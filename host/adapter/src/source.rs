@@ -1,4 +1,4 @@
-//! An adapter file's bytes, and on whose word they may be loaded.
+//! Reads an adapter file's bytes, and decides whether they are trusted.
 
 use crate::trust::{self, TrustError, TrustSource};
 use crate::{BUILT_IN, BUILT_IN_DIGESTS, built_in};
@@ -14,7 +14,7 @@ pub struct Trust {
     /// The operator's `allowed_signers`.
     pub signers: PathBuf,
     pub revoked: Vec<PathBuf>,
-    /// Every one of these must agree, and any that applies replaces `signers`.
+    /// Each approval that applies must accept the adapter. If any applies, the operator's `signers` is not used.
     pub approvals: Vec<Approval>,
     pub largest_file: u64,
 }
@@ -104,7 +104,8 @@ impl<'a> Source<'a> {
         self.verify_as(false, trust)
     }
 
-    /// A configured agent is as good as a new adapter, so being built in does not get it past an administrator's list.
+    /// `configured` is set for an agent that the operator has configured on a generic adapter. Such an agent can start
+    /// any program, so an administrator's list applies to it even if the adapter is built in.
     pub(crate) fn verify_as(&self, configured: bool, trust: &Trust) -> Result<TrustSource, LoadError> {
         let built_in = BUILT_IN_DIGESTS.iter().any(|(_, digest)| *digest == self.digest);
         let mut trusted_by = None;
@@ -123,7 +124,7 @@ impl<'a> Source<'a> {
         let trusted_by = match (trusted_by, self.file) {
             (Some(trusted_by), _) => trusted_by,
             (None, Some(file)) if !built_in => trust::verify(&self.bytes, file, &trust.signers)?,
-            // A copy of a built-in needs no signature, but a good one is worth recording.
+            // A copy of a built-in needs no signature, but a valid signature is recorded if there is one.
             (None, file) => file
                 .and_then(|file| trust::verify(&self.bytes, file, &trust.signers).ok())
                 .unwrap_or(TrustSource::BuiltIn),

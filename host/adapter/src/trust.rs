@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 pub const NAMESPACE: &str = "bridge-adapter";
 
-/// On whose word an adapter was loaded.
+/// Why an adapter was trusted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum TrustSource {
