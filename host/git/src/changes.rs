@@ -1,4 +1,5 @@
-//! Which files changed during a run that has no journal, by comparing content. The user's own repository is only read.
+//! Finds the files that changed during a run that has no journal, by comparing content. The user's own repository is
+//! only read.
 
 use super::git::{self, is_folder_entry};
 use bridge_base::failure::AtPath;
@@ -12,10 +13,11 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// Written last, so it also marks the baseline as whole.
+/// This file is written last, so it also marks the baseline as complete.
 const NESTED: &str = "nested-repositories.json";
 
-/// Records the hash of every file in an index at `baseline`. Outside git, and in a folder that git ignores, it records nothing.
+/// Records the hash of every file in an index at `baseline`. Records nothing outside git, or in a folder that git
+/// ignores.
 pub fn record(baseline: &Path, workspace: &Path, host: &Host) -> Result<()> {
     let Some(repository) = Repository::around(workspace, host.home()) else { return Ok(()) };
     let git = git::view(baseline, workspace, Some(&repository), host)?;
@@ -28,7 +30,7 @@ pub fn record(baseline: &Path, workspace: &Path, host: &Host) -> Result<()> {
         let path = PathBuf::from(OsStr::from_bytes(path));
         match tag {
             b'H' => {}
-            // The user told git not to look at these: assume-unchanged and skip-worktree.
+            // The user has marked these files assume-unchanged or skip-worktree, so git does not look at them.
             b'h' | b'S' | b's' => unwatched.push(path),
             _ if is_folder_entry(&path) => nested.push(path),
             _ => dirty.push(path),

@@ -1,4 +1,4 @@
-//! What a private copy ignores. Its root is the workspace, which may lie below the repository's.
+//! The ignore rules for a private copy. The copy's root is the workspace, which may lie below the repository's root.
 
 use bridge_base::files;
 use bridge_base::paths::{self, Trail};
@@ -8,14 +8,14 @@ use bridge_policy::git_config::values;
 use std::path::Path;
 use wildmatch::WildMatch;
 
-/// With no repository to say what is ignored, these still are.
+/// The folders that are ignored when there is no repository to supply rules.
 const WITHOUT_GIT: &str = "node_modules/\n.venv/\n";
 
-/// The rules that reach `folder` from outside it, weakest first, as they would be written in it.
+/// The ignore rules that apply to `folder` from outside it, weakest first, rewritten to be relative to `folder`.
 pub fn reaching(folder: &Path, repository: Option<&Repository>, places: &Places) -> String {
     let users = files::small_text(&git::user_excludes(places)).unwrap_or_default();
     let Some(Repository { root, common_dir, .. }) = repository else { return format!("{users}\n{WITHOUT_GIT}") };
-    // An agent could have made a link to a file that it cannot read itself.
+    // No link is followed, since an agent could have made one to a file that the agent cannot read itself.
     let read = |file: &Path| files::small_text(file).filter(|_| Trail::of(file).links.is_empty()).unwrap_or_default();
     let named = values(&common_dir.join("config"), "core.excludesfile")
         .pop()
@@ -32,7 +32,7 @@ pub fn reaching(folder: &Path, repository: Option<&Repository>, places: &Places)
     rules.map(|rule| rule + "\n").collect()
 }
 
-/// None if the rule is about another part of the tree.
+/// Rewrites `rule` to be relative to the subfolder `below`. None if the rule is about another part of the tree.
 fn moved_down(rule: &str, below: &Path) -> Option<String> {
     let (negation, pattern) = rule.strip_prefix('!').map_or(("", rule), |pattern| ("!", pattern));
     if below.as_os_str().is_empty() || rule.starts_with('#') || !pattern.trim_end().trim_end_matches('/').contains('/')

@@ -1,5 +1,5 @@
-//! The host's own git calls. An agent wrote the tree, so git runs confined, and on a git folder of
-//! ours: no config, hook, filter, monitor or diff driver of the repository's or the user's is read.
+//! The host's own git calls. An agent wrote the tree, so git runs confined and on a git folder of the host's. It reads
+//! no config, hook, filter, monitor or diff driver of the repository's or the user's.
 
 use super::excludes;
 use bridge_base::failure::{AtPath, Kind, Result};
@@ -34,7 +34,7 @@ pub struct Scope<'a> {
     pub git_dir: &'a Path,
     /// The top of the work tree.
     pub root: &'a Path,
-    /// Where git starts, and all of the tree that it can open.
+    /// The folder in which git starts. git can open no other part of the work tree.
     pub folder: &'a Path,
 }
 
@@ -57,7 +57,7 @@ impl Git {
         Ok(Self { host: host.clone(), reach: Arc::new(reach), variables, scratch: Arc::new(scratch) })
     }
 
-    /// The same git, to which every file is untracked.
+    /// The same git with an empty index, so that every file counts as untracked.
     pub fn without_index(&self) -> Self {
         let mut git = self.clone();
         git.variables.push(("GIT_INDEX_FILE".into(), self.scratch.path().join("no-index").into()));
@@ -85,13 +85,13 @@ impl Git {
         Ok(String::from_utf8_lossy(&self.run(arguments, b"")?).trim_end().to_owned())
     }
 
-    /// Whether the repository around the workspace ignores all of it. git must start in the workspace.
+    /// Whether the repository around the workspace ignores the whole workspace. git must start in the workspace.
     pub fn ignores(&self, workspace: &Path, repository: Option<&Repository>) -> Result<bool> {
         let around = repository.is_some_and(|it| it.root != workspace);
         Ok(around && self.attempt(&["check-ignore", "-q", "."], b"")?.succeeded())
     }
 
-    /// Stages all that is in git's folder. Returns its complaint if it passed over a file that cannot be read.
+    /// Stages every file in the scope's folder. Returns git's error text if git skipped a file that it could not read.
     pub fn add_all(&self) -> Result<Option<String>> {
         let added = self.attempt(&["add", "--all", "--ignore-errors", "."], b"")?;
         match added.exit.code {
@@ -101,7 +101,7 @@ impl Git {
         }
     }
 
-    /// For a diff with `-z --name-status --no-renames`.
+    /// Runs a diff whose arguments include `-z --name-status --no-renames`, and parses its output.
     pub fn changes(&self, arguments: &[&str]) -> Result<Vec<(PathBuf, Change)>> {
         let change = |status: &Path| match status.to_str() {
             Some("A") => Change::Added,
@@ -111,7 +111,7 @@ impl Git {
         Ok(self.list(arguments)?.as_chunks().0.iter().map(|[status, path]| (path.clone(), change(status))).collect())
     }
 
-    /// For a command that takes `-z`.
+    /// Runs a command whose arguments include `-z`, and splits its output into paths.
     pub fn list(&self, arguments: &[&str]) -> Result<Vec<PathBuf>> {
         let output = self.run(arguments, b"")?;
         Ok(output.split(|byte| *byte == 0).filter(|it| !it.is_empty()).map(|it| OsStr::from_bytes(it).into()).collect())
@@ -122,7 +122,7 @@ pub fn nul_separated<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<u8
     paths.into_iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect()
 }
 
-/// git marks a folder that it does not go into with a final slash.
+/// Whether git has listed a folder without entering it, which git marks with a final slash.
 pub fn is_folder_entry(path: &Path) -> bool {
     path.as_os_str().as_bytes().ends_with(b"/")
 }
@@ -141,8 +141,8 @@ pub fn init(git_dir: &Path, excludes: &str) -> Result<()> {
     make().storing(git_dir)
 }
 
-/// A view of the user's work tree through a copy of their index, which spares hashing unchanged
-/// files and knows the tracked ones that are ignored.
+/// A git that sees the user's work tree through a copy of their index. The index saves hashing unchanged files, and
+/// lists the files that are tracked though they are ignored.
 pub fn view(git_dir: &Path, workspace: &Path, repository: Option<&Repository>, host: &Host) -> Result<Git> {
     let root = repository.map_or(workspace, |it| &it.root);
     let fresh = !git_dir.exists();
@@ -151,7 +151,7 @@ pub fn view(git_dir: &Path, workspace: &Path, repository: Option<&Repository>, h
     }
     let git = Git::new(&Scope { git_dir, root, folder: workspace }, host)?;
     if let Some(repository) = repository.filter(|_| fresh) {
-        // A split or sparse index, or one of another hash, cannot be read without its repository.
+        // A split or sparse index, or one with another hash function, cannot be read without its repository.
         let index = git_dir.join("index");
         if copy_index(&repository.git_dir.join("index"), &index).is_err()
             || !git.attempt(&["ls-files", "--", ".git"], b"")?.succeeded()
@@ -162,7 +162,7 @@ pub fn view(git_dir: &Path, workspace: &Path, repository: Option<&Repository>, h
     Ok(git)
 }
 
-/// The copy keeps its time, by which git knows the entries that are too fresh to trust.
+/// The copy keeps the index's modification time, which git uses to find the entries that are too recent to trust.
 pub fn copy_index(from: &Path, to: &Path) -> io::Result<()> {
     let mut source = files::private().read(true).open(from)?;
     let found = source.metadata()?;

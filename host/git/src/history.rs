@@ -1,4 +1,4 @@
-//! Where a repository stands: its branch, its last commits, and each file's difference from the last one.
+//! A repository's current state: its branch, its last commits, and each file's difference from the last commit.
 
 use super::git::{self, is_folder_entry};
 use super::mirror::Mirror;
@@ -16,7 +16,7 @@ const MOST_NEW_FILES: usize = 200;
 pub struct History {
     /// None for a detached HEAD, and where the refs are in a reftable.
     pub branch: Option<String>,
-    /// None before the first.
+    /// None before the first commit.
     pub commit: Option<String>,
     pub commits: Vec<String>,
     /// Staged, unstaged and new files alike.
@@ -27,7 +27,7 @@ pub struct History {
 }
 
 pub struct FileDiff {
-    /// Two for a rename, the new one last.
+    /// The file's name. A rename has two: the old name, then the new one.
     pub names: Vec<String>,
     pub text: String,
 }
@@ -70,7 +70,7 @@ impl History {
     }
 }
 
-/// No line of a file's content can pass for a header, since each has a sign or a space before it.
+/// Splits a diff by file. No line of content can pass for a header, since each starts with a sign or a space.
 fn by_file(diff: &str) -> Vec<FileDiff> {
     const HEADER: &str = "\ndiff --git ";
     let file = |part: &str| {

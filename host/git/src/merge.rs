@@ -1,14 +1,15 @@
-//! The three-way merge of a text, which never puts a change into a block that only looks like its own.
+//! A three-way merge of text that never puts a change into another block that merely looks like the right one.
 //!
-//! A diff lines up repeated text in whichever way is shortest. So the versions are first cut at the lines that each has
-//! exactly once, and diffy merges only a piece in which neither side has added or removed a repetition.
+//! A diff lines up repeated text in whichever way is shortest. So the versions are first cut into pieces at the lines
+//! that each version has exactly once. diffy then merges a piece only if neither side has added or removed a repetition
+//! in it.
 
 use std::collections::HashMap;
 
 /// The lines between two cuts: the base's, ours and theirs.
 type Versions<'a> = [&'a [&'a [u8]]; 3];
 
-/// For each line, how often it occurs and where it does last.
+/// For each line, how often it occurs and the index of its last occurrence.
 type Census<'a> = HashMap<&'a [u8], (usize, usize)>;
 
 fn census<'a>(lines: &[&'a [u8]]) -> Census<'a> {
@@ -24,12 +25,12 @@ fn count(census: &Census<'_>, line: &[u8]) -> usize {
     census.get(line).map_or(0, |(count, _)| *count)
 }
 
-/// Blank lines and brackets repeat in any text, and tell no block from another.
+/// Whether a line can identify a block. Blank lines and brackets cannot, since they repeat in any text.
 fn tells(line: &[u8]) -> bool {
     line.iter().any(|byte| byte.is_ascii_alphanumeric() || !byte.is_ascii())
 }
 
-/// The most places that are in order on one side.
+/// The longest subsequence of `places` that is in increasing order on this side.
 fn in_order(places: &[[usize; 3]], side: usize) -> Vec<[usize; 3]> {
     let (mut ends, mut earlier) = (Vec::<usize>::new(), Vec::new());
     for (at, place) in places.iter().enumerate() {
@@ -41,7 +42,7 @@ fn in_order(places: &[[usize; 3]], side: usize) -> Vec<[usize; 3]> {
     backwards.into_iter().rev().map(|at| places[at]).collect()
 }
 
-/// None is a conflict.
+/// Returns None for a conflict.
 pub fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<Vec<u8>> {
     let texts = [base, ours, theirs].map(|text| Vec::from_iter(text.split_inclusive(|byte| *byte == b'\n')));
     let whole = texts.each_ref().map(|lines| census(lines));
@@ -64,7 +65,8 @@ pub fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<Vec<u8>> {
     Some(merged.collect::<Option<Vec<_>>>()?.concat())
 }
 
-/// Whether the other side has changed a piece that, on this side, may now be another block.
+/// Whether the other side has changed a piece that `side` may have moved or copied, so that the change could land in
+/// the wrong block.
 fn could_mislead(pieces: &[Versions<'_>], side: usize, whole: &[Census<'_>; 3]) -> bool {
     let was_unique = |line: &[u8]| tells(line) && count(&whole[0], line) == 1;
     let is_copied = |line: &&[u8]| was_unique(line) && count(&whole[side], line) > 1;
@@ -81,7 +83,8 @@ fn could_mislead(pieces: &[Versions<'_>], side: usize, whole: &[Census<'_>; 3]) 
     let mut changed =
         filled.iter().enumerate().filter(|(_, piece)| ![piece[0], piece[side]].contains(&piece[3 - side]));
     changed.any(|(at, piece)| {
-        // A cut may lie in a copy if there are copied lines on both sides of it, or a whole copy runs up to it.
+        // A cut may lie inside a copied block if there are copied lines on both sides of it, or if a whole copy ends or
+        // starts at it.
         let doubtful = |beside: &Versions<'_>, edge: Option<&&[u8]>| {
             has_copy(piece) && has_copy(beside)
                 || edge.is_some_and(|line| is_copied(line) && count(&census(beside[side]), line) > 1)
@@ -127,7 +130,7 @@ mod tests {
             let (mut ours, mut theirs) = (base.clone(), base.clone());
             let (block, line) = (dice.usize(..base.len()), dice.usize(..5));
             theirs[block].1[line] = "theirs";
-            // Removing one block and adding another would be a change of name.
+            // A case either removes blocks or adds them, since doing both would look like a rename.
             let removes = dice.bool();
             for turn in 0..dice.usize(1..4) {
                 let at = dice.usize(..ours.len());

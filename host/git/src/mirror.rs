@@ -1,5 +1,5 @@
-//! A git folder of ours that sees what the user's does: it has their commit and a copy of their
-//! index, and borrows their objects. It has none of their programs, and nothing of theirs is written.
+//! A git folder of the host's that mirrors the user's. It has the user's commit and a copy of their index, and borrows
+//! their objects. It has none of their hooks or other programs, and their git folder is never written.
 
 use super::excludes;
 use super::git::{self, Git, Scope};
@@ -60,7 +60,7 @@ impl Mirror {
         self.repository.as_ref().and_then(|it| self.workspace.strip_prefix(&it.root).ok()).unwrap_or("".as_ref())
     }
 
-    /// Moves our HEAD to the user's commit and returns it. There is none before their first.
+    /// Moves the mirror's HEAD to the user's commit, and returns that commit. None before their first commit.
     pub fn follow_head(&self) -> Result<Option<String>> {
         let Some(repository) = &self.repository else { return Ok(None) };
         let mut head = first_line(&repository.git_dir, "HEAD");
@@ -121,7 +121,8 @@ fn borrow(repository: &Repository, git_dir: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// An agent may have written the name and the file, so it is opened only if it is regular and beneath `folder`.
+/// The lines of the file `name`. An agent may have written both the name and the file, so only a regular file beneath
+/// `folder` is read.
 fn lines(folder: &Path, name: &str) -> Option<impl Iterator<Item = String> + use<>> {
     let flags = rustix::fs::OFlags::NONBLOCK.bits().cast_signed();
     let folder = Dir::open_ambient_dir(folder, cap_std::ambient_authority()).ok()?;

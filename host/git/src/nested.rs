@@ -1,4 +1,4 @@
-//! Repositories inside a work tree, of which git would record only the commit and none of the files.
+//! Repositories inside a work tree. git would normally record only their commit and none of their files.
 
 use super::git::{self, Git, is_folder_entry};
 use bridge_base::failure::Result;
@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 const DEEPEST: usize = 8;
 
-/// Makes the next `add --all` go into them. git does go into a folder that has an entry in the
-/// index, and `add` drops these entries again.
+/// Makes the next `add --all` enter nested repositories. git enters any folder that has an entry in the index, so each
+/// gets a dummy entry, which `add` then drops.
 pub fn open(git: &Git) -> Result<()> {
     for _ in 0..DEEPEST {
         let mut nested = git.list(&["ls-files", "-z", "--full-name", "--others", "--exclude-standard"])?;

@@ -1,4 +1,4 @@
-//! Writes differences as a git patch, for people and other tools. Apply does not read it.
+//! Writes differences as a git patch, for people and other tools. `runs apply` does not read the patch.
 
 use crate::git::{self, Git, Scope};
 use bridge_base::failure::{AtPath, Result};
@@ -10,7 +10,7 @@ use std::path::Path;
 
 /// A larger file is named without its content.
 const LARGEST_SHOWN: u64 = 16 << 20;
-/// Of both sides of the files whose content is in one patch.
+/// The most file content in one patch, counting both the old and the new versions.
 const MOST_BYTES: u64 = 256 << 20;
 
 /// What git knows of one side of a path.
@@ -50,7 +50,7 @@ pub fn write<'a>(entries: impl Iterator<Item = Entry<'a>>, file: &Path, host: &H
 
     let scratch = host.scratch()?;
     git::init(scratch.path(), "")?;
-    // The copy's own attributes must not shape the patch, so git does not start there.
+    // The copy's own attributes must not affect the patch, so git starts in a scratch folder.
     let git = Git::new(&Scope { git_dir: scratch.path(), root: scratch.path(), folder: scratch.path() }, host)?;
     let mut stream = Vec::new();
     commits(&mut stream, "shown", &shown, true)
@@ -86,7 +86,8 @@ pub fn write<'a>(entries: impl Iterator<Item = Entry<'a>>, file: &Path, host: &H
     files::replace(file, &bytes).storing(file).map(|()| patch)
 }
 
-/// Writes the branches `NAME-0` and `NAME-1` for `git fast-import`. Without `with_content`, git only says that the files differ.
+/// Writes the branches `NAME-0` and `NAME-1` for `git fast-import`. Without `with_content`, git only says that the
+/// files differ.
 fn commits(stream: &mut Vec<u8>, name: &str, entries: &[Entry<'_>], with_content: bool) -> io::Result<()> {
     for which in [0, 1] {
         write!(stream, "commit refs/heads/{name}-{which}\ncommitter host <host> 0 +0000\ndata 0\n")?;

@@ -1,4 +1,5 @@
-//! Shows what someone else wrote, such as a file's name or its start, so that it cannot pass for our own words.
+//! Shows text that someone else wrote, such as a file's name or first lines, so that it cannot pass for the host's own
+//! output.
 
 use bridge_base::text::fenced;
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
@@ -8,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 const PREVIEW_BYTES: usize = 500;
-/// As far as git looks for a NUL.
+/// How many bytes git searches for a NUL to decide that a file is binary.
 const SNIFFED_BYTES: u64 = 8000;
 
 /// Bytes that are not UTF-8 become escapes, and so do the controls other than tab and a line's ending.

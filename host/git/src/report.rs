@@ -78,7 +78,7 @@ impl Report {
     }
 }
 
-/// git would look into a submodule with that one's own config, so each gets a mirror too.
+/// The status lines. Each submodule gets a mirror too, since git would otherwise use the submodule's own config.
 fn status(mirror: &Mirror, host: &Host, depth: usize) -> Result<Vec<String>> {
     // By default git folds a new folder into one line, and a new workspace below the root into `./`.
     let short = ["status", "--short", "--untracked-files=all", "--ignore-submodules=dirty", "."];
@@ -99,7 +99,7 @@ fn status(mirror: &Mirror, host: &Host, depth: usize) -> Result<Vec<String>> {
             Err(_) => lines.push(format!(" ? {name} [unreadable]")),
         }
     }
-    // A long list of new files must not push these past the cap.
+    // New files come last, so that a long list of them cannot push tracked changes past the cap.
     let (new, tracked): (Vec<_>, Vec<_>) = listed.lines().map(str::to_owned).partition(|line| line.starts_with("??"));
     Ok([tracked, lines, new].concat())
 }
@@ -114,7 +114,7 @@ pub(super) fn previews(workspace: &Path, paths: &[PathBuf]) -> Result<String> {
     Ok(shown.chain(left_out(paths.len(), PREVIEWS, "new files")).collect::<Vec<_>>().join("\n"))
 }
 
-/// The last three of a range.
+/// The last three commits of a range.
 pub(super) fn commits(mirror: &Mirror, range: &[&str]) -> Result<Vec<String>> {
     let log = [&["log", "-3", "-z", "--no-use-mailmap", "--format=%h%n%cr%n%s"], range, &["--"]].concat();
     let line = |commit: &PathBuf| {

@@ -1,4 +1,4 @@
-//! Samples a workspace that another program is changing. A sample is its content and its commit.
+//! Samples a workspace that another program is changing. A sample is the workspace's content and its commit.
 
 use super::mirror::Mirror;
 use super::report::{self, DIFF, Report};
@@ -15,7 +15,7 @@ pub struct Watch {
 
 #[derive(Clone, PartialEq)]
 pub struct Sample {
-    /// Every file that git does not ignore, in our own object store.
+    /// The id of a tree, in the mirror's object store, of every file that git does not ignore.
     tree: String,
     pub head: Option<String>,
 }
@@ -29,9 +29,10 @@ impl Watch {
             let Some(tab) = memchr::memchr(b'\t', entry) else { continue };
             let fields = String::from_utf8_lossy(&entry[..tab]);
             let line = match fields.split(' ').collect::<Vec<_>>()[..] {
-                // Without its entry a submodule is one more nested repository, whose files are sampled.
+                // With its index entry removed, a submodule is just a nested repository, whose files are sampled.
                 [_, "160000", hash, _] => format!("0 {hash}"),
-                // git does not look at what is assumed unchanged, and writes no tree with a conflict in it.
+                // These entries are reset, since git skips files that are assumed unchanged and writes no tree that has
+                // a conflict.
                 [tag, mode, hash, _] if tag != "H" => format!("{mode} {hash}"),
                 _ => continue,
             };
@@ -43,7 +44,7 @@ impl Watch {
         Ok(Self { mirror })
     }
 
-    /// It can fail just because a file went away while git was reading it.
+    /// Sampling can fail merely because a file was removed while git was reading it.
     pub fn sample(&self) -> Result<Sample> {
         let git = &self.mirror.git;
         nested::open(git)?;
@@ -62,7 +63,7 @@ impl Watch {
         Ok(git.list(&["ls-files", "-z", "--stage"])?.iter().find_map(named))
     }
 
-    /// What differs between two samples, and nothing that was there before the first.
+    /// What changed between two samples. Changes that were made before the first sample are not included.
     pub fn compare(&self, before: &Sample, after: &Sample) -> Result<(Report, Vec<ChangedFile>)> {
         let git = &self.mirror.git;
         let diff = |format: &[&'static str]| {
