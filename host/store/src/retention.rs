@@ -10,14 +10,14 @@ pub struct Retained {
     pub id: RunId,
     pub goal: Option<String>,
     pub isolation: Option<RunId>,
-    /// Of its own folder. For an isolated run that format version 1 stored, its copy is counted in.
+    /// The size of the run's own folder. For an isolated run stored in format version 1, this includes its copy.
     pub bytes: u64,
     pub is_old: bool,
-    /// It is active, or has work that exists nowhere else: files set aside, or in its copy what was never applied.
+    /// The run is active, or has work that exists nowhere else: files set aside, or unapplied work in its copy.
     pub is_held: bool,
-    /// Its journal has the only copy of something that it deleted or overwrote.
+    /// The run's journal has the only copy of something that the run deleted or overwrote.
     pub has_only_copy: bool,
-    /// It worked in a copy of format version 1, and its result does not tell whether it left ignored files there.
+    /// The run worked in a copy of format version 1, so its result does not say whether it left ignored files there.
     pub is_version_1: bool,
 }
 

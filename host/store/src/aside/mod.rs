@@ -14,14 +14,14 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
-/// Of the index, and of a snapshot.
+/// The format version of the index and of a snapshot.
 const VERSION: u32 = 1;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Item {
     root: PathBuf,
     path: OsString,
-    /// `Deleted` has no version: restoring it takes away what is there.
+    /// A `Deleted` item has no stored content. Restoring it removes what is at the path.
     change: Change,
     undone: bool,
 }
@@ -52,7 +52,7 @@ impl Aside {
         Ok(Self { folder, index })
     }
 
-    /// Puts each item where it belongs. What it replaces is kept as `N.before`.
+    /// Puts each item back at its path. The entry that item N replaces is kept as `N.before`.
     pub fn restore(&mut self) -> io::Result<Vec<PathBuf>> {
         let mut restored = Vec::new();
         for number in (0..self.index.items.len()).rev() {
@@ -60,7 +60,7 @@ impl Aside {
             let [place, kept] = [&root, &self.folder].map(|it| Dir::open_ambient_dir(it, ambient_authority()));
             let (place, kept, path, name) = (place?, kept?, Path::new(&path), PathBuf::from(number.to_string()));
             let has_version = exists(&kept, &name);
-            // Without the version, a process died either before it had taken it or after it had put it back.
+            // If the stored content is missing, a process died either before storing it or after putting it back.
             if (has_version || change == Change::Deleted) && exists(&place, path) {
                 let mut before = name.with_extension("before");
                 while exists(&kept, &before) {
@@ -88,7 +88,7 @@ fn relocate(from: &Dir, source: &Path, to: &Dir, target: &Path) -> io::Result<()
     if from.rename(source, to, target).is_ok() {
         return Ok(());
     }
-    // It lies on another file system, or in a folder that the run had shut.
+    // The rename fails across file systems, and in a folder whose permissions the run had removed.
     copy(from, source, to, target)?;
     if from.symlink_metadata(source)?.is_dir() { from.remove_dir_all(source) } else { from.remove_file(source) }
 }

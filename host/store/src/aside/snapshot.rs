@@ -1,7 +1,7 @@
 //! Migrates a snapshot that bridge-host 0.1 left when a run or an apply died.
 //!
-//! Nobody can tell who has changed its paths since, so none is touched. What the snapshot had for each path that differs
-//! is set aside, where `runs restore` finds it.
+//! Nobody can tell who has changed the snapshot's paths since, so none is touched. For each path that differs, the
+//! snapshot's version is set aside, where `runs restore` finds it.
 
 use super::{Aside, Item};
 use bridge_base::outcome::Change;
@@ -14,7 +14,7 @@ use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-/// Below the state folder: those of runs, and those of applies.
+/// The folders, below the state folder, that hold the snapshots of runs and of applies.
 const FOLDERS: [&str; 2] = ["guard", "apply/guard"];
 
 #[derive(Deserialize)]
@@ -63,7 +63,7 @@ pub fn convert_snapshot(state: &Path, run: &RunId) -> io::Result<Option<String>>
         node.differences(root, path.into(), &blobs, &mut found);
         for (path, node) in found {
             let kept = aside.folder.join(aside.index.items.len().to_string());
-            // A conversion that died may have left it half made.
+            // An earlier conversion that died may have left this item half made.
             files::private_dir(&aside.folder)
                 .and_then(|()| fs::remove_file(&kept).or_else(|_| files::remove_tree(&kept)))?;
             node.recreate(&kept, &blobs)?;

@@ -1,4 +1,4 @@
-//! What a journal comes to: the changed files, and which of them git or the journal cannot bring back.
+//! Sums up a journal: the changed files, and which of them git or the journal cannot bring back.
 
 use super::state::{Stamp, State};
 use super::stored::{Record, Stored};
@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-/// A larger file is not hashed to look for it in git.
+/// A file larger than this is not looked for in git.
 const LARGEST_SOUGHT: u64 = 64 << 20;
 
 /// Each list has source files before dependencies and build output.
@@ -24,7 +24,7 @@ pub struct Summary {
     pub not_undoable: Vec<PathBuf>,
 }
 
-/// The git folder that holds `path`, or is it.
+/// The outermost `.git` folder at or above `path`.
 pub fn git_dir_of(path: &Path) -> Option<&Path> {
     path.ancestors().filter(|folder| folder.ends_with(".git")).last()
 }
@@ -32,8 +32,9 @@ pub fn git_dir_of(path: &Path) -> Option<&Path> {
 impl Stored {
     /// The records that changed something, oldest first for each path.
     ///
-    /// A repository that was there before and still is keeps what the run added to its history, since the user may have built
-    /// on that. Objects and refs that it deleted do count, unless it may have packed them.
+    /// If a repository existed both before and after the run, what the run added to its history is left out, since the
+    /// user may have built on it. Objects and refs that the run deleted are included, unless the run may have packed
+    /// them.
     pub(super) fn by_path(&self) -> BTreeMap<&Path, Vec<&Record>> {
         let mut found = BTreeMap::<_, Vec<_>>::new();
         self.records
@@ -62,7 +63,8 @@ impl Stored {
         found
     }
 
-    /// Where the run left each file. One that it only moved, or gave another mode, still has its first content there.
+    /// The path at which the run left each file, by stamp. A file that was only moved or given another mode still has
+    /// its original content at that path.
     pub(super) fn left_at(&self) -> HashMap<Stamp, &Path> {
         let last: HashMap<_, _> = self.records.iter().map(|record| (record.path.as_path(), record.after())).collect();
         last.into_iter().filter_map(|(path, after)| Some((after.file()?.stamp, path))).collect()
@@ -76,7 +78,7 @@ impl Stored {
         }
     }
 
-    /// `most_sought` bounds how many files are looked for in git. The others count as not in it.
+    /// At most `most_sought` files are looked for in git. Any further file counts as not in git.
     pub fn summary(&self, home: &Path, most_sought: usize) -> Summary {
         let (mut summary, left_at) = (Summary::default(), self.left_at());
         let mut paths = Vec::from_iter(self.by_path());
@@ -88,7 +90,7 @@ impl Stored {
                 summary.not_undoable.push(path.into());
             }
             let Some(change) = net_change(&records) else { continue };
-            // A repository is one entry.
+            // All changes in one git folder are listed as a single entry.
             let (listed, whole) = git_dir_of(path).filter(|dir| *dir != path).map_or((path, false), |dir| (dir, true));
             match summary.changed.last_mut().filter(|(last, _)| whole && last == listed) {
                 Some((_, so_far)) if *so_far != change => *so_far = Change::Modified,
@@ -119,7 +121,8 @@ fn net_change(records: &[&Record]) -> Option<Change> {
     Change::between(records.first()?.before.is_entry(), records.last()?.after().is_entry())
 }
 
-/// The object stores of the repositories around some files. Looking in one costs the same however many files it tracks.
+/// The object stores of the repositories around the changed files. A lookup costs the same however many files a
+/// repository tracks.
 struct Objects<'a> {
     workspace: &'a Path,
     home: &'a Path,
@@ -128,7 +131,8 @@ struct Objects<'a> {
 }
 
 impl Objects<'_> {
-    /// Whether the repository around `path` has the content of `copy`, as it is, with git's line ends, or in Git LFS.
+    /// Whether the repository around `path` has the content of `copy`: unchanged, with CRLF turned into LF, or in Git
+    /// LFS.
     fn hold(&mut self, path: &Path, copy: &Path) -> bool {
         let Some(left) = self.left.checked_sub(1) else { return false };
         self.left = left;

@@ -1,4 +1,4 @@
-//! The three-way merge of one path: what is there now, with the change from one version to another.
+//! The three-way merge of one path, which applies the change between two versions to what is there now.
 
 use super::record::LARGEST_MERGED;
 use super::state::{Stamp, State};
@@ -19,7 +19,7 @@ pub enum Version {
     Special,
 }
 
-/// A file's bytes, or enough about them to know them again.
+/// A file's bytes, or enough about them to recognise them.
 #[derive(Clone)]
 pub struct Content {
     pub length: u64,
@@ -55,7 +55,7 @@ impl Content {
         files::read_at_most(self.open(tree).ok()?, LARGEST_MERGED).ok().filter(|bytes| !bytes.contains(&0))
     }
 
-    /// `self` is what is there now. Where the bytes cannot be compared, the times decide.
+    /// `self` is the content that is there now. If the bytes cannot be compared, the modification times are.
     fn equals(&self, other: &Self, tree: &Tree) -> bool {
         let by_bytes = || match (&other.source, &other.sha256) {
             (None, Some(hash)) => Ok(text::sha256(files::read_at_most(self.open(tree)?, self.length)?) == *hash),
@@ -100,7 +100,7 @@ impl Version {
         }
     }
 
-    /// Makes the change from `base` to `wanted` in this version. None is a conflict.
+    /// Applies the change from `base` to `wanted` to this version. Returns None for a conflict.
     pub fn merged(self, base: &Self, wanted: &Self, tree: &Tree) -> Option<Self> {
         use Version::{Absent, File, Folder};
         // Each bit of a mode is merged by itself.
@@ -125,7 +125,7 @@ impl Version {
             }
             (now, ..) if now.equals(wanted, tree) => Some(now),
             (now, ..) if now.equals(base, tree) => Some(wanted.clone()),
-            // The user has put something in place of a folder that was to go, or to get another mode.
+            // The folder was to be removed or get another mode, but the user has replaced it. The user's entry stays.
             (now, Folder { .. }, Absent | Folder { .. }) => Some(now),
             _ => None,
         }

@@ -1,7 +1,7 @@
-//! What a run did to each path in its workspace, and the means to take that back.
+//! Records what a run did to each path in its workspace, and can take that back.
 //!
-//! [`Journal`] records, [`Stored`] reads a record back, `changes` lists it, and `merge` and [`Transaction`] bring a
-//! workspace to other versions of its files. Undo and apply are both that, and both leave a journal of their own.
+//! [`Journal`] records, [`Stored`] reads a journal back, and `changes` sums it up. `merge` and [`Transaction`] bring a
+//! workspace to other versions of its files. Undo and apply both do that, and each leaves a journal of its own.
 
 mod changes;
 

@@ -1,6 +1,6 @@
 //! Records a path's state before a run changes it, and again as soon as the run is done with it.
 //!
-//! The second look is what tells the run's change from an edit that the user makes while the run goes on.
+//! The second state separates the run's change from an edit that the user makes while the run goes on.
 
 use super::state::{FileState, State};
 use super::stored::{self, Header, LOG, Line, Record, Stored};
@@ -18,17 +18,18 @@ use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
-/// A larger file is not merged line by line, so the version that the run left of it is not kept.
+/// A file larger than this is not merged line by line, so the journal does not keep the run's version of it.
 pub const LARGEST_MERGED: u64 = 16 << 20;
 const MOST_WATCHED: usize = 256;
-/// How long after its journal's last sign of life a dead run may still have written.
+/// How long after its journal's last update a run that died may still have been writing.
 const LAST_BREATH: Duration = Duration::from_secs(1);
 
-/// How many bytes of kept files a journal may have when it takes one more.
+/// Limits on the total bytes of the files that a journal keeps.
 #[derive(Clone, Copy)]
 pub struct Room {
     pub for_any: u64,
-    /// For dependencies, build output and moved files, so that they cannot crowd out what exists nowhere else.
+    /// The lower limit for keeping dependencies, build output and moved files, so that they cannot crowd out files that
+    /// exist nowhere else.
     pub for_replaceable: u64,
 }
 
@@ -44,7 +45,8 @@ pub struct Journal {
     tree: Tree,
     log: File,
     room: Room,
-    /// Set in a private copy, where nobody else writes and so no second look is needed. These folders are not recorded.
+    /// Set in a private copy, where nobody else writes and so only first states are needed. The folders in the set are
+    /// not recorded.
     first_only_except: Option<HashSet<PathBuf>>,
     book: Mutex<Book>,
     released: Condvar,
@@ -59,15 +61,16 @@ struct Book {
     /// The paths that a thread is changing or looking at.
     busy: HashSet<OsString>,
     waiting: usize,
-    /// The file that the run has held open at a record's path since the last look. The user may save another over it.
+    /// By record, the file that the run still had open for writing at the last check. It is held here, since the user
+    /// may save another file over its path.
     watched: HashMap<usize, File>,
-    /// The inodes that were kept by a link and have left the workspace.
+    /// The inodes of files that have left the workspace and that the journal keeps as hard links.
     linked: HashSet<u64>,
     copies: u64,
     bytes: u64,
 }
 
-/// Has some paths to itself until it is dropped.
+/// Gives one thread exclusive use of some paths until it is dropped.
 struct Claim<'a>(&'a Journal, Vec<&'a Path>);
 
 impl Drop for Claim<'_> {
@@ -106,7 +109,8 @@ impl Journal {
         Ok(Self { first_only_except: Some(except), ..Self::begin(folder, run, work, Room::of(u64::MAX))? })
     }
 
-    /// Completes the journal of a run that died. A file that has changed since then is no longer as the run left it.
+    /// Completes the journal of a run that died. If a file has changed since then, the state that the run left stays
+    /// unknown.
     pub fn finish_dead(mut stored: Stored, room: Room) -> io::Result<Stored> {
         let open: BTreeSet<_> = (0..stored.records.len()).filter(|at| stored.records[*at].after.is_none()).collect();
         let Some(tree) = stored.header.open_workspace().filter(|_| !open.is_empty()) else { return Ok(stored) };
@@ -142,12 +146,12 @@ impl Journal {
         &self.tree
     }
 
-    /// Whether a file that someone still has a handle on now belongs to the journal.
+    /// Whether this inode has left the workspace and is now the journal's copy. A caller may still have a handle on it.
     pub fn has_taken(&self, inode: u64) -> bool {
         self.book().linked.contains(&inode)
     }
 
-    /// Records what is at each path, then makes the change. If that cannot be recorded, it is not made.
+    /// Records what is at each path, then makes the change. If recording fails, the change is not made.
     pub fn around<T>(&self, touched: &[(&Path, Touch)], make: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         let _claim = self.claim(touched.iter().map(|(path, _)| *path).collect());
         let mut begun = Vec::new();
@@ -155,11 +159,11 @@ impl Journal {
         made.and_then(|()| make()).inspect_err(|_| begun.into_iter().for_each(|index| self.cancel(index)))
     }
 
-    /// Returns the record, if it starts one.
+    /// Records the state of `path` before a change. Returns the record's index if this starts a new record.
     fn before(&self, path: &Path, touch: Touch) -> io::Result<Option<usize>> {
         let touch = match &self.first_only_except {
             Some(except) if path.ancestors().any(|folder| except.contains(folder)) => return Ok(None),
-            // Once its time has changed, only the content tells that a file has not.
+            // Once a file's time has changed, only its kept content can show that the file is unchanged.
             Some(_) if touch == Touch::Stays => Touch::Changes,
             _ => touch,
         };
@@ -169,7 +173,7 @@ impl Journal {
             latest.iter().for_each(|(index, _)| drop(book.watched.remove(index)));
             latest
         };
-        // A repository that takes the place of another is not the same one.
+        // A new `.git` gets a record of its own, since it is not the repository that it replaces.
         if let Some((index, after)) = latest.take_if(|_| touch == Touch::Appears && path.ends_with(".git")) {
             after.is_none().then(|| self.close(index, State::Absent)).transpose()?;
         }
@@ -216,11 +220,11 @@ impl Journal {
         Ok(())
     }
 
-    /// The change was not made after all, so what is there stays someone else's.
+    /// Closes a record whose change was not made after all, so that the path does not count as changed by the run.
     fn cancel(&self, index: usize) {
         let mut book = self.book();
         let Record { path, before, .. } = book.records[index].clone();
-        // Should this fail, the book still has it right. Only a crash would then list the path.
+        // If this write fails, the records in memory are still right. The path is then listed only after a crash.
         let _ = stored::append(&self.log, &Line::After(index, Some(before.clone())));
         book.records[index].after = Some(before.clone());
         book.open.remove(&index);
@@ -245,7 +249,7 @@ impl Journal {
         Some((book.copies - 1, self.folder.join((book.copies - 1).to_string())))
     }
 
-    /// None if the file is past the limit or cannot be read.
+    /// Keeps the file's content, and returns the copy's number. None if the file is past the limit or cannot be read.
     fn keep(&self, path: &Path, file: &FileState, by_link: bool, replaceable: bool) -> io::Result<Option<u64>> {
         let Some((number, copy)) = self.room_for(file.stamp.length, replaceable) else { return Ok(None) };
         if by_link && file.mode & 0o400 != 0 {
@@ -270,14 +274,15 @@ impl Journal {
         Ok(copied?.map(|_| number))
     }
 
-    /// Takes the second look at each path that the run is done with. Call it often.
+    /// Records the second state of each path that the run is done with. Call this often.
     pub fn settle(&self) {
         if self.first_only_except.is_some() {
             return;
         }
         self.settle_each(false);
         if !self.book().open.is_empty() {
-            // Without this sign of life, a crash would only leave more files that cannot be undone.
+            // The log's time shows that the run is alive. If setting it fails, a crash only leaves more files that
+            // cannot be undone.
             let _ = self.log.set_modified(SystemTime::now());
         }
     }
@@ -303,12 +308,12 @@ impl Journal {
             }
             drop(book);
             let _claim = Claim(self, vec![&path]);
-            // A path that cannot be looked at or noted stays open, and so counts as changed.
+            // If a path cannot be read or recorded, its record stays open, and so the path counts as changed.
             let _ = self.after(index, &path, &before, last).map(|after| after.map(|after| self.close(index, after)));
         }
     }
 
-    /// None if the run may still be writing there.
+    /// The state in which the run has left `path`. None if the run may still be writing there.
     fn after(&self, index: usize, path: &Path, before: &State, last: bool) -> io::Result<Option<State>> {
         let watched = self.book().watched.remove(&index);
         let Some(mut open) = watched.or_else(|| self.tree.read(path).ok()) else {
@@ -333,7 +338,8 @@ impl Journal {
             open.rewind()?;
             (&mut open).take(LARGEST_MERGED + 1).read_to_end(&mut bytes)?;
             file.sha256 = Some(text::sha256(&bytes));
-            // Only a text that replaced another can be merged with a later edit.
+            // The new content is kept only for a text that replaced a kept file, since only that can be merged with a
+            // later edit.
             let room =
                 (first.is_some() && !bytes.contains(&0)).then(|| self.room_for(file.stamp.length, false)).flatten();
             file.kept = room.filter(|(_, copy)| files::replace(copy, &bytes).is_ok()).map(|(number, _)| number);

@@ -1,4 +1,5 @@
-//! Ends a transaction: takes its steps back unless all were done, at once or after its process has died.
+//! Ends a transaction, and takes its steps back unless all were done. This happens at once, or in a later process if
+//! the transaction's process has died.
 
 use super::Subject;
 use super::record::{Journal, Room};
@@ -20,20 +21,22 @@ pub fn staging_name(id: &RunId) -> PathBuf {
     format!("{}{id}", bridge_confine::HOST_PREFIX).into()
 }
 
-/// Takes the steps back unless all were done, and clears up. Returns the paths that a later edit kept from going back.
+/// Takes the steps back unless all were done, and cleans up. Returns the paths that could not be restored because of a
+/// later edit.
 pub fn conclude(state: &Path, id: &RunId) -> io::Result<Vec<PathBuf>> {
     let (file, journal, name) = (unfinished(state).join(id.as_str()), folder_of(state, id), staging_name(id));
     let steps: Vec<Option<Step>> = stored::lines(&file)?;
     let done = matches!(steps.last(), Some(None));
     let mut stuck = Vec::new();
-    // A folder that has taken the workspace's place is none of our business.
+    // If another folder has taken the workspace's place, that folder is left alone.
     let tree = Header::read(&journal).ok().and_then(|header| header.open_workspace());
     match tree.as_ref().and_then(|tree| Some((tree, tree.entry(&name).ok()?.folder.open_dir(&name).ok()?))) {
         Some((tree, staging)) => {
             for step in steps.iter().rev().flatten().filter(|_| !done) {
                 stuck.extend((!step.take_back(tree, &staging)?).then(|| step.path.clone()));
             }
-            // Should this process die now, the next one must not miss the staging folder.
+            // The steps are dropped from the log before the staging folder is removed. Otherwise, if this process died
+            // in between, the next would find steps that it cannot take back.
             let first_line = fs::read(&file)?.iter().position(|byte| *byte == b'\n').map_or(0, |end| end + 1);
             (!done).then(|| File::options().write(true).open(&file)?.set_len(first_line as u64)).transpose()?;
             tree.entry(&name)?.folder.remove_dir_all(&name)?;
@@ -87,7 +90,7 @@ pub fn recover(state: &Path) -> Result<()> {
         let outcome = if settled { ", and has been rolled back" } else { "" };
         let error = format!("An {} was interrupted{outcome}. {}", subject.name(), rollback_note(&id, stuck));
         tracing::warn!("{error}");
-        // Its own line may say that it was done.
+        // The dead process may already have written an audit line that says the transaction was done.
         if settled {
             subject.audit(false, Default::default(), Some(error))?;
         }

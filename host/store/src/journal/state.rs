@@ -17,11 +17,11 @@ pub enum State {
         mode: u32,
     },
     File(FileState),
-    /// The target is no `PathBuf`, for which `a` equals `a/`.
+    /// The target is not a `PathBuf`, because a `PathBuf` treats `a` and `a/` as equal.
     Link(#[serde(with = "bytes_as_text")] OsString),
     /// A FIFO or a socket, which has no content to keep.
     Special,
-    /// It could not be looked at, or someone else may have changed it first.
+    /// The path could not be read, or someone else may have changed it before it was read.
     Unknown,
 }
 
@@ -29,16 +29,16 @@ pub enum State {
 pub struct FileState {
     pub mode: u32,
     pub stamp: Stamp,
-    /// When its inode last changed, which unlike the stamp cannot be set back.
+    /// The inode's change time, which unlike the stamp cannot be set back.
     pub changed: (i64, i64),
-    /// The number of its copy in the journal's folder.
+    /// The number of the file's copy in the journal's folder.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kept: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sha256: Option<String>,
 }
 
-/// It stays the same through a rename, a link or a change of mode, and not through a write.
+/// Identifies a version of a file. A write changes the stamp. A rename, a link or a change of mode does not.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stamp {
     pub inode: u64,
@@ -70,7 +70,7 @@ impl State {
         })
     }
 
-    /// Whether nobody has written the path between this look and `later`.
+    /// Whether nobody has written the path between this state and `later`.
     pub fn is_still(&self, later: &Self) -> bool {
         match (self, later) {
             (Self::File(then), Self::File(now)) => (then.stamp, then.mode) == (now.stamp, now.mode),
@@ -78,12 +78,12 @@ impl State {
         }
     }
 
-    /// Whether it is something that `changed_files` can list.
+    /// Whether `changed_files` can list this state.
     pub fn is_entry(&self) -> bool {
         !matches!(self, Self::Absent | Self::Folder { .. })
     }
 
-    /// Whether it is a folder that its owner has to open up before changing what it holds.
+    /// Whether this is a folder whose owner lacks a permission that is needed to change its entries.
     pub fn is_shut_folder(&self) -> bool {
         matches!(self, Self::Folder { mode } if mode & 0o700 != 0o700)
     }
@@ -99,7 +99,7 @@ impl FileState {
         Self { mode, stamp: Stamp::of(found), changed, kept: None, sha256: None }
     }
 
-    /// `later` is a state that the same journal took afterwards.
+    /// Whether `later`, a state that the same journal recorded afterwards, has the same content.
     pub fn has_content_of(&self, later: &Self) -> bool {
         self.kept.is_some() && self.kept == later.kept || (self.stamp, self.changed) == (later.stamp, later.changed)
     }

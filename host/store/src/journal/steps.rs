@@ -1,5 +1,5 @@
-//! The steps by which a transaction changes a workspace. Each is one system call, and each can be taken back without
-//! any free space, since what it displaces waits in the staging folder.
+//! The steps by which a transaction changes a workspace. Each is one system call. Each can be taken back without any
+//! free space, since what it displaces is kept in the staging folder.
 
 use super::state::{Stamp, bytes_as_text};
 use bridge_base::tree::{Entry, Tree, is_absence};
@@ -41,7 +41,7 @@ fn slot_entry<'a>(staging: &Dir, name: &'a str) -> io::Result<Entry<'a>> {
     Ok(Entry { folder: staging.try_clone()?, name: name.as_ref() })
 }
 
-/// Some file systems, such as NFS, know neither kind of rename. There a second link does nearly as well.
+/// Some file systems, such as NFS, support neither `EXCHANGE` nor `NOREPLACE`. There a hard link does nearly as well.
 fn rename(from: &Entry<'_>, to: &Entry<'_>, flags: RenameFlags) -> io::Result<()> {
     match rustix::fs::renameat_with(&from.folder, from.name, &to.folder, to.name, flags) {
         Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) if flags == RenameFlags::EXCHANGE => {
@@ -62,11 +62,13 @@ fn set_mode(place: &Entry<'_>, mode: u32) -> io::Result<()> {
 }
 
 impl Step {
-    /// False if the path is no longer as the merge saw it. The step must then be taken back.
+    /// Takes the step. Returns false if the path is no longer as the merge saw it, and the step must then be taken
+    /// back.
     pub fn take(&self, tree: &Tree, staging: &Dir) -> io::Result<bool> {
         let attempt = || {
             let place = tree.entry(&self.path)?;
-            // The check comes after the rename, so that no save can fall between the two.
+            // The old file is checked after the rename, so that the user cannot save it between the check and the
+            // rename.
             let holds = |slot: &str, old| Ok(stamp(staging, slot.as_ref())? == Some(old));
             match self.action {
                 Action::Add { slot, .. } => {
@@ -94,7 +96,8 @@ impl Step {
         })
     }
 
-    /// Works whether or not the step was taken. False if a later edit is in the way, which then stays.
+    /// Works whether or not the step was taken. Returns false if a later edit is in the way, and leaves that edit
+    /// alone.
     pub fn take_back(&self, tree: &Tree, staging: &Dir) -> io::Result<bool> {
         let in_slot = |slot: usize| stamp(staging, slot.to_string().as_ref());
         let found = tree.look(&self.path)?;
@@ -117,7 +120,7 @@ impl Step {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists || is_absence(&error) => return Ok(false),
                 done => done?,
             },
-            // A folder that holds something by now stays.
+            // A folder that is no longer empty is left in place.
             Action::MakeFolder { .. } => {
                 drop(tree.entry(&self.path).and_then(|place| place.folder.remove_dir(place.name)))
             }

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 pub const LOG: &str = "log";
 const VERSION: u32 = 1;
 
-/// A run's own journal has the run's id. That of an undo or an apply has one of its own.
+/// A run's journal is named by the run's id. The journal of an undo or an apply has an id of its own.
 pub fn folder_of(state: &Path, id: &RunId) -> PathBuf {
     state.join("journals").join(id.as_str())
 }
@@ -19,7 +19,7 @@ pub fn folder_of(state: &Path, id: &RunId) -> PathBuf {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Header {
     version: u32,
-    /// The run that the journal is pruned with.
+    /// The journal is pruned together with this run.
     pub run: RunId,
     #[serde(with = "bytes_as_text")]
     pub workspace: PathBuf,
@@ -36,7 +36,7 @@ impl Header {
         Tree::open(&self.workspace).ok().filter(|tree| tree.identity().is_ok_and(|it| it == self.identity))
     }
 
-    /// The first line of a log.
+    /// Reads the header, which is the first line of the log.
     pub fn read(folder: &Path) -> io::Result<Self> {
         let mut line = String::new();
         BufReader::new(File::open(folder.join(LOG))?).read_line(&mut line)?;
@@ -49,7 +49,7 @@ impl Header {
 pub enum Line {
     /// Starts the next record. It is written before the change is made.
     Before(#[serde(with = "bytes_as_text")] PathBuf, State),
-    /// How the run left a record's path. None if it is at work there again.
+    /// How the run left a record's path. None if the run has started to change the path again.
     After(usize, Option<State>),
     Moved(#[serde(with = "bytes_as_text")] PathBuf),
 }
@@ -66,14 +66,15 @@ pub fn append(mut log: &File, line: &impl Serialize) -> io::Result<()> {
     Ok(())
 }
 
-/// The lines after the first. A power cut can tear the last, which then counts as not written.
+/// The lines after the first. A power cut can leave the last line incomplete, and it then counts as not written.
 pub fn lines<T: serde::de::DeserializeOwned>(log: &Path) -> io::Result<Vec<T>> {
     let bytes = std::fs::read(log)?;
     let whole = bytes.split_inclusive(|byte| *byte == b'\n').skip(1).filter(|line| line.ends_with(b"\n"));
     whole.map(|line| Ok(serde_json::from_slice(line)?)).collect()
 }
 
-/// One stretch of a run's work on one path. If someone else changes the path in between, the run's next change starts another.
+/// One stretch of a run's work on one path. If someone else changes the path, the run's next change there starts a new
+/// record.
 #[derive(Clone)]
 pub struct Record {
     pub path: PathBuf,

@@ -1,4 +1,5 @@
-//! What a transaction is doing. It is the first line of its log, so that a later process can audit a rollback.
+//! Describes a transaction. This is the first line of the transaction's log, so that a later process can audit a
+//! rollback.
 
 use bridge_audit::event::{About, Changes};
 use bridge_audit::{Event, Log};

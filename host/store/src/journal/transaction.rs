@@ -1,7 +1,7 @@
 //! Brings a workspace to other versions of its files, all of them or none.
 //!
-//! Each path is merged and staged, and only then is anything renamed into place. Every step is written down before it is
-//! taken, so that a failure, or the next process after a kill, can take the steps back.
+//! Each path is merged and staged, and only then is anything renamed into place. Every step is written down before it
+//! is taken, so that a failure, or the next process after a kill, can take the steps back.
 
 use super::Subject;
 use super::merge::{Content, Source, Version};
@@ -26,13 +26,13 @@ use std::time::{Duration, SystemTime};
 /// The changes to make at one path, in order, each from a base to what is wanted.
 pub struct Edit {
     pub changes: Vec<(Version, Version)>,
-    /// If the path has changed since, it stays as it is instead of being a conflict.
+    /// If set, a path that has changed since is skipped instead of being a conflict.
     pub yields: bool,
 }
 
 #[derive(Default)]
 pub struct Outcome {
-    /// If there are any, nothing has changed.
+    /// If there is any conflict, nothing has been changed.
     pub conflicts: Vec<PathBuf>,
     pub yielded: Vec<PathBuf>,
     /// The record of what was done.
@@ -43,7 +43,7 @@ pub struct Transaction {
     pub id: RunId,
     state: PathBuf,
     journal: Journal,
-    /// The steps so far, and `null` once all stand. Its lock shows that this process is at work.
+    /// The steps so far, followed by `null` once all are final. The lock on this file shows that this process is alive.
     log: File,
     staging: Dir,
     planned: BTreeMap<PathBuf, Planned>,
@@ -74,8 +74,8 @@ enum Next {
 }
 
 impl Transaction {
-    /// Calls `plan`, which merges each path, then makes the changes. `record` is told the outcome before it stands, and
-    /// if that fails the changes are taken back.
+    /// Calls `plan`, which merges each path, then makes the changes. `record` is told the outcome before the changes
+    /// are final. If `record` fails, they are taken back.
     pub fn run<P, T>(
         subject: &Subject,
         workspace: &Path,
@@ -88,7 +88,8 @@ impl Transaction {
         let file = unfinished(state).join(id.as_str());
         let log = Self::announce(&file, subject).storing(&file)?;
         let attempt = || {
-            // What this removes may be all that is left of a file that was too large for the run's journal.
+            // This journal has no overall limit, since the transaction may remove the only copy of a file that was too
+            // large for the run's journal.
             let room = Room { for_any: u64::MAX, ..Room::of(most_bytes) };
             let journal = Journal::begin(folder_of(state, &id), &subject.about.run_id, workspace, room);
             let journal = journal.storing(state)?;
@@ -126,7 +127,8 @@ impl Transaction {
         }
     }
 
-    /// The file gets its name only once it is locked, so that nobody takes it for a dead process's.
+    /// Creates the transaction's log. The file gets its name only once it is locked, so that no other process mistakes
+    /// it for the log of a dead one.
     fn announce(file: &Path, subject: &Subject) -> io::Result<File> {
         let folder = file.parent().unwrap_or(file);
         let log =
@@ -140,7 +142,7 @@ impl Transaction {
         self.journal.tree()
     }
 
-    /// Makes a folder one that its owner can change, until its mode is merged. Call it for a folder before what it holds.
+    /// Gives a folder's owner full access to it until its mode is merged. Call this for a folder before its entries.
     pub fn open_up(&mut self, path: &Path) -> Result<()> {
         match State::at(self.tree(), path).storing(path)? {
             State::Folder { mode } if mode & 0o700 != 0o700 => {
@@ -175,7 +177,7 @@ impl Transaction {
             Some(ref version @ Version::File { mode, .. }) if version.is_file_at(path) => Next::Same(Some(mode)),
             Some(Version::Link(target)) if now == State::Link(target.clone()) => Next::Same(None),
             Some(Version::Special) => Next::Same(None),
-            // Staging would be in vain.
+            // After a conflict nothing will be changed, so nothing is staged.
             Some(_) if !self.outcome.conflicts.is_empty() => {
                 Next::Staged { slot: 0, stamp: Stamp::default(), mode: None }
             }
@@ -192,7 +194,7 @@ impl Transaction {
         let (name, mut mode_to_set) = (slot.to_string(), None);
         match version {
             Version::Link(target) => self.staging.symlink_contents(target, &name)?,
-            // The file has only been moved, and may be of any size.
+            // The file has only been moved and may be of any size, so it is linked and not copied.
             Version::File { mode, content: Content { source: Some(Source::Workspace(from)), .. } } => {
                 let from = self.tree().entry(from)?;
                 from.folder.hard_link(from.name, &self.staging, &name)?;
@@ -207,8 +209,8 @@ impl Transaction {
                     _ => io::copy(&mut content.open(self.tree())?, &mut file)?,
                 };
                 file.set_permissions(fs::Permissions::from_mode(*mode))?;
-                // A source that comes back must look new to a build, and the output of an earlier build must not. A file
-                // that has no hash is known again by its time.
+                // A restored source file must look new to a build, but restored build output must not, so it keeps its
+                // old time. So does a file too large to hash, which is recognised by its time.
                 if let Some(Stamp { modified: (seconds, nanos), .. }) =
                     content.stamp.filter(|it| is_generated(path) || it.length > LARGEST_MERGED)
                 {
@@ -227,14 +229,14 @@ impl Transaction {
         Ok(Next::Staged { slot, stamp: Stamp::of(&self.staging.symlink_metadata(&name)?), mode: mode_to_set })
     }
 
-    /// A folder that still holds something stays, and what comes needs its folders.
+    /// Adjusts the plan for folders: one that would not be empty is kept, and each new entry gets its parent folders.
     fn fit_folders(&mut self) -> io::Result<()> {
         let mut conflicts = BTreeSet::from_iter(self.outcome.conflicts.drain(..));
         for path in Vec::from_iter(self.planned.keys().rev().cloned()) {
             let Planned { now: State::Folder { mode }, next, .. } = self.planned[&path] else { continue };
             let goes = |name| self.planned.get(&path.join(name)).is_some_and(|it| it.next == Next::Absent);
             if !matches!(next, Next::Folder(_)) && !self.tree().names(&path)?.into_iter().all(goes) {
-                // A part of a repository is of no use.
+                // A `.git` that cannot be removed whole is a conflict, since part of a repository is useless.
                 conflicts.extend((next != Next::Absent || path.ends_with(".git")).then(|| path.clone()));
                 self.planned.entry(path).and_modify(|it| it.next = Next::Folder(Some(mode)));
             }
@@ -256,7 +258,8 @@ impl Transaction {
         Ok(())
     }
 
-    /// Files go, then folders go, then folders come, then files come, and last of all modes are set, from the inside out.
+    /// The steps in order: remove files and folders, add folders and files, and last of all set modes. Removals and
+    /// modes go from the inside out, and additions from the outside in.
     fn steps(&self) -> Vec<(PathBuf, Action)> {
         let (mut going, mut coming, mut modes) = (Vec::new(), Vec::new(), Vec::new());
         for (number, (path, Planned { old, now, next })) in self.planned.iter().enumerate() {
@@ -294,7 +297,7 @@ impl Transaction {
         going.into_iter().rev().chain(coming).chain(modes.into_iter().rev()).collect()
     }
 
-    /// False if the path is no longer as the merge saw it.
+    /// Logs and takes one step. Returns false if the path is no longer as the merge saw it.
     fn step(&self, path: &Path, action: Action) -> Result<bool> {
         let step = Step { path: path.into(), action };
         stored::append(&self.log, &Some(&step)).storing(&self.state)?;
@@ -303,7 +306,7 @@ impl Transaction {
             Action::Replace { .. } | Action::Take { .. } | Action::RemoveFolder { .. } => Touch::Leaves,
             Action::SetMode { .. } => Touch::Changes,
         };
-        // A folder that is about to be shut must be looked into first.
+        // The folder is about to become unreadable, so the journal must record its entries first.
         if matches!(action, Action::SetMode { new, .. } if new & 0o500 != 0o500) {
             self.journal.settle();
         }
@@ -325,7 +328,8 @@ impl Transaction {
     }
 }
 
-/// It is in the workspace, since only a rename within one file system is atomic. No run can write to a name like this.
+/// The staging folder is in the workspace, since a rename is atomic only within one file system. No run can write to a
+/// name with its prefix.
 fn make_staging(tree: &Tree, id: &RunId) -> io::Result<Dir> {
     let name = staging_name(id);
     let top = tree.entry(&name)?.folder;

@@ -11,14 +11,15 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 impl Stored {
-    /// Returns the paths that cannot be undone, which stay as they are. So do those that `stays` picks.
+    /// Plans the undo, and returns the paths that cannot be undone. Those are left as they are, and so are the paths
+    /// for which `stays` returns true.
     pub fn plan_undo(
         &self,
         transaction: &mut Transaction,
         mut stays: impl FnMut(&Path) -> bool,
     ) -> Result<Vec<PathBuf>> {
         let paths = self.by_path();
-        // The run may have shut a folder, or opened one for a moment.
+        // The run may have removed a folder's permissions, or have granted them only for a moment.
         let is_folder = |records: &[&Record]| records.iter().any(|it| matches!(it.after(), State::Folder { .. }));
         let folders = paths.iter().flat_map(|(path, records)| path.ancestors().skip(usize::from(!is_folder(records))));
         for folder in BTreeSet::from_iter(folders.filter(|folder| !folder.as_os_str().is_empty())) {
@@ -49,7 +50,7 @@ impl Stored {
                 not_undoable.push(path.into());
                 continue;
             };
-            // git rewrites its index on a mere `git status`.
+            // An index that the run made is removed whatever it holds now, since even `git status` rewrites it.
             let is_index =
                 git_dir_of(path).is_some_and(|dir| path == dir.join("index")) && records[0].before == State::Absent;
             let now = is_index.then(|| State::at(transaction.tree(), path).ok()).flatten();
