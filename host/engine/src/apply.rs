@@ -21,7 +21,7 @@ impl Engine {
                 ))),
                 None => Ok(()),
             };
-            // An applied run's copy may have been pruned.
+            // This is checked before taking the copy's lock too, since an applied run's copy may have been pruned.
             applied(run.clone())?;
             let _turn = files::lock(&isolation.folder.join("lock")).storing(&isolation.folder)?;
             applied(self.run(id)?)?;
@@ -38,7 +38,7 @@ impl Engine {
                 })
             })?;
             if merged.done {
-                // The files stand by now. Without the note, the next patch would only hold more than it needs to.
+                // The files are already applied. If this fails, the next patch only holds more than it needs to.
                 note_applied().unwrap_or_else(|failure| tracing::warn!("{failure}"));
                 let note = |ending: &mut Ending| {
                     ending.apply_took_only_copy |= merged.took_only_copy;
@@ -68,7 +68,7 @@ impl Engine {
         let mut ending = run.ending.clone().unwrap_or_default();
         let is_latest = || self.runs.store(|store| store.latest_in(run.intent.isolation.as_ref().unwrap_or(id)));
         match (&ending.patch, ending.unsaved_work) {
-            // What kept work out of the patch, such as a full disk, may have been mended since.
+            // The fault that kept work out of the patch, such as a full disk, may have been fixed since.
             (_, true) if is_latest()?.as_ref() == Some(id) => {
                 let outcome = isolation.conclude(id, workspace, &self.runs.folder(id).patch(), &self.host)?;
                 outcome.missed.iter().try_for_each(|missed| Err(denied(format!("{missed}; mend that first."))))?;

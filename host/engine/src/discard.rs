@@ -8,11 +8,11 @@ use bridge_base::failure::{Result, invalid};
 use bridge_base::{RunId, files};
 
 impl Engine {
-    /// Returns the runs that worked in the copy. Their records stay, and so does the means to undo an apply.
+    /// Returns the runs that worked in the copy. Their records are kept, and an apply can still be undone.
     pub fn discard(&self, id: &RunId) -> Result<Vec<RunId>> {
         let run = self.run(id)?;
         let (isolation, bin) = (self.copy_of(&run)?, self.host.scratch()?);
-        // An apply that is at work needs the copy. There is no lock to take once that has been pruned.
+        // Waits for any running apply, which needs the copy. There is no lock to take if the copy has been pruned.
         let _turn = files::lock(&isolation.folder.join("lock")).ok();
         let runs = self.runs.store(|store| {
             store.atomically(|| {

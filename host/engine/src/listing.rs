@@ -1,4 +1,4 @@
-//! Lists of paths as a result shows them: each name apart from any other, and all of them within a bound.
+//! Lists of paths as a result shows them. Different paths get different names, and each list has a size limit.
 
 use crate::isolation::Outcome;
 use bridge_base::outcome::{Change, ChangedFile};
@@ -9,10 +9,10 @@ use std::path::PathBuf;
 
 pub const MOST_FILES: usize = 1000;
 const MOST_BYTES: usize = 40_000;
-/// Of the lists that repeat some of `changed_files`.
+/// The limit for the other lists of paths, which repeat some of `changed_files`.
 const MOST_NAMED: usize = 100;
 
-/// The start of a list, and how many of it are left out.
+/// The first entries of a list, and how many are left out.
 pub fn bounded(files: impl ExactSizeIterator<Item = ChangedFile>) -> (Vec<ChangedFile>, usize) {
     let (all, mut bytes) = (files.len(), 0);
     let fits = |file: &ChangedFile| {
@@ -28,7 +28,7 @@ pub fn changed(files: &[(PathBuf, Change)]) -> (Vec<ChangedFile>, usize) {
     bounded(files.iter().map(|(path, change)| ChangedFile { path: text::path(path), change: *change }))
 }
 
-/// The last entry counts the rest.
+/// If the list is cut, its last entry says how many paths are left out.
 pub fn named(paths: &[PathBuf]) -> Vec<String> {
     let shown = paths.iter().take(MOST_NAMED).map(|path| text::cut(&text::path(path), 400));
     shown.chain((paths.len() > MOST_NAMED).then(|| format!("… and {} more", paths.len() - MOST_NAMED))).collect()

@@ -25,7 +25,7 @@ pub enum Operation {
 pub struct Merged {
     #[serde(skip)]
     pub done: bool,
-    /// It deleted or overwrote something that git cannot bring back.
+    /// Whether the operation deleted or overwrote something that git cannot bring back.
     #[serde(skip)]
     pub(super) took_only_copy: bool,
     /// What to give `runs undo` to take this back.
@@ -49,7 +49,7 @@ pub(super) struct Skipped {
 }
 
 impl Operation {
-    /// The field of a result that says whether it was done.
+    /// The name of the result's field that says whether the operation was done.
     pub fn done(self) -> &'static str {
         match self {
             Self::Apply => "applied",
@@ -103,7 +103,8 @@ impl Engine {
         Ok(Protected::in_workspace(workspace, &run.intent.also_protected, &self.host.policy)?)
     }
 
-    /// Does what both operations check, and audits a failure of `work`. `undoes` is the id that an undo was given.
+    /// Runs the checks that apply and undo share, then `work`, and audits any failure. `undoes` is the id that an undo
+    /// was given.
     pub(super) fn audited(
         &self,
         run: &Run,

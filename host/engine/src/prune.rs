@@ -1,4 +1,5 @@
-//! Frees space: first what is large, then old runs. Audit logs and work that exists nowhere else are never touched.
+//! Frees space, first by removing large data and then by removing old runs. Audit logs, and work that exists nowhere
+//! else, are never touched.
 
 use super::engine::Engine;
 use super::listing;
@@ -13,14 +14,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const INTERVAL: Duration = Duration::from_secs(3600);
-/// A temporary folder of no active run is left this long, since a short command may be using it.
+/// A temporary folder that belongs to no active run is kept this long, since a short command may be using it.
 const SCRATCH_AGE: Duration = Duration::from_secs(24 * 3600);
 
 fn older_than(path: &Path, age: Duration) -> bool {
     path.symlink_metadata().and_then(|found| found.modified()).is_ok_and(|time| time.elapsed().is_ok_and(|it| it > age))
 }
 
-/// Runners call this as they leave, so no call waits for it.
+/// Prunes at most once in each `INTERVAL`. Runners call this as they exit, so no tool call waits for it.
 pub fn now_and_then(engine: &Engine) -> Result<()> {
     let stamp = engine.host.state.join("pruned");
     let due = older_than(&stamp, INTERVAL);
@@ -35,11 +36,11 @@ pub fn now_and_then(engine: &Engine) -> Result<()> {
 #[derive(Default)]
 pub struct Pruned {
     pub removed: Vec<(RunId, u64)>,
-    /// These keep their record, and lose their private copy, patch and journals.
+    /// These runs keep their record, and lose their private copy, patch and journals.
     pub trimmed: Vec<(RunId, u64)>,
 }
 
-/// What a run has stored that its record can do without, with its size.
+/// The paths that a run has stored and that its record does not need, each with its size.
 type Bulk = Vec<(PathBuf, u64)>;
 
 fn size(bulk: &Bulk) -> u64 {
@@ -61,7 +62,7 @@ fn choose(all: &[Retained], mut free: Vec<Candidate<'_>>, keep_bytes: u64) -> Pr
     let mut total: u64 = young.iter().map(|it| it.bulk + if it.run.has_only_copy { 0 } else { it.record }).sum();
     let mut by_bulk = young.clone();
     by_bulk.sort_by_key(|it| std::cmp::Reverse(it.bulk));
-    // Small journals are worth as much as the records beside them.
+    // Only large data is trimmed. A small journal is worth as much as the run's record.
     let is_large = |bytes: u64| bytes > keep_bytes / 64;
     for it in by_bulk.into_iter().filter(|it| is_large(it.bulk)) {
         if total > keep_bytes {
@@ -77,7 +78,7 @@ fn choose(all: &[Retained], mut free: Vec<Candidate<'_>>, keep_bytes: u64) -> Pr
             gone.insert(&it.run.id);
         }
     }
-    // A goal's runs go together or not at all.
+    // A goal's runs are removed together or not at all.
     let goals: HashSet<_> =
         all.iter().filter(|run| !gone.contains(&run.id)).filter_map(|run| run.goal.as_ref()).collect();
     let goes =
@@ -112,13 +113,14 @@ impl Engine {
             let runs = pruned.removed.iter().chain(&pruned.trimmed);
             Vec::from_iter(runs.filter_map(|(id, _)| bulk.get(id)).flatten().map(|(path, _)| path))
         };
-        // Only what the store has just let go of is removed, so a replaced database costs no file.
+        // Only the files of runs that the store has just dropped or trimmed are removed, so replacing the database
+        // deletes no files.
         let pruned = self.runs.store(|store| {
             store.atomically(|| {
                 let all = store.retained(&cutoff)?;
                 let pruned = choose(&all, self.free(&all, &bulk), keep_bytes);
                 store.forget(&pruned.removed, &cutoff)?;
-                // A run that starts from now on finds its copy whole, or not at all.
+                // Each path is moved away in one step, so a run that starts now finds its copy whole or not at all.
                 for (number, path) in bulk_of(&pruned).into_iter().enumerate() {
                     files::move_if_there(path, &bin.path().join(number.to_string())).storing(path)?;
                 }
@@ -134,7 +136,7 @@ impl Engine {
         self.remove_old_scratch().map(|()| pruned)
     }
 
-    /// A copy that cannot be looked into may hold some.
+    /// Holds a copy of version 1 if it has ignored work. A copy that cannot be read is assumed to have some.
     fn look_for_ignored_work(&self, id: &RunId) -> Result<()> {
         let run = self.run(id)?;
         let Some(copy) = self.copy_of(&run).ok().filter(Isolation::exists) else { return Ok(()) };
@@ -170,7 +172,7 @@ impl Engine {
         Ok(found)
     }
 
-    /// The runs of a session whose copy is held stay too.
+    /// The runs that may be pruned. If a session's copy is held, all of that session's runs are kept.
     fn free<'a>(&self, all: &'a [Retained], bulk: &HashMap<RunId, Bulk>) -> Vec<Candidate<'a>> {
         let unmeasured = |run: &Retained| run.isolation.is_some() && !bulk.contains_key(&run.id);
         let held: HashSet<_> =

@@ -58,13 +58,13 @@ impl Engine {
         })
     }
 
-    /// The work is in the copy alone again. Unless a later apply has built on it, it can be applied anew.
+    /// Records that the work is only in the copy again. It can be applied anew, unless a later apply has built on it.
     fn note_unapplied(&self, run: &Run, copy: &Isolation, undo: &RunId) -> Result<()> {
         self.runs.store(|store| store.amend_ending(&run.id, |it| it.apply_undone_by = Some(undo.clone())))?;
         if copy.forget_applied(&run.id)? { self.runs.store(|store| store.mark_unapplied(&run.id)) } else { Ok(()) }
     }
 
-    /// `undo` has taken back the undo of the run's apply.
+    /// Records that `undo` has taken back the undo of the run's apply.
     fn note_reapplied(&self, run: &Run, copy: &Isolation, undo: &RunId) -> Result<()> {
         files::replace(&self.runs.folder(&run.id).applied_as(), undo.as_str().as_bytes()).storing(&self.host.state)?;
         if run.applied_at.is_none() {

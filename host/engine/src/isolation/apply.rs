@@ -11,7 +11,7 @@ use rustix::fs::FileType;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Nothing in a patch counts as the run's own repository.
+/// The facts for judging an apply. No repository in a patch counts as made by the run.
 struct InWorkspace<'a>(&'a Path);
 
 impl Facts for InWorkspace<'_> {
@@ -29,7 +29,7 @@ impl Facts for InWorkspace<'_> {
 }
 
 impl Isolation {
-    /// Merges all that `run` left and the workspace has not been given. Returns the protected paths, which are left out.
+    /// Merges all of the work of `run` that has not been applied yet. Returns the protected paths, which are left out.
     pub fn plan_apply(
         &self,
         run: &RunId,
@@ -52,7 +52,8 @@ impl Isolation {
                 left_out.extend((base.state.is_entry() || wanted.state.is_entry()).then_some(path));
                 continue;
             }
-            // A folder that the user has shut since the copy was made stays shut, and the apply fails.
+            // Only a folder that already lacked permissions in the copy is opened up. If the user has removed a
+            // folder's permissions since, they are left alone and the apply fails.
             if base.state.is_shut_folder() {
                 transaction.open_up(&path)?;
             }
@@ -61,7 +62,8 @@ impl Isolation {
         Ok(left_out)
     }
 
-    /// Returns the step that notes `run` as applied. That step needs no space, so a full disk fails here.
+    /// Returns the step that records `run` as applied. That step needs no disk space, so a full disk fails here
+    /// instead.
     pub fn prepare_applied(&self, run: &RunId) -> Result<impl FnOnce() -> Result<()>> {
         let next = self.folder.join("applied.next");
         let applied = self.applied().map(|earlier| [earlier, vec![run.clone()]].concat());
@@ -69,7 +71,7 @@ impl Isolation {
         Ok(move || fs::rename(next, self.folder.join("applied")).storing(&self.folder))
     }
 
-    /// Call this once the apply of `run` is undone. False, with nothing changed, unless it was the last one.
+    /// Call this once the apply of `run` is undone. Returns false, and changes nothing, unless that was the last apply.
     pub fn forget_applied(&self, run: &RunId) -> Result<bool> {
         let mut applied = self.applied().storing(&self.folder)?;
         if applied.pop_if(|last| last == run).is_none() {

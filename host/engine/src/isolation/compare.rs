@@ -1,4 +1,4 @@
-//! Finds how a copy differs from its start, and which of that belongs in a patch.
+//! Finds how a copy has changed since it was made, and which of the changes belong in a patch.
 
 use super::{Isolation, Start, relocate};
 use bridge_base::failure::AtPath;
@@ -27,7 +27,7 @@ pub struct Comparison {
     pub unreadable: Vec<PathBuf>,
 }
 
-/// What a file and its copy have in common until one is written.
+/// A file's length and modification time, which it shares with its copy until either is written.
 pub fn look(file: &FileState) -> (u64, (i64, i64)) {
     (file.stamp.length, file.stamp.modified)
 }
@@ -41,7 +41,7 @@ pub fn in_git_dir(path: &Path) -> Option<&Path> {
 }
 
 impl Isolation {
-    /// `patched` is what earlier patches held, which stays in whatever the rules now say.
+    /// `patched` has the paths of earlier patches. They stay in the patch even if they are ignored now.
     pub(super) fn compare(
         &self,
         start: &Start,
@@ -64,14 +64,15 @@ impl Isolation {
             let folder: PathBuf = work.iter().chain(&top.0).collect();
             ignored.extend(ignored_of(&own, &folder, rules, host)?.iter().map(|path| top.join(path)));
         }
-        // The deletion is in the patch, so the place where the content went must be too.
+        // A file that was moved to an ignored path stays in the patch, since its deletion from the old path is there.
         for path in self.moved_among(&ignored, &found.changes, &tree) {
             ignored.remove(&path);
         }
 
         let is_folder = |path: &Path| matches!(found.changes.get(path), Some((_, State::Folder { .. })));
         let (mut needed, mut filled) = (HashSet::new(), HashSet::new());
-        // Backwards, what a folder holds comes before it. A new one that holds only ignored files is left out with them.
+        // In reverse order, a folder's entries come before the folder. A new folder that holds only ignored files is
+        // left out with them.
         for path in found.changes.keys().rev() {
             let left_out = ignored.contains(path) || is_folder(path) && filled.contains(path.as_path());
             if needed.contains(path.as_path()) || !left_out || new.binary_search(path).is_err() {
@@ -82,7 +83,7 @@ impl Isolation {
             }
         }
         found.changes.retain(|path, _| needed.contains(path));
-        // To change what is in a read-only folder, apply has to open it.
+        // Read-only folders on the way are listed too, since an apply has to make them writable first.
         for (path, state) in &start.entries {
             if state.is_shut_folder() && needed.contains(&path.0) {
                 found.changes.entry(path.0.clone()).or_insert((state.clone(), state.clone()));
@@ -159,7 +160,7 @@ impl Isolation {
         if first == now {
             return Ok(true);
         }
-        // Only a person who edits the copy by hand leaves a changed file whose first content was not kept.
+        // The gate keeps a file's first content, so that is missing only if a person has edited the copy by hand.
         if let Some(original) = original.filter(|_| look(first) != look(now) || first.mode != now.mode) {
             self.keep_first_from(original, path, first)?;
         }
@@ -170,7 +171,7 @@ impl Isolation {
         })
     }
 
-    /// Keeps the file at `path` of `tree` as the first content, if it still is that and none is kept yet.
+    /// Keeps the file at `path` in `tree` as the first content, if none is kept yet and the file still matches `first`.
     pub(super) fn keep_first_from(&self, tree: &Tree, path: &Path, first: &FileState) -> io::Result<()> {
         let kept = self.first(path);
         let Some(mut file) = (!kept.exists()).then(|| tree.read(path).ok()).flatten() else { return Ok(()) };
@@ -183,7 +184,7 @@ impl Isolation {
         Ok(())
     }
 
-    /// The ignored files that are a deleted one under another name.
+    /// The ignored files that are really deleted files under a new name.
     fn moved_among(&self, ignored: &HashSet<PathBuf>, changes: &Changes, tree: &Tree) -> Vec<PathBuf> {
         let hash = |file: io::Result<File>| Some(text::sha256(files::read_at_most(file.ok()?, LARGEST_MERGED).ok()?));
         let new = Vec::from_iter(ignored.iter().filter_map(|path| Some((path, changes[path].1.file()?.stamp))));
@@ -204,7 +205,8 @@ impl Isolation {
     }
 }
 
-/// A file that is still shared with the workspace changes only when the user changes theirs.
+/// Whether the run wrote this entry. A file that is still hard-linked with the workspace changes only when the user
+/// changes the original.
 fn is_written(first: &State, now: &State, found: &Metadata) -> bool {
     match (first, now) {
         (State::File(first), State::File(now)) => look(first) != look(now) && found.nlink() == 1,
@@ -220,7 +222,7 @@ fn ignored_of(new: &[&Path], work: &Path, rules: &str, host: &Host) -> Result<Ha
     let scratch = host.scratch()?;
     git::init(scratch.path(), rules)?;
     let git = Git::new(&Scope { git_dir: scratch.path(), root: work, folder: work }, host)?;
-    // After `./`, no name is taken for a pattern.
+    // The prefix `./` keeps git from reading a name as a pattern.
     let asked = Vec::from_iter(new.iter().map(|path| Path::new(".").join(path)));
     let answer = git.attempt(&["check-ignore", "--no-index", "-z", "--stdin"], &git::nul_separated(&asked))?;
     if !matches!(answer.exit.code, Some(0 | 1)) {

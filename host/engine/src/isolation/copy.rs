@@ -22,11 +22,11 @@ const MOST_THREADS: usize = 8;
 #[derive(Default)]
 pub struct Copied {
     pub entries: Vec<(StoredPath, State)>,
-    /// Also FIFOs and sockets.
+    /// The paths that could not be read, and any FIFOs and sockets.
     pub unreadable: Vec<PathBuf>,
 }
 
-/// With `share`, a dependency's file is a hard link, which the write gate replaces by a copy before any change.
+/// With `share`, a dependency's file is hard-linked. The write gate replaces the link with a copy before any change.
 pub fn folders(workspace: &Path, work: &Path, folders: &[Folder], share: bool, state: &Path) -> Result<Copied> {
     let (source, target) = (Tree::open(workspace).storing(workspace)?, Tree::open(work).storing(work)?);
     let explain = |path: &Path, cause: io::Error| {
@@ -49,7 +49,7 @@ pub fn folders(workspace: &Path, work: &Path, folders: &[Folder], share: bool, s
                 match entry(&from, &to, name, share && *role == Role::Dependency) {
                     Ok(State::Special) => copied.unreadable.push(path.join(name)),
                     Ok(state) => copied.entries.push((StoredPath(path.join(name)), state)),
-                    // The user has removed it meanwhile.
+                    // The user has removed the file meanwhile.
                     Err(error) if is_absence(&error) => {}
                     Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                         copied.unreadable.push(path.join(name));
@@ -62,7 +62,7 @@ pub fn folders(workspace: &Path, work: &Path, folders: &[Folder], share: bool, s
     };
     let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS).min(folders.len());
     thread::scope(|scope| {
-        // Without a further thread this only takes longer.
+        // If a thread cannot start, copying only takes longer.
         let spawn = |_| thread::Builder::new().spawn_scoped(scope, work_through).ok();
         let helpers = Vec::from_iter((1..threads).filter_map(spawn));
         helpers.into_iter().try_fold(work_through()?, |mut all, helper| {
@@ -81,7 +81,8 @@ pub fn set_modes(
     mut entries: Vec<(StoredPath, State)>,
 ) -> io::Result<Vec<(StoredPath, State)>> {
     for Folder { path, mode, .. } in folders.iter().rev().filter(|folder| !folder.path.as_os_str().is_empty()) {
-        // A folder of someone else's may be open to us as a member of its group alone.
+        // The original may belong to someone else and be readable only through its group. We own the copy, so it needs
+        // the owner's read and search bits.
         fs::set_permissions(work.join(path), fs::Permissions::from_mode(*mode | 0o500))?;
         entries.push((StoredPath(path.clone()), State::Folder { mode: *mode | 0o500 }));
     }
@@ -118,7 +119,7 @@ pub fn fill(mut file: File, mut content: impl Read, like: &Metadata, keep_time: 
     Ok(State::File(FileState::of(&Metadata::from_file(&file)?)))
 }
 
-/// Puts a new file at `path`, so that any other name of the old one keeps its content.
+/// Puts a new file at `path`, so that any other hard link to the old file keeps its content.
 pub fn replace(tree: &Tree, path: &Path, content: impl Read, like: &Metadata, keep_time: bool) -> io::Result<State> {
     in_place_of(tree, path, |folder, name| fill(tree::create(folder, name)?, content, like, keep_time))
 }

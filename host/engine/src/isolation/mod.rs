@@ -47,22 +47,22 @@ pub struct Isolation {
 #[derive(Default, Serialize, Deserialize)]
 struct Start {
     version: u32,
-    /// The workspace's place in its repository.
+    /// The workspace's path relative to its repository's root.
     below: PathBuf,
     entries: Vec<(StoredPath, State)>,
     /// Installed packages. They are in the copy, and never in a patch.
     dependencies: BTreeSet<StoredPath>,
     /// The folders that were given a `.git`.
     repositories: BTreeSet<StoredPath>,
-    /// The object stores in the workspace that those borrow.
+    /// The object stores in the workspace that those repositories borrow from.
     objects: Vec<StoredPath>,
-    /// What was not copied, as a result names it.
+    /// The paths that were not copied, in the form that a result shows.
     lacks: Vec<String>,
     /// For the workspace and each repository in it, the ignore rules that come from outside.
     rules: BTreeMap<StoredPath, String>,
-    /// Its links and installs name the copy's real path, so it is no longer shown at the workspace's.
+    /// The copy's links and installed packages name its real path, so it is no longer mounted at the workspace's path.
     relocated: bool,
-    /// It shares no file with the workspace and `first/` is complete, so it can be written without the gate.
+    /// The copy shares no file with the workspace and `first/` is complete, so it can be written without the gate.
     independent: bool,
 }
 
@@ -70,7 +70,7 @@ struct Start {
 pub struct Entered {
     pub work: PathBuf,
     pub copy: PrivateCopy,
-    /// None without the gate.
+    /// None if the run does not go through the write gate.
     pub journal: Option<Journal>,
 }
 
@@ -120,7 +120,7 @@ impl Isolation {
         files::write_json(&self.start_file(), start).storing(&self.folder)
     }
 
-    /// Makes the copy if it is `new`, and fits it to the way that `run` is confined.
+    /// Makes the copy if `new` is set, and adapts it to the way that `run` is confined.
     pub fn enter(&self, run: &RunId, new: bool, workspace: &Path, confined: bool, host: &Host) -> Result<Entered> {
         let gated = confined && bridge_confine::has_gate();
         let mut start = if new { self.create(workspace, gated, host) } else { self.start(workspace, host) }?;
@@ -143,7 +143,7 @@ impl Isolation {
         let original = folder.join("original");
         let made =
             |()| if in_place { fs::create_dir(&original) } else { std::os::unix::fs::symlink(workspace, &original) };
-        // It never holds anything, since the mount on it is the jail's alone.
+        // `original` is always empty here, since the mount on it exists only inside the jail.
         files::remove_tree(&original).and_then(made).storing(&original)?;
         let objects = start.objects.iter().map(|store| workspace.join(store));
         let copy = PrivateCopy {
@@ -179,7 +179,7 @@ impl Isolation {
         Ok(start)
     }
 
-    /// Only trying tells, and any confined program will do for that.
+    /// Whether the jail gets namespaces here. Only starting a confined program shows that, and any program will do.
     fn has_namespaces(&self, work: &Path, host: &Host) -> Result<bool> {
         if host.policy.jail.mode.no_namespaces || !cfg!(target_os = "linux") {
             return Ok(false);
@@ -189,7 +189,7 @@ impl Isolation {
         Ok(git.attempt(&["--version"], b"")?.report.layers.contains(&Layer::Namespaces))
     }
 
-    /// Moves to `first/` what the last run's journal has kept of the files as they were copied.
+    /// Moves the original contents that the last run's journal has kept to `first/`.
     fn take_first_contents(&self, start: &Start) -> io::Result<()> {
         let folder = self.folder.join("journal");
         if let Some(journal) = Stored::read(&folder)? {
@@ -200,7 +200,7 @@ impl Isolation {
             let kept: std::collections::HashMap<_, _> = kept.collect();
             for (path, state) in start.entries.iter().take_while(|_| !kept.is_empty()) {
                 let copy = state.file().and_then(|file| kept.get(&(&path.0, compare::look(file))));
-                // The journal drops the copy for a change that fails.
+                // The copy may be missing, since the journal removes it if the change fails.
                 if let Some(copy) = copy.filter(|copy| copy.exists() && !self.first(path).exists()) {
                     fs::rename(copy, self.first(path))?;
                 }
@@ -209,7 +209,7 @@ impl Isolation {
         files::remove_tree(&folder)
     }
 
-    /// Does beforehand what the gate would do at each write.
+    /// Unshares every hard-linked file and keeps every first content now. The gate would do both at each write.
     fn make_independent(&self, start: &mut Start, tree: &Tree) -> io::Result<()> {
         // A run may have moved or linked a shared file anywhere.
         tree.walk("".as_ref(), &mut |path, found| match found {

@@ -1,6 +1,7 @@
-//! Where a copy cannot be shown at the workspace's path, makes what names that path lead into the copy instead.
+//! If a copy cannot be mounted at the workspace's path, rewrites the links and files that name that path so that they
+//! lead into the copy.
 //!
-//! What this misses fails instead of reaching the original, since a confined run cannot read that.
+//! A reference that this misses fails and does not reach the original, since a confined run cannot read the original.
 
 use super::{Start, copy};
 use bridge_base::tree::Tree;
@@ -19,7 +20,7 @@ const FILES: &[&str] = &["pyvenv.cfg", "direct_url.json"];
 pub fn copy(start: &mut Start, tree: &Tree, workspace: &Path, work: &Path) -> io::Result<()> {
     let mut rewritten = BTreeMap::new();
     tree.walk("".as_ref(), &mut |path, found| {
-        // An earlier run may have shut a folder, and then nothing in it is used.
+        // An earlier run may have made a folder unreadable, and then nothing in that folder is used.
         let Ok(found) = found else { return Ok(()) };
         if found.is_symlink() {
             let place = tree.entry(path)?;
@@ -54,7 +55,7 @@ fn steps_up(target: &Path) -> usize {
     target.components().take_while(|part| *part == Component::ParentDir).count()
 }
 
-/// Whether the link at `path` is relative and leads out of the workspace, where the copy has other neighbours.
+/// Whether the link at `path` is relative and leads out of the workspace. In the copy it would lead somewhere else.
 pub fn leaves(path: &Path, target: &Path) -> bool {
     steps_up(target) >= path.components().count()
 }

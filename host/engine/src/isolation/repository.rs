@@ -1,4 +1,4 @@
-//! Gives a copy a `.git` of its own: the user's branch, refs and index as they are now, and their objects on loan.
+//! Gives a copy a `.git` of its own. It has the user's current branch, refs and index, and borrows their objects.
 
 use super::copy;
 use bridge_base::failure::AtPath;
@@ -11,11 +11,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-/// Of the repository, and of one work tree.
+/// The names to copy: `COMMON` from the repository's common folder, and `OWN` from the work tree's git folder.
 const COMMON: &[&str] = &["config", "packed-refs", "shallow", "refs", "reftable", "info"];
 const OWN: &[&str] = &["HEAD", "MERGE_HEAD", "MERGE_MSG", "ORIG_HEAD", "config.worktree", "info/sparse-checkout"];
 
-/// The index knows the files by inodes that the copy does not have, but their sizes and times are the same.
+/// The index records inodes that the copy's files do not have, so git is told to compare only sizes and times.
 const SETTINGS: &str = "\n[core]\nbare = false\nworktree = ..\ncheckStat = minimal\ntrustctime = false\nfsmonitor = false\nuntrackedCache = false\n";
 
 /// `original` is where the jail finds `workspace`. Returns the borrowed object store, if it lies in the workspace.
@@ -60,7 +60,7 @@ fn bring(from: &Path, names: &[&str], to: &Path) -> io::Result<()> {
             top => found.extend(top.filter(|it| it.is_file()).map(|_| name.to_owned())),
         }
     }
-    // git may be at work there, so a file can go at any moment.
+    // git may be running in the user's repository, so a file can disappear at any moment.
     for path in found.iter().filter(|path| path.extension().is_none_or(|it| it != "lock") && !to.join(path).exists()) {
         files::private_dir(to.join(path).parent().unwrap_or(to))?;
         let place = target.entry(path)?;

@@ -1,4 +1,5 @@
-//! What each run left in the copy. It is stored apart, so that it can be applied whatever later runs do there.
+//! What each run left in the copy. Each result is stored separately, so that it can be applied whatever later runs do
+//! in the copy.
 
 use super::compare::{Changes, Comparison, in_git_dir};
 use super::{Isolation, Start};
@@ -17,11 +18,11 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-/// Folders that tools fill again unasked. So is any that holds a `CACHEDIR.TAG`, as cargo's `target` does.
+/// Folders that tools refill unasked. A new folder with a `CACHEDIR.TAG`, such as cargo's `target`, is a cache too.
 const CACHES: &[&str] = &["__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"];
-/// These hold packages. Any other hidden name in a `node_modules` is a tool's own state.
+/// The hidden folders in a `node_modules` that hold packages. Any other hidden name there is a tool's own state.
 const PACKAGE_STORES: &[&str] = &[".pnpm", ".store", ".bun", ".deno"];
-/// A folder with more ignored files is named in their place.
+/// If a folder has more ignored files than this, the folder is listed instead of the files.
 const MOST_NAMED_IN_FOLDER: usize = 10;
 
 /// What a run's result says of the copy.
@@ -31,7 +32,7 @@ pub struct Outcome {
     pub changed: Vec<(PathBuf, Change)>,
     pub not_in_copy: Vec<String>,
     pub not_in_patch: Vec<PathBuf>,
-    /// Some of `not_in_patch` is more than a cache.
+    /// Whether `not_in_patch` has anything other than caches.
     pub holds_work: bool,
     /// Why some of the work could not be stored.
     pub missed: Option<String>,
@@ -65,7 +66,7 @@ impl Side {
         }
     }
 
-    /// Two folders never count as the same, since an apply may have to open one.
+    /// Two folders never count as the same, since an apply may have to make one writable.
     fn is_same_entry(&self, other: &Self) -> io::Result<bool> {
         Ok(match (&self.state, &other.state, self.content.as_ref().zip(other.content.as_ref())) {
             (State::File(one), State::File(two), Some((ours, theirs))) => {
@@ -92,7 +93,7 @@ impl Isolation {
         files::write_json(&self.changes_file(run), &Vec::from_iter(listed))
     }
 
-    /// How `run` left the copy, against the start.
+    /// How the copy differed from its start when `run` ended.
     fn sides(&self, run: Option<&RunId>) -> io::Result<Differences> {
         let Some(run) = run else { return Ok(Differences::new()) };
         let listed: Vec<(StoredPath, State, State)> = files::read_json(&self.changes_file(run))?;
@@ -104,7 +105,7 @@ impl Isolation {
         Ok(listed.into_iter().map(sides).collect())
     }
 
-    /// All that `run` left and the workspace has not been given yet.
+    /// All of the work of `run` that has not been applied to the workspace yet.
     pub(super) fn differences(&self, run: &RunId) -> io::Result<Differences> {
         let mut all = self.sides(Some(run))?;
         for (path, (first, given)) in self.sides(self.applied()?.last())? {
@@ -127,7 +128,7 @@ impl Isolation {
         }
     }
 
-    /// Stores how the copy stands as the result of `run`, and writes what the workspace lacks of it to `patch_file`.
+    /// Stores the copy's current state as the result of `run`, and writes the unapplied changes to `patch_file`.
     pub fn conclude(&self, run: &RunId, workspace: &Path, patch_file: &Path, host: &Host) -> Result<Outcome> {
         let (start, folder) = (self.start(workspace, host)?, &self.folder);
         let work = self.work(&start);
@@ -191,7 +192,7 @@ impl Isolation {
     }
 }
 
-/// Work comes before caches. Also tells whether there is any.
+/// Lists the ignored paths, with caches last. The flag says whether there is anything other than caches.
 pub fn name_ignored(found: &Comparison, start: &Start, work: &Path) -> (Vec<PathBuf>, bool) {
     let known = start.entries.iter().take_while(|_| !found.ignored.is_empty()).map(|(path, _)| path.0.as_path());
     let known: BTreeSet<_> = known.chain(found.changes.keys().map(PathBuf::as_path)).collect();
@@ -200,7 +201,7 @@ pub fn name_ignored(found: &Comparison, start: &Start, work: &Path) -> (Vec<Path
         let hidden = folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
         let is_state =
             hidden && folder.parent().is_some_and(|it| it.ends_with("node_modules")) && !named(PACKAGE_STORES);
-        // uv tags a virtual environment as a cache too.
+        // Only a new folder counts, since uv puts this tag in a virtual environment too.
         let tagged = || !known.contains(folder) && work.join(folder).join("CACHEDIR.TAG").symlink_metadata().is_ok();
         named(CACHES) || is_state || tagged()
     };

@@ -1,4 +1,4 @@
-//! Decides what of a workspace goes into its copy: all but what git ignores, and installed packages as well.
+//! Decides which files of a workspace go into its copy: all that git does not ignore, and installed packages.
 
 use bridge_base::failure::AtPath;
 use bridge_base::failure::Result;
@@ -16,14 +16,14 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// What is ignored at or below one of these names is copied all the same.
+/// Files at or below one of these names are copied even if they are ignored.
 #[rustfmt::skip]
 const DEPENDENCIES: &[&str] = &[
     "node_modules", "bower_components", ".yarn", ".pnp.cjs", ".pnp.loader.mjs", ".pnp.data.json", ".venv", "venv",
     "__pypackages__", "vendor", "Pods", ".bundle",
 ];
 
-/// One folder to copy, after the folder that holds it.
+/// One folder to copy. It is listed after its parent.
 pub struct Folder {
     pub path: PathBuf,
     pub mode: u32,
@@ -53,7 +53,7 @@ pub struct Survey {
 #[derive(Default)]
 struct Verdicts {
     ignored: HashSet<PathBuf>,
-    /// With the folders that they lie in.
+    /// The tracked files, and the folders that they lie in.
     tracked: HashSet<PathBuf>,
 }
 
@@ -77,7 +77,7 @@ impl Survey {
         walk.folder(path, Role::Dependency, &Verdicts::default()).map(|()| walk.survey)
     }
 
-    /// Build output comes last.
+    /// The paths that the copy lacks, with build output last.
     pub fn lacking(&self, unreadable: Vec<PathBuf>) -> Vec<PathBuf> {
         let mut all = [self.left_out.clone(), unreadable].concat();
         all.sort_by_cached_key(|path| (is_generated(&path.join("any")), path.clone()));
@@ -108,7 +108,8 @@ impl<'a> Walk<'a> {
         }
         let rules = excludes::reaching(&mirror.workspace, mirror.repository.as_ref(), &self.host.policy.places);
         self.survey.rules.push((top.into(), rules));
-        // A work tree of another repository may lie here, and no run may read that one's config.
+        // A nested work tree may belong to a repository elsewhere. No run may read that repository's config, so the
+        // work tree gets no `.git` in the copy.
         let own =
             self.survey.repositories.iter().filter_map(|(_, it)| Some(it.repository.as_ref()?.common_dir.as_path()));
         let is_ours = |it: &Repository| own.chain([self.workspace]).any(|folder| it.common_dir.starts_with(folder));
@@ -119,7 +120,7 @@ impl<'a> Walk<'a> {
         Ok(verdicts)
     }
 
-    /// Each name, and whether it is a folder.
+    /// The folder's mode, and each name in it with whether that is a folder.
     fn list(&self, path: &Path) -> io::Result<(u32, Vec<(OsString, bool)>)> {
         let (folder, mut names) = (self.tree.folder(path)?, Vec::new());
         for entry in folder.entries()? {
@@ -135,7 +136,7 @@ impl<'a> Walk<'a> {
     fn folder(&mut self, path: &Path, role: Role, verdicts: &Verdicts) -> Result<()> {
         let (whole, is_top) = (self.workspace.join(path), path.as_os_str().is_empty());
         let (mode, mut names) = match self.list(path) {
-            // The user is at work meanwhile.
+            // The user has removed the folder meanwhile.
             Err(error) if is_absence(&error) && !is_top => return Ok(()),
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !is_top => {
                 self.survey.left_out.push(path.join(""));
@@ -147,7 +148,7 @@ impl<'a> Walk<'a> {
             && role != Role::Dependency
             && names.iter().any(|(name, _)| name == ".git")
             && Repository::at(&whole).is_some();
-        // Where git cannot read a nested repository, it is a folder like any other.
+        // A nested repository that git cannot read is treated as an ordinary folder.
         let own = nested.then(|| self.repository(path, Mirror::of(&whole, self.host)?)).and_then(Result::ok);
         let (role, verdicts) = own.as_ref().map_or((role, verdicts), |own| (Role::Source, own));
 
@@ -177,12 +178,12 @@ impl<'a> Walk<'a> {
         let is_venv = || self.tree.look(&path.join("pyvenv.cfg")).is_ok_and(|found| found.is_some());
         let named =
             |part: &OsStr| DEPENDENCIES.iter().any(|name| part == *name) || part.as_bytes().ends_with(b".egg-info");
-        // Nobody means these two as source, even if no rule says so.
+        // A `node_modules` or a virtual environment is never source, even if no rule ignores it.
         if is_folder && (path.ends_with("node_modules") || is_venv()) || ignored && path.iter().any(named) {
             self.survey.dependencies.push(path.into());
             return Some(Role::Dependency);
         }
-        // A folder that ignores itself must do so in the copy too.
+        // An ignored `.gitignore` is still copied, so that a folder that ignores itself does so in the copy too.
         (!ignored || path.ends_with(".gitignore")).then_some(Role::Source)
     }
 }

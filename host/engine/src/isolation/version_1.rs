@@ -1,5 +1,6 @@
-//! Converts a copy of format version 1. That has a git repository in `git/`, where `base` names the tree that the workspace
-//! is known to have and each run's patch names the tree that it left. Its dependencies are links to the workspace's.
+//! Converts a copy of format version 1. Such a copy has a git repository in `git/`. There `base` names the tree that
+//! the workspace is known to have, and each run's patch names the tree that the run left. The copy's dependencies are
+//! links to the workspace's.
 
 use super::compare::Changes;
 use super::survey::Survey;
@@ -38,7 +39,8 @@ impl Objects {
         Ok(listing)
     }
 
-    /// A file's content is written to `kept`. git knows only whether it is executable, so the rest of its mode is `like`'s.
+    /// Writes a file's content to `kept`. git records only whether a file is executable, so the rest of the mode is
+    /// taken from `like`.
     fn state(&self, (kind, id): (EntryKind, ObjectId), like: &State, kept: &Path) -> io::Result<State> {
         if kind == EntryKind::Tree {
             return Ok(if matches!(like, State::Folder { .. }) { like.clone() } else { State::Folder { mode: 0o755 } });
@@ -99,7 +101,7 @@ impl Isolation {
             }
             start.dependencies.insert(StoredPath(path));
         }
-        // The session knows the copy by its real path.
+        // The session has seen the copy at its real path, so the copy must stay there.
         relocate::copy(&mut start, &tree, workspace, &work).storing(&work)?;
         files::remove_tree(&incoming).storing(folder).and_then(|()| self.save(&start))
     }
@@ -115,7 +117,7 @@ impl Isolation {
             if State::of(&found, tree, path)? == State::Link(workspace.join(path).into()) {
                 links.push(path.to_owned());
             } else if found.is_dir() && workspace.join(path).is_dir() {
-                // git has no folder that holds only such a link.
+                // A folder that holds only such a link is not in the base tree, so it is added here.
                 start.entries.push((StoredPath(path.into()), State::Folder { mode: found.mode() & 0o7777 }));
             }
             Ok(())
@@ -129,7 +131,7 @@ impl Isolation {
         Ok(links)
     }
 
-    /// What a result of version 1 does not say: the ignored files in the copy, if they are more than caches.
+    /// The ignored files in the copy, unless all are caches. A result of version 1 does not list them.
     pub fn ignored_work(&self, workspace: &Path, host: &Host) -> Result<Option<Vec<PathBuf>>> {
         let start = self.start(workspace, host)?;
         let found = self.compare(&start, &HashSet::new(), workspace, host)?;
