@@ -9,7 +9,7 @@ use std::time::Duration;
 pub struct App {
     pub name: String,
     pub shortcut: Shortcut,
-    /// None picks this system's.
+    /// None picks the backend for this operating system.
     pub backend: Option<Backend>,
     pub sample_pause: Duration,
     pub key_pause: Duration,

@@ -1,4 +1,4 @@
-//! The small programs that reach the desktop for us. Each gets a time limit and few of our variables.
+//! The small programs through which the host reaches the desktop. Each gets a time limit and only a few variables.
 
 use bridge_base::failure::{Failure, Kind, OrFail, Result};
 use bridge_base::{files, text};
@@ -14,7 +14,7 @@ use std::thread;
 use std::time::Duration;
 use wait_timeout::ChildExt;
 
-/// Long enough to answer macOS's question about permission.
+/// Long enough for the user to answer a macOS permission dialog.
 pub const TIME_LIMIT: Duration = Duration::from_secs(30);
 const MOST_OUTPUT: u64 = 256 << 20;
 const VARIABLES: [&str; 4] = ["DISPLAY", "HOME", "TMPDIR", "XAUTHORITY"];
@@ -46,8 +46,8 @@ impl Helper {
         Ok(Self { name, path, variables })
     }
 
-    /// Starts it with `input` on stdin. It has a process group of its own, since one that holds the
-    /// clipboard must outlive a client that stops the server's.
+    /// Starts the helper with `input` on stdin. The helper gets its own process group, since one that holds the
+    /// clipboard must survive when a client stops the server's group.
     pub fn start(&self, arguments: &[&str], input: &[u8], output: fn() -> Stdio) -> Result<Child> {
         let mut command = Command::new(&self.path);
         command.args(arguments).env_clear().envs(self.variables.iter().cloned()).current_dir("/").process_group(0);
@@ -64,11 +64,11 @@ impl Helper {
         Ok(child)
     }
 
-    /// Whether it succeeded.
+    /// Waits for the helper, and returns whether it succeeded.
     pub fn finish(&self, mut child: Child) -> Result<bool> {
         let status =
             child.wait_timeout(TIME_LIMIT).or_fail(Kind::CliFailed, format_args!("Cannot wait for {}", self.name))?;
-        // It has exited already, unless it is late.
+        // The helper has exited already, unless it timed out.
         let _ = (child.kill(), child.wait());
         status.map(|status| status.success()).ok_or_else(|| self.late())
     }

@@ -6,7 +6,7 @@ use super::typing::{Key, Presence, Screen};
 use bridge_base::failure::{Kind, Result};
 use bridge_exec::Host;
 
-/// Neither question starts the application.
+/// Neither query in this script starts the application.
 const PRESENCE: &str = r#"on run argv
   set appName to item 1 of argv
   if not (running of application appName) then return "absent"
@@ -19,7 +19,7 @@ const ACTIVATE: &str = r#"on run argv
   if running of application appName then tell application appName to activate
 end run"#;
 
-/// The check and the key are in one script, so that little time lies between them.
+/// The focus check and the key press are in one script, so that little time passes between them.
 const PRESS: &str = r#"on run argv
   set {appName, keyKind, theKey} to items 1 thru 3 of argv
   tell application "System Events"
@@ -38,7 +38,7 @@ end run"#;
 
 /// Errors that mean that Accessibility or Automation has not been granted.
 const NOT_PERMITTED: [&str; 4] = ["(1002)", "(-1719)", "(-25211)", "(-1743)"];
-/// No application has that name.
+/// Errors that mean that no application has the given name.
 const UNKNOWN: [&str; 2] = ["(-1728)", "(-10814)"];
 
 pub struct Macos {

@@ -1,7 +1,8 @@
 //! Puts a prompt into a desktop IDE's chat panel, and watches what the IDE does to the workspace.
 //!
-//! The IDE is the user's own program, outside any jail. `send` takes a prompt through its steps,
-//! `typing` presses the keys through `macos` or `x11`, `settle` waits, and `turn` keeps order and the record.
+//! The IDE is the user's own program, outside any jail. `send` takes a prompt through its steps, `typing` presses the
+//! keys through `macos` or `x11`, and `settle` waits for the changes to end. `turn` lets one prompt run at a time, and
+//! writes the audit line.
 
 mod app;
 mod helper;

@@ -15,7 +15,7 @@ use bridge_git::{Report, Watch};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-/// A call waits at least this long for an earlier one, however short its own wait.
+/// A call waits at least this long for an earlier call to end, even if its own time limit is shorter.
 const SHORTEST_QUEUE: Duration = Duration::from_secs(120);
 const AUDITED_FILES: usize = 1000;
 
@@ -40,11 +40,11 @@ pub struct Caller<'a> {
 pub struct Sent {
     pub outcome: Outcome,
     pub workspace: PathBuf,
-    /// What changed since the prompt. If nothing did, how the workspace stands.
+    /// What changed since the prompt. If nothing did, the workspace's current state.
     pub report: Report,
     pub changed_files: Vec<ChangedFile>,
     pub head_moved: bool,
-    /// None if it could not be told.
+    /// None if the application's state could not be found out.
     pub presence: Option<Presence>,
     pub waited: Duration,
     pub warnings: Vec<String>,
@@ -86,12 +86,13 @@ impl Desktop {
             }
             Err(failure) => line = failed(line, failure),
         }
-        // The IDE has acted by now, so the caller must still learn what it did. The next turn writes the line.
+        // If the audit line cannot be written, the caller must still learn what the IDE did. The next turn then writes
+        // the line.
         let unlogged = turn.conclude(line).err().map(|failure| failure.message);
         sent.map(|sent| Sent { warnings: sent.warnings.into_iter().chain(unlogged).collect(), ..sent })
     }
 
-    /// Audits a call that never got as far as the screen, and hands the failure back.
+    /// Audits a call that failed before it used the screen, and returns the failure.
     pub fn refuse(&self, prompt: &str, failure: Failure) -> Failure {
         let host = &self.workspaces.host;
         let line = failed(self.line(prompt, text::cut(prompt, self.limits.prompt_bytes / 4)), &failure);

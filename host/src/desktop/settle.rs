@@ -1,4 +1,4 @@
-//! Waits until a workspace has changed and then come to rest.
+//! Waits until a workspace has changed and then stopped changing.
 
 use super::send::Caller;
 use bridge_base::failure::Result;
@@ -16,13 +16,13 @@ const TRIES: usize = 3;
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Settled,
-    /// The time ran out after a change, and before the workspace had come to rest.
+    /// The time ran out while the workspace was still changing.
     StillChanging,
     Unchanged,
     Canceled,
 }
 
-/// A sample can fail because a file went away under git, so it is tried again.
+/// A sample can fail because a file was removed while git read it, so sampling is retried.
 pub fn sample(watch: &Watch) -> Result<Sample> {
     (1..TRIES).fold(watch.sample(), |sample, _| sample.or_else(|_| watch.sample()))
 }
@@ -44,10 +44,10 @@ pub fn wait(
         }
         let late = start.elapsed() >= patience;
         match sample(watch) {
-            // A sample that the deadline brought forward proves less rest than the others.
+            // A sample that the deadline cut short does not count as quiet.
             Ok(now) if now == last => quiet += u32::from(left >= pause),
             Ok(now) => (last, quiet) = (now, 0),
-            // Without a last look, "unchanged" would be a guess.
+            // Without a final sample, "unchanged" would be a guess.
             Err(failure) if late && last == *before => return Err(failure),
             Err(_) => quiet = 0,
         }

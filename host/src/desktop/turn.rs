@@ -18,7 +18,7 @@ pub fn log(folder: &Path) -> Log<'_> {
     Log { folder, name: "desktop" }
 }
 
-/// The line of a prompt whose outcome is not known yet.
+/// The audit line of a prompt whose outcome is not known yet.
 #[derive(Serialize, Deserialize)]
 struct Pending {
     version: u32,
@@ -26,7 +26,7 @@ struct Pending {
     line: Prompt,
 }
 
-/// The right to use the screen.
+/// The exclusive right to use the screen.
 pub struct Turn<'a> {
     host: &'a Host,
     _lock: File,
@@ -48,7 +48,7 @@ impl<'a> Turn<'a> {
         })
     }
 
-    /// Writes the line of a server that died in its turn.
+    /// Writes the pending audit line of a server that died during its turn.
     pub fn recover(host: &Host) -> Result<()> {
         if pending(host).exists() { Turn::if_free(host).map(drop) } else { Ok(()) }
     }
@@ -66,7 +66,7 @@ impl<'a> Turn<'a> {
         let turn = Self { host, _lock: lock };
         let left = match format::read::<Pending>(&pending(host), FORMAT) {
             Err(newer) if format::is_newer(&newer) => return Err(newer).storing(&pending(host)),
-            // There is none unless a server has died in its turn, and a damaged one has no line to give.
+            // The file exists only if a server has died during its turn. A damaged file yields no audit line.
             left => left.ok(),
         };
         if let Some(Pending { log_dir, line, .. }) = left {

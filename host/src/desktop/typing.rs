@@ -15,7 +15,7 @@ use std::time::Duration;
 
 const ACTIVATIONS: usize = 3;
 const ACTIVATION_TIME: Duration = Duration::from_secs(2);
-/// In key pauses. A panel takes longer to open than a key to land.
+/// How many key pauses to wait for the chat panel, which takes longer to open than a key press takes.
 const OPENING_PAUSES: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -40,12 +40,12 @@ pub trait Screen {
     fn activate(&mut self) -> Result<()>;
     /// False, with nothing pressed, if the application does not have the focus.
     fn press(&mut self, key: Key) -> Result<bool>;
-    /// The text that is selected, where the system tells that.
+    /// The selected text, if the system can report it.
     fn selection(&mut self) -> Result<Option<Vec<u8>>>;
     /// Saves what the clipboard has, and puts `text` there.
     fn borrow_clipboard(&mut self, text: &str) -> Result<()>;
     fn clipboard_holds(&mut self, text: &str) -> Result<bool>;
-    /// Waits until the application has fetched what the last key pasted. True where that cannot be told.
+    /// Waits until the application has fetched the pasted text. Returns true if that cannot be found out.
     fn paste_was_taken(&mut self) -> bool;
     /// Puts back what was saved, unless someone has copied something over `text` since.
     fn return_clipboard(&mut self, text: &str) -> Result<()>;
@@ -62,7 +62,7 @@ pub struct Typist<'a> {
     pub screen: &'a mut dyn Screen,
     app: &'a App,
     canceled: &'a dyn Fn() -> bool,
-    /// What the user would find, should it stop here.
+    /// What the user would find if typing stopped now.
     state: &'static str,
     /// Return was pressed, or may have been.
     pub sent: bool,
@@ -96,7 +96,8 @@ impl<'a> Typist<'a> {
             return Err(Kind::Interrupted.because("Something else took the clipboard before the paste; try again."));
         }
         self.press(Key::Command(Shortcut::plain('v')), "the paste", Duration::ZERO)?;
-        // Giving the clipboard back any sooner would paste the user's own content.
+        // If the clipboard were restored before the application has fetched the prompt, the user's own content would be
+        // pasted.
         if !self.screen.paste_was_taken() {
             return Err(Kind::CliFailed.because(format!(
                 "{name} did not take the paste; check that MCP_BRIDGE_SHORTCUT puts the cursor in its chat box."
@@ -107,7 +108,8 @@ impl<'a> Typist<'a> {
         self.press(Key::Return, "Return", pause)
     }
 
-    /// The focus is the window's. Within it, the shortcut may have left the cursor in an editor.
+    /// Fails if a whole file is selected. The focus check covers only the window, and the shortcut may have left the
+    /// cursor in an editor there.
     fn check_selection(&mut self, watch: &Watch) -> Result<()> {
         let selected = self.screen.selection()?.filter(|text| !text.trim_ascii().is_empty());
         let Some(file) = selected.map(|text| watch.file_with(&text)).transpose()?.flatten() else { return Ok(()) };

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 const VARIABLE: &str = "MCP_BRIDGE_WORKSPACE";
 
 pub struct Workspaces {
-    /// Its policy knows all of `folders` as written, so that no helper is taken from any of them.
+    /// This host's policy counts all of `folders` as writable by agents, so that no helper is taken from them.
     pub host: Host,
     /// The default is first.
     folders: Vec<PathBuf>,
@@ -20,7 +20,7 @@ impl Workspaces {
         let (mut host, mut folders) = (host.clone(), workspaces.named.clone());
         if let Some(folder) = host.env().text(VARIABLE) {
             let folder = workspace::check(&host.typed(folder.as_ref()), VARIABLE, &host.policy)?;
-            // Flags stand over variables, and those over the file.
+            // A flag takes precedence over the variable, and the variable over the config file.
             folders.insert(if workspaces.from_flag { folders.len() } else { 0 }, folder);
         }
         if folders.is_empty() {
@@ -35,7 +35,8 @@ impl Workspaces {
         Ok(match (asked, folders.first()) {
             (Some(asked), Some(_)) => workspace::inside(asked, folders, policy),
             (None, Some(default)) => workspace::unmoved(default, policy),
-            // It could not be used at the start. This says why, or else that a restart is due.
+            // The current folder was not usable when the server started. The error says why, or else that the server
+            // must be restarted.
             (_, None) => workspace::unmoved(self.host.env().current_folder(), policy)
                 .and_then(|_| workspace::inside(asked.unwrap_or("."), folders, policy)),
         }?)

@@ -28,10 +28,10 @@ pub struct X11 {
     owner: Option<Owner>,
 }
 
-/// An xclip that holds the prompt. X keeps no clipboard: its owner hands it to each program that asks.
+/// An xclip process that holds the prompt. X stores no clipboard: the owner sends the text to each program that asks.
 struct Owner {
     process: Child,
-    /// One when it is ready, and one after each time that it has handed the text over.
+    /// Gets one message when xclip is ready, and one each time that it has sent the text.
     turns: Receiver<()>,
 }
 
@@ -68,12 +68,13 @@ impl X11 {
         })
     }
 
-    /// None if it failed, as it does for a window that has just closed.
+    /// Runs xdotool. None if the command failed, as it does for a window that has just closed.
     fn ask(&self, arguments: &[&str]) -> Result<Option<String>> {
         Ok(Some(self.xdotool.attempt(arguments, b"")?).filter(|answer| answer.succeeded).map(|answer| answer.text()))
     }
 
-    /// Of the application's windows, the one that names the workspace; then the one in use; then the topmost.
+    /// Picks one of the application's windows. It prefers one whose title names the workspace, then the focused one,
+    /// then the topmost.
     fn find_window(&self) -> Result<Option<String>> {
         let found = self.xdotool.attempt(&["search", "--class", &self.class], b"")?;
         if found.stderr.contains("open display") {
@@ -140,7 +141,7 @@ impl Screen for X11 {
         if !self.has_focus()? {
             return Ok(false);
         }
-        // Whoever has read the clipboard until now was not answering this key.
+        // Earlier reads of the clipboard are forgotten, since this key did not cause them.
         self.owner.iter().for_each(|owner| owner.turns.try_iter().for_each(drop));
         self.xdotool.run(&["key", "--clearmodifiers", &keys], b"").map(|_| true)
     }
@@ -168,7 +169,7 @@ impl Screen for X11 {
             lines.filter(|line| line.contains("request number")).try_for_each(|_| sender.send(()))
         });
         let _ = self.owner.insert(Owner { process, turns }).turns.recv_timeout(TIME_LIMIT);
-        // It says that it is ready a moment before the X server knows.
+        // xclip reports that it is ready a moment before the X server knows.
         within(PASTE_TIME, || self.clipboard_holds(text).map(|holds| holds.then_some(())).transpose())
             .unwrap_or_else(|| Err(Kind::CliFailed.because("xclip did not take the prompt; check that it works here.")))
     }
@@ -176,14 +177,14 @@ impl Screen for X11 {
     fn clipboard_holds(&mut self, text: &str) -> Result<bool> {
         self.owner.iter().for_each(|owner| owner.turns.try_iter().for_each(drop));
         let holds = self.clipboard(TEXT)?.as_deref() == Some(text.as_bytes());
-        // Our own look must not count later as the application's.
+        // Our own read of the clipboard must not be counted later as the application's.
         if let Some(owner) = self.owner.as_ref().filter(|_| holds) {
             let _ = owner.turns.recv_timeout(PASTE_TIME);
         }
         Ok(holds)
     }
 
-    /// xclip ends when a clipboard manager takes over, and then there is no telling.
+    /// xclip exits when a clipboard manager takes over. The paste then cannot be observed, and counts as taken.
     fn paste_was_taken(&mut self) -> bool {
         self.owner.as_ref().is_none_or(|owner| owner.turns.recv_timeout(PASTE_TIME) != Err(RecvTimeoutError::Timeout))
     }
@@ -195,7 +196,8 @@ impl Screen for X11 {
         if replaced && self.clipboard(TEXT)?.as_deref() != Some(text.as_bytes()) {
             return Ok(());
         }
-        // This xclip forks, and stays until the next copy. Ours ends once that one is the owner.
+        // The new xclip forks, and stays until the next copy. The one that holds the prompt exits once the new one owns
+        // the clipboard.
         let next = self.xclip.start(&[&CLIPBOARD[..], &["-in", "-target", &kind]].concat(), &content, Stdio::null)?;
         let restored =
             self.xclip.finish(next)? && within(PASTE_TIME, || owner.process.try_wait().ok().flatten()).is_some();

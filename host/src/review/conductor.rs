@@ -80,7 +80,7 @@ impl Job {
         Ok(Finished { answer: verdict.body, path: folder.0.join(Step::Synthesis.reply_file()) })
     }
 
-    /// One step's failure does not stop the other, whose reply a resume will want.
+    /// Runs a round's steps. If one fails, the other still finishes, since a resume will need its reply.
     fn round(&self, conductor: &mut Conductor<'_>, folder: &Folder, asked: &[(Step, String)]) -> Result<()> {
         let (mut working, mut failure) = (Vec::new(), None);
         for (step, prompt) in asked {
@@ -106,7 +106,8 @@ impl Job {
         &self.seats[step.role() as usize]
     }
 
-    /// A step outlives a conductor that was killed. If it was asked the same, it is taken up again.
+    /// Starts a step. A step's run outlives a conductor that was killed, and is reused if it had the same prompt, agent
+    /// and model.
     fn begin(&self, conductor: &mut Conductor<'_>, folder: &Folder, step: Step, prompt: &str) -> Result<RunId> {
         let seat = self.seat(step);
         folder.save_prompt(step, prompt)?;

@@ -1,4 +1,4 @@
-//! What every step of a review is told about the task and the workspace. It is captured once.
+//! The context that every step of a review gets about the task and the workspace. It is captured once.
 
 use super::page::Page;
 use super::{library, secrets};

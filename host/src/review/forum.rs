@@ -1,4 +1,4 @@
-//! A forum's folder. Its files are all of its state, so it can be resumed whatever became of the run.
+//! A forum's folder. The files hold all of the forum's state, so a forum can be resumed whatever became of its run.
 
 use super::ia_folder;
 use super::page::Page;
@@ -52,7 +52,7 @@ impl Folder {
         page.write(&self.0.join(CONTEXT))
     }
 
-    /// ia-bridge-mcp leaves a file with no text behind a step that failed.
+    /// A file with no text counts as no reply, since ia-bridge-mcp leaves such a file after a step that failed.
     pub fn reply(&self, step: Step) -> Result<Option<Page>> {
         Ok(Page::read(&self.0.join(step.reply_file()))?.filter(|page| !page.body.trim().is_empty()))
     }
@@ -70,7 +70,7 @@ impl Folder {
             .or_else(|| Some((ia_folder::agent(role, &context.body, known)?.into(), None)))
     }
 
-    /// Keeps what a file holds, if there is one. An agent may have written this folder, so no link is followed.
+    /// Makes a backup of the file `name`, if it exists. An agent may have written this folder, so no link is followed.
     pub fn copy_earlier(&self, name: &str) -> Result<()> {
         let copy = || {
             let mut source = match files::private().read(true).open(self.0.join(name)) {
@@ -84,7 +84,7 @@ impl Folder {
         copy().storing(&self.0.join(name))
     }
 
-    /// For a reply that rests on a step which is about to be redone.
+    /// Backs up and removes a reply, because it depends on a step that is about to be redone.
     pub fn retire(&self, step: Step) -> Result<()> {
         let name = step.reply_file();
         if self.0.join(name).exists() {

@@ -1,4 +1,4 @@
-//! ia-bridge-mcp's `config.json`. It is another program's file, so keys that we do not know are passed over.
+//! ia-bridge-mcp's `config.json`. It is another program's file, so keys that we do not know are ignored.
 
 use bridge_base::{files, text};
 use bridge_config::AgentOptions;
@@ -82,7 +82,7 @@ impl Config {
         }
     }
 
-    /// A file that names any agent names all that may review.
+    /// If the file names any agent, its list of the agents that may review is taken as complete.
     pub fn lists_every_agent(&self) -> bool {
         !self.agents.is_empty()
     }
@@ -97,7 +97,7 @@ impl Entry {
         let config = json!({
             "prompt_transport": self.prompt_transport.as_deref().unwrap_or("stdin"),
             "output_mode": self.output_mode.as_deref().unwrap_or("stdout"),
-            // That bridge applies the limit to an argument alone.
+            // ia-bridge-mcp applies the limit only to a prompt that is passed as an argument.
             "max_prompt_bytes": self.max_prompt_bytes.filter(|_| self.prompt_transport.as_deref() == Some("arg")),
         });
         AgentOptions {
@@ -114,7 +114,7 @@ impl Entry {
         }
     }
 
-    /// The template adapter refuses a model that it has no place for.
+    /// Whether the arguments have a place for a model. Without one, the template adapter refuses a model.
     pub fn takes_a_model(&self) -> bool {
         self.args.iter().any(|word| word.contains("{{model}}"))
     }

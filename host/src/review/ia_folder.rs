@@ -1,4 +1,5 @@
-//! Reads what a forum folder that ia-bridge-mcp wrote says of itself. Its context is prose, so this is a search.
+//! Finds the agents and the workspace of a forum folder that ia-bridge-mcp wrote. Its context is prose, so they have to
+//! be searched for.
 
 use super::steps::Role;
 use std::path::{Path, PathBuf};
@@ -23,7 +24,7 @@ pub fn agent<'a>(role: Role, context: &str, known: &[&'a str]) -> Option<&'a str
     words.into_iter().find_map(|word| known.iter().find(|id| id.eq_ignore_ascii_case(word)).copied())
 }
 
-/// The context less the lines that say who A and B are.
+/// The context without the lines that say which agent has which role.
 pub fn without_agents(context: &str) -> String {
     let head = head(context).count();
     let names_one = |line: &str| Role::ALL.into_iter().any(|role| about(role, line).is_some());

@@ -37,7 +37,7 @@ pub(super) fn make_stamped(folder: &Path, name: &str, make: impl Fn(&Path) -> io
     }
 }
 
-/// The workspace's part of a review's name. It leaves room for the rest within 255 bytes.
+/// The workspace's part of a review's name. It is cut so that the whole name fits in 255 bytes.
 pub(super) fn repository_name(workspace: &Path) -> String {
     let name = workspace.file_name().unwrap_or_default().to_string_lossy().replace(char::is_control, "_");
     name[..name.floor_char_boundary(150)].into()
@@ -116,7 +116,7 @@ impl Review {
         })
     }
 
-    /// By its name in `review_list`, or its path.
+    /// Finds a review by its name in `review_list`, or by its path.
     pub fn find(asked: &str, root: &Path, engine: &Engine) -> Result<Self> {
         let base = if asked.ends_with(OPINION_ENDING) { opinions(root) } else { sessions(root) };
         Self::at(&inside(asked, &base, root, engine.host.home())?, engine).ok_or_else(|| {
@@ -124,7 +124,7 @@ impl Review {
         })
     }
 
-    /// With no name, a forum's verdict.
+    /// Reads a file of the review. If `file` is None, reads a forum's verdict or the second opinion itself.
     pub fn read(&self, file: Option<&str>, root: &Path) -> Result<(PathBuf, String)> {
         let path = match file.or((self.kind == FORUM).then_some(Step::Synthesis.reply_file())) {
             Some(name) if self.files.iter().any(|known| known == name) => self.path.join(name),
@@ -134,7 +134,7 @@ impl Review {
             }
             _ => self.path.clone(),
         };
-        // cap-std resolves it again beneath the review folder, in case a link appeared meanwhile.
+        // cap-std resolves the path again beneath the review folder, in case a link appeared meanwhile.
         let opened = cap_std::fs::Dir::open_ambient_dir(root, cap_std::ambient_authority());
         let opened = opened.and_then(|folder| folder.open(path.strip_prefix(root).unwrap_or(&path)));
         let bytes = opened.and_then(|file| files::read_at_most(file, MOST_BYTES)).storing(&path)?;
@@ -142,7 +142,8 @@ impl Review {
     }
 }
 
-/// Where there is none, a review of ia-bridge-mcp's is known only by the name of its repository.
+/// The workspace that a review records. If there is none, a review of ia-bridge-mcp's can be matched only by the name
+/// of its repository.
 pub(super) fn recorded_workspace(review: &Path, first_page: &Page) -> Option<PathBuf> {
     let ours = first_page.get("workspace").filter(|_| first_page.is_ours()).map(PathBuf::from);
     ours.or_else(|| ia_folder::workspace(&first_page.body, subject(review))).map(|path| paths::resolve(&path))

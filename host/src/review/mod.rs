@@ -23,7 +23,7 @@ pub use start::{Forum, Opinion, Shared};
 
 pub const SECOND_OPINION: &str = "second-opinion";
 pub const FORUM: &str = "forum";
-/// The label of a review's run that names the folder in which its file or folder is made.
+/// The key of the label, on a review's run, that names the folder in which the review is saved.
 pub const OUTPUT_FOLDER: &str = "output_folder";
 
 /// Scripts written for ia-bridge-mcp look for these very words.

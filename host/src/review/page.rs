@@ -1,4 +1,4 @@
-//! A Markdown file with flat YAML front matter. It appears whole or not at all.
+//! A Markdown file with flat YAML front matter. It is written atomically.
 
 use bridge_base::failure::{AtPath, Kind, Result};
 use bridge_base::{files, text};
@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 const FORMAT: u32 = 1;
-/// Above the largest answer.
+/// The limit for reading a page, which is more than the largest answer.
 pub const MOST_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -1,4 +1,4 @@
-//! Going on with a forum, with the agents and the workspace that its folder records.
+//! Resumes a forum, with the agents and the workspace that its folder records.
 
 use super::conductor::Output;
 use super::forum::{CONTEXT, Folder};
@@ -64,7 +64,8 @@ impl Forum {
         }
     }
 
-    /// An agent could have written a folder that is not among the host's own, so its word alone opens no workspace.
+    /// The workspace that the forum's folder records. An agent could have written a folder outside the host's review
+    /// folder, so such a folder cannot by itself give access to a workspace.
     fn original_workspace(&self, folder: &Folder, page: &Page, roster: &Roster, engine: &Engine) -> Result<PathBuf> {
         let (named, name) = (roster.workspaces(), library::subject(&folder.0));
         let here = self.shared.workspace.iter().filter(|_| engine.runs.roots.is_none());

@@ -1,4 +1,5 @@
-//! Who can review, and who does by default: our config, over ia-bridge-mcp's, over what is installed.
+//! Which agents can review, and which do by default. Our config takes precedence over ia-bridge-mcp's, and that over
+//! what is installed.
 
 use super::ia_config::{Config, Entry};
 use super::steps::{Role, Seat};
@@ -8,18 +9,18 @@ use bridge_base::text;
 use bridge_config::{Agent, Agents, LoadError, ReviewSettings, Settings};
 use std::path::{Path, PathBuf};
 
-/// With no other word, roles go to these first.
+/// If no config says otherwise, roles go to these agents first.
 const PREFERRED: [&str; 4] = ["claude", "codex", "gemini", "copilot"];
 
 pub struct Roster {
     file: PathBuf,
-    /// A fault in that file fails reviews, and leaves the other tools alone.
+    /// ia-bridge-mcp's config. An error in it makes reviews fail, and does not affect the other tools.
     config: Result<Config>,
-    /// What that file defines or gives another command. They review, and do nothing else.
+    /// The agents that ia-bridge-mcp's config defines or gives another command. They are used only for reviews.
     agents: Vec<Agent>,
     faulty: Vec<(String, Failure)>,
     served: Agents,
-    /// The served agents that our own settings name, which that file cannot leave out.
+    /// The served agents that our own settings name. ia-bridge-mcp's config cannot exclude them by omission.
     named: Named,
     settings: ReviewSettings,
     workspaces: Vec<PathBuf>,
@@ -30,7 +31,7 @@ enum Named {
     Configured(Vec<String>),
 }
 
-/// That bridge allows any id, and a tool's name does not.
+/// ia-bridge-mcp allows any characters in an id, but a tool's name does not.
 fn adapter_name(id: &str) -> String {
     id.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")
 }
@@ -86,7 +87,7 @@ impl Roster {
         self.served = agents;
     }
 
-    /// Those that the operator named.
+    /// The workspaces that the operator named.
     pub(super) fn workspaces(&self) -> &[PathBuf] {
         &self.workspaces
     }
@@ -112,7 +113,7 @@ impl Roster {
         Some(self.config.as_ref().ok()?.runtime.timeout_seconds?.get())
     }
 
-    /// In the order in which they are chosen.
+    /// The agents that can review, in the order in which they are chosen.
     pub fn seats(&self) -> Result<Vec<Seat>> {
         let config = self.config()?;
         let seat = |id: &str, entry: Option<&Entry>| {
@@ -155,7 +156,8 @@ impl Roster {
         Err(invalid(format!("The agent `{id}` {reason}; the reviewers are: {known}.")))
     }
 
-    /// `None` is the reviewer of a second opinion. With one agent installed, it takes every role.
+    /// The default agent for a role. `None` means the reviewer of a second opinion. If only one agent is installed, it
+    /// takes every role.
     pub(super) fn usual(&self, role: Option<Role>) -> Result<Seat> {
         let (ours, theirs) = (&self.settings.roles, &self.config()?.forum);
         let named = match role {

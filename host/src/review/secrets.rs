@@ -14,7 +14,7 @@ const NAMES: &[&str] = &[
 const FOLDERS: &[&str] = &["secrets", ".secrets", ".ssh", ".aws", ".azure", ".docker", ".kube", ".gnupg"];
 const HARMLESS: &[&str] = &[".example", ".sample", ".template", ".dist", ".pub"];
 
-/// How a token starts, and the least length of what follows.
+/// Each kind of token's prefix, and the least length of the rest.
 #[rustfmt::skip]
 const TOKENS: &[(&str, usize)] = &[
     ("AKIA", 16), ("ASIA", 16), ("AIza", 35), ("ghp_", 36), ("gho_", 36), ("ghs_", 36), ("ghu_", 36), ("github_pat_", 40),
@@ -31,7 +31,7 @@ pub fn is_named_so(path: &Path) -> bool {
 
 pub fn appear_in(text: &str) -> bool {
     let is_token = |word: &str| {
-        // A long name in kebab or snake case has no digits and no capitals.
+        // A long name in kebab or snake case is not a token, and has no digits or capitals.
         let random = |rest: &str| rest.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase());
         let follows = |(start, least): &(&str, usize)| {
             word.strip_prefix(start).is_some_and(|it| it.len() >= *least && random(it))

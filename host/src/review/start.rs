@@ -1,4 +1,4 @@
-//! Starting a review. All that can be wrong with a request is found here, before anything is asked.
+//! Starts a review. Every check of the request happens here, before any agent is asked.
 
 use super::conductor::{Job, Output, ROLE};
 use super::context::Context;
@@ -24,15 +24,15 @@ const DIFF_LINES: u64 = 300;
 pub struct Shared {
     pub task: Option<String>,
     pub constraints: Option<String>,
-    /// By agent id.
+    /// The model for each agent id.
     pub models: BTreeMap<String, String>,
-    /// For each agent's run.
+    /// The time limit for each agent's run.
     pub timeout_seconds: Option<u64>,
-    /// For when neither the call nor a config sets one.
+    /// The time limit if neither the call nor a config sets one.
     pub usual_timeout_seconds: Option<u64>,
     pub max_diff_lines: Option<u64>,
     pub workspace: Option<PathBuf>,
-    /// In place of `opinions` or `sessions`.
+    /// The folder to save the review in, in place of `opinions` or `sessions`.
     pub output_folder: Option<PathBuf>,
     pub join_same: bool,
     pub labels: Map<String, Value>,
@@ -81,7 +81,7 @@ impl Opinion {
         let draft = Draft::new(SECOND_OPINION, shared, shared.workspace(engine)?, vec![seat], roster, engine)?;
         let folder = shared.output_folder.clone().unwrap_or_else(|| library::opinions(roster.folder()));
         let context = draft.capture(task, &folder, engine)?;
-        // No agent is asked for a reply that could not be kept.
+        // The folder is checked first, so that no agent is asked for a reply that could not be saved.
         files::check_writable(&folder).storing(&folder)?;
         draft.launch(&context.text.clone(), Output::Opinion { folder, context }, engine)
     }

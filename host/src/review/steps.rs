@@ -13,7 +13,7 @@ pub enum Role {
 impl Role {
     pub const ALL: [Self; 3] = [Self::A, Self::B, Self::Synthesizer];
 
-    /// Its key in front matter, and its flag.
+    /// The role's key in front matter, which is also the name of its flag.
     pub fn key(self) -> &'static str {
         ["agent-a", "agent-b", "synthesizer"][self as usize]
     }

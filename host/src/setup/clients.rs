@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use std::path::{Path, PathBuf};
 
-/// For clients that give up on a call sooner. A caller may ask to wait longer than our usual 50 seconds.
+/// The time limit for a tool call, set in clients whose default is shorter. A caller may ask to wait longer than our
+/// usual 50 seconds.
 const CALL_SECONDS: u64 = 600;
-/// codex's own 10 can be too few while it starts its other servers too.
+/// codex's default of 10 seconds can be too short while it is starting its other servers too.
 const START_SECONDS: u64 = 30;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, Serialize, Deserialize, strum::Display)]
@@ -60,12 +61,13 @@ impl Client {
         self.to_string()
     }
 
-    /// It starts servers outside any project.
+    /// Whether the client starts its servers outside any project.
     pub fn is_desktop(self) -> bool {
         matches!(self, Self::ClaudeDesktop | Self::Cursor)
     }
 
-    /// A sign of the client other than its program. A CLI's folder is none: other products and our own runs make it.
+    /// Whether there is a sign of the client other than its program. A CLI's folder does not count, since other
+    /// products and our own runs make that folder too.
     pub fn has_traces(self, host: &Host) -> bool {
         let (file, home) = (self.file(host), host.home());
         let app = match self {
@@ -119,7 +121,8 @@ impl Client {
         key(&[table, NAME])
     }
 
-    /// Variables go by reference, so no key is written down. Claude Desktop has no references, and gets only paths.
+    /// The server's entry. Variables are passed by reference, so no secret is written down. Claude Desktop has no
+    /// references, and gets only the variables that hold paths.
     pub fn entry(self, server: &Server<'_>) -> Map<String, Value> {
         let Server { command, args, variables, pre_approve } = *server;
         let forward = |withheld: fn(&str) -> bool, prefix: &str| -> Map<_, _> {
@@ -162,7 +165,7 @@ impl Client {
             .collect()
     }
 
-    /// The arguments of its own command for adding a server.
+    /// The arguments of the client's own command for adding a server.
     pub fn add(self, server: &Server<'_>) -> Option<Vec<String>> {
         let command = server.command;
         let words: &[&str] = match self {

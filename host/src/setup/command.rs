@@ -68,9 +68,9 @@ impl ClientProgram {
     }
 }
 
-/// Lets `commands` rewrite a file, returns what they made of it, and puts the file back as it was.
+/// Lets `commands` rewrite a file, returns the rewritten content, and puts the file back as it was.
 ///
-/// The clients' commands drop comments, line endings and links. A copy is kept for as long as that could be final.
+/// The clients' commands drop comments, line endings and links, so a backup is kept until the file is restored.
 pub fn trying(file: &Document, record: &mut Record, commands: impl FnOnce() -> Result<()>) -> Result<Document> {
     record.save()?;
     let name = file.path.file_name().unwrap_or_default().display();
@@ -83,7 +83,8 @@ pub fn trying(file: &Document, record: &mut Record, commands: impl FnOnce() -> R
     made
 }
 
-/// For claude's own state file, which its running sessions write too: what `commands` make of it stays.
+/// Runs `commands` and keeps their changes to the file. This is for claude's state file, which its running sessions
+/// write too.
 pub fn keeping(file: &Document, commands: impl FnOnce() -> Result<()>) -> Result<Document> {
     commands()?;
     let made = Document::read(&file.path, file.syntax)?;

@@ -9,7 +9,7 @@ use bridge_policy::{program, workspace};
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
-/// What the host starts, and what agents commonly build and test with.
+/// The programs that the host starts, and those that agents commonly build and test with.
 #[rustfmt::skip]
 const TOOLS: &[&str] = &[
     "git", "tmux", "rg", "node", "npm", "pnpm", "yarn", "bun", "deno", "python3", "uv", "cargo", "go", "java", "mvn", "gradle",
@@ -61,7 +61,7 @@ fn edited(found: &Document, wanted: &[(Key, Value)], record: &Record) -> Result<
     Ok((left, written))
 }
 
-/// What a key would hold had setup never run. A value that the user has changed since is theirs.
+/// What a key would hold had setup never run. A value that the user has changed since is kept.
 pub fn without_setup(document: &Document, key: &[String], written: Option<&Written>) -> Option<Value> {
     let now = document.get(key)?;
     match written {
@@ -80,7 +80,8 @@ fn list(value: Option<&Value>) -> Vec<Value> {
     value.map(|value| value.as_array().cloned().unwrap_or_else(|| vec![value.clone()])).unwrap_or_default()
 }
 
-/// The user's own entries, then the folders in which this shell finds the programs, in the order that it looks.
+/// The config's `path`: the user's own entries, then the folders in which this shell finds the programs, in the shell's
+/// search order.
 fn path(machine: &Machine<'_>, found: &Document) -> Vec<Value> {
     let Machine { settings, record, .. } = machine;
     let programs = machine.agents.iter().filter_map(|agent| agent.installed_program(&settings.host.policy).ok());
@@ -89,13 +90,13 @@ fn path(machine: &Machine<'_>, found: &Document) -> Vec<Value> {
     let find = |name: &str| program::find_tool(name, None, &settings.host.policy);
     let mut files = Vec::new();
     for program in programs {
-        // A file that a wrapper names by its whole path needs no folder of ours.
+        // A file that a wrapper names by its full path needs no entry in `path`.
         let searched = |file: &PathBuf| file.parent().is_some_and(|folder| search_path.iter().any(|it| it == folder));
         files.extend(program.files.into_iter().filter(searched).chain(program.interpreter.map(|(file, _)| file)));
         let by_name = program.path.file_name().and_then(|name| find(name.to_str()?));
         files.extend(by_name.filter(|file| *file == program.path));
     }
-    // A virtual environment that happens to be active belongs to one project.
+    // A virtual environment that happens to be active belongs to one project, so it is left out.
     let passing = |file: &PathBuf| settings.host.env().path("VIRTUAL_ENV").is_some_and(|venv| file.starts_with(venv));
     files.extend(TOOLS.iter().filter_map(|tool| find(tool)).filter(|file| !passing(file)));
     let mut folders: Vec<_> = files.iter().filter_map(|file| file.parent()).collect();
@@ -113,7 +114,7 @@ fn path(machine: &Machine<'_>, found: &Document) -> Vec<Value> {
     entries
 }
 
-/// fnm gives each shell a link of its own, which goes with the shell.
+/// fnm gives each shell a link that is removed when the shell ends, so the link's target is used.
 fn lasting(folder: &Path) -> PathBuf {
     if folder.iter().any(|part| part == "fnm_multishells") { paths::resolve(folder) } else { folder.into() }
 }

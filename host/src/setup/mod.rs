@@ -1,4 +1,4 @@
-//! Registration with MCP clients, and its undoing. Each first makes a [`Plan`], which changes nothing.
+//! Registers the server with MCP clients, and undoes that. Both first make a [`Plan`], which changes nothing.
 
 mod clients;
 mod command;
@@ -31,12 +31,12 @@ const NAME: &str = "bridge-host";
 /// What the user asked for. An empty list leaves things as they are.
 pub struct SetupOptions {
     pub config: PathBuf,
-    /// Empty for all that are found.
+    /// If empty, every client that is found is set up.
     pub clients: Vec<Client>,
     pub agents: Vec<String>,
     /// A, B and the synthesizer.
     pub forum: Vec<String>,
-    /// For the server, each as `--flag` or `--flag=value`.
+    /// The server's flags, each as `--flag` or `--flag=value`.
     pub flags: Vec<String>,
     pub pre_approve: bool,
 }
@@ -47,14 +47,14 @@ pub struct Plan {
     /// The clients that need no change.
     pub settled: Vec<String>,
     pub notes: Vec<String>,
-    /// Each keeps one file from being changed, and no other.
+    /// Each problem keeps only one file from being changed.
     pub problems: Vec<Failure>,
 }
 
 type Action = Box<dyn FnOnce(&mut Record) -> Result<()>>;
 
 pub struct Step {
-    /// What it does, then the details.
+    /// A line that says what the step does, then lines of detail.
     pub lines: Vec<String>,
     pub action: Action,
 }
@@ -84,7 +84,8 @@ impl<'a> Machine<'a> {
             true => client.has_traces(&settings.host) || ClientProgram::find(*client, settings).is_some(),
             false => options.clients.contains(client),
         };
-        // A package manager's link on PATH outlasts an upgrade, and the file behind it does not.
+        // A link to the binary on PATH is preferred, since a package manager's link outlasts an upgrade and its target
+        // does not.
         let binary = std::env::current_exe().or_fail(Kind::Interrupted, "Cannot find bridge-host's own path")?;
         let on_path = program::find_tool(NAME, None, &settings.host.policy)
             .filter(|it| paths::resolve(it) == paths::resolve(&binary));
@@ -137,7 +138,7 @@ impl<'a> Machine<'a> {
     }
 }
 
-/// Those that the server will offer. A name that the user gave has to be one that can run.
+/// The agents that the server will offer. An agent that the user named must be able to run.
 fn agents(options: &SetupOptions, settings: &Settings) -> Result<Vec<Agent>> {
     let mut settings = settings.clone();
     if !options.agents.is_empty() {

@@ -92,7 +92,7 @@ fn withdraw(claude: &ClientProgram, claude_folder: &Path) -> Result<()> {
     files::remove_tree(&cache).storing(&cache)
 }
 
-/// With claude gone, its settings are all that is left to clean.
+/// If claude is no longer installed, only its settings are cleaned.
 pub fn remove(plugin: &Plugin, claude: Option<&ClientProgram>, record: &mut Record) -> Result<()> {
     let found = settings(&plugin.claude_folder)?;
     found.check_writable()?;

@@ -1,4 +1,4 @@
-//! What setup has done, kept so that `uninstall` can undo just that. It is written before each change.
+//! The record of what setup has done, so that `uninstall` can undo just that. It is written before each change.
 
 use super::clients::Client;
 use super::document::{self, Document, Key, Syntax};
@@ -27,7 +27,7 @@ pub struct Record {
     pub folder: PathBuf,
 }
 
-/// What a client was last set up with. A later setup that says nothing keeps it.
+/// What a client was last set up with. A later setup keeps each choice that it does not override.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Choices {
     pub flags: Vec<String>,
@@ -37,7 +37,7 @@ pub struct Choices {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Plugin {
     pub claude_folder: PathBuf,
-    /// Of its files. None until claude has installed it.
+    /// The digest of the plugin's files. None until claude has installed the plugin.
     pub digest: Option<String>,
 }
 
@@ -60,7 +60,8 @@ pub struct Written {
     pub value: Value,
 }
 
-/// Turns the text that setup left into the one that it found. Only the difference is kept, as configs hold keys.
+/// Turns the text that setup left back into the text that it found. Only the difference is stored, since configs can
+/// hold secrets.
 #[derive(Clone, Serialize, Deserialize)]
 struct Reverse {
     digest: String,
@@ -90,7 +91,7 @@ impl Reverse {
 }
 
 impl Record {
-    /// It lies in the default state folder whatever `--state` says, so that `uninstall` needs no flag.
+    /// The record is in the default state folder whatever `--state` says, so that `uninstall` needs no flag.
     pub fn load(settings: &Settings) -> Result<Self> {
         let state = settings.host.env().path("XDG_STATE_HOME").unwrap_or(settings.host.home().join(".local/state"));
         let folder = state.join("bridge-host/setup");
@@ -127,7 +128,7 @@ impl Record {
         files::private_dir(folder).storing(folder)
     }
 
-    /// Removes the record, and each folder of setup's making that is empty.
+    /// Removes the record, and each empty folder that setup made.
     pub fn delete(&mut self) -> Result<()> {
         document::remove(&self.folder.join("record.json")).storing(&self.folder)?;
         self.folders.sort();

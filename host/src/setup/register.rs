@@ -12,9 +12,9 @@ use serde_json::{Map, Value};
 use std::path::PathBuf;
 
 const TOOLS: &str = "--tools=ask,runs,goals,review,workspace";
-/// Cursor fills it in with the open project.
+/// Cursor replaces this with the path of the open project.
 const OPEN_PROJECT: &str = "${workspaceFolder}";
-/// For Claude Desktop, when setup runs where no agent may work.
+/// Claude Desktop's workspace, below the home folder, if setup runs in a folder where no agent may work.
 const SPARE_WORKSPACE: &str = "bridge-workspace";
 
 type Entry = Map<String, Value>;
@@ -121,7 +121,7 @@ impl Registration {
         Ok(())
     }
 
-    /// What else the first call needs.
+    /// Adds notes on what else the user must do before the first call.
     fn advise(&self, machine: &Machine<'_>, plan: &mut Plan) {
         let unseen = &machine.variables.others;
         plan.notes.extend(match self.client {
@@ -147,7 +147,8 @@ impl Registration {
         }
     }
 
-    /// An entry that is there changes only where it still says what setup wrote, and loses no variable.
+    /// In an existing entry, a field changes only if it is missing or still has the value that setup wrote. No variable
+    /// is removed.
     fn changes(&self, found: &Document, record: &Record) -> Changes {
         let (key, mut changes) = (self.client.key(), Changes::default());
         let Some(now) = found.get(&key) else {
@@ -182,7 +183,7 @@ impl Registration {
         self.choices.workspaces.iter().try_for_each(|folder| record.make(folder))?;
         record.choices.insert(client, self.choices.clone());
         let mut entry = self.entry.clone();
-        // Fields that are not wanted this time stay in the file, and stay setup's.
+        // Fields that an earlier setup wrote and this one does not stay in the file, and stay in the record.
         let earlier = record.written(&self.file, &key).and_then(|written| written.value.as_object());
         let mut value = earlier.cloned().unwrap_or_default();
         value.extend(entry.clone());
@@ -195,12 +196,12 @@ impl Registration {
             let made = match if stays { command::keeping(&found, add) } else { command::trying(&found, record, add) } {
                 Ok(made) => made,
                 Err(failure) => {
-                    // An entry that the user now adds by hand must not pass for setup's.
+                    // The record is dropped, so that an entry that the user now adds by hand is not taken for setup's.
                     record.files.remove(&self.file);
                     return record.save().and(Err(failure));
                 }
             };
-            // The client's own fields count too: a newer one may need some that we do not know.
+            // The fields that the client added are kept, since a newer client may need some that we do not know.
             for (name, value) in made.get(&key).and_then(Value::as_object).into_iter().flatten() {
                 entry.entry(name).or_insert(value.clone());
             }
@@ -221,7 +222,7 @@ struct Changes {
     kept: Vec<String>,
 }
 
-/// codex writes 600 back as 600.0.
+/// Compares numbers by value, since codex writes 600 back as 600.0.
 fn same(one: &Value, other: &Value) -> bool {
     one == other || one.as_f64().is_some_and(|number| other.as_f64() == Some(number))
 }

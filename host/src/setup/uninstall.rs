@@ -1,4 +1,4 @@
-//! Undoes what the record lists, and nothing that the user has made their own since.
+//! Undoes what the record lists, except for what the user has changed since.
 
 use super::clients::{Client, command_of};
 use super::command::{self, ClientProgram};

@@ -1,4 +1,4 @@
-//! The variables of this shell that the server needs. Many clients start it without them.
+//! The variables of this shell that the server needs. Many clients start the server without them.
 
 use bridge_config::{Agent, Settings};
 use bridge_policy::toolchains;
@@ -12,9 +12,9 @@ const PROXIES: &[&str] = &[
 ];
 
 pub struct Variables {
-    /// Those that hold a path, and so may be written down.
+    /// The variables that hold a path, whose values may be written to a config.
     pub places: BTreeMap<String, String>,
-    /// The rest. Their values are never read.
+    /// The other variables. Only their names are kept.
     pub others: BTreeSet<String>,
 }
 

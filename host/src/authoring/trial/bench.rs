@@ -28,7 +28,7 @@ pub struct Replay {
     pub outcome: Outcome,
     /// What the adapter wrote to stdin after the start.
     pub written: String,
-    /// The line on which it first said `done`.
+    /// The index of the line on which the adapter first said `done`.
     pub done_at: Option<usize>,
 }
 
@@ -37,7 +37,7 @@ impl Bench {
         Self { manifest, guest, crashed: Cell::new(false) }
     }
 
-    /// After a call that never returned, no other can be made.
+    /// Whether a call to the adapter has faulted, after which no other call can be made.
     pub fn has_crashed(&self) -> bool {
         self.crashed.get()
     }

@@ -17,7 +17,7 @@ use bridge_policy::{OffLimits, vet_manifest};
 use recording::Recording;
 use std::path::Path;
 
-/// What was tried, or the first fault.
+/// A description of what was tried, or the first fault.
 type Checked<T = String> = Result<T, String>;
 type Check = fn(&Bench, &[Recording]) -> Checked;
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 const SESSION: &str = "0199aaaa-bbbb-4ccc-8ddd-eeeeffff0000";
 const INSTRUCTIONS: &str = "Standing instructions.";
 
-/// A successful recording for each of the operator's set-ups that the recordings show.
+/// One successful recording for each distinct operator config among the recordings.
 fn set_ups(recordings: &[Recording]) -> Vec<&Recording> {
     let mut found: Vec<&Recording> = Vec::new();
     for recording in recordings.iter().filter(|recording| recording.succeeds()) {
@@ -40,7 +40,7 @@ pub fn tiers_and_options(bench: &Bench, recordings: &[Recording]) -> Checked {
     Ok(format!("{passed} plans keep to the manifest, {refused} requests are refused"))
 }
 
-/// The calls that the host would let through at the base's tier, each differing in one thing.
+/// The calls that the host would allow at the tier of `base`. Each differs from a new session in one thing.
 fn variations(base: &Case, manifest: &Manifest) -> Vec<(String, Case)> {
     let style = manifest.session.style;
     let session = (style == SessionStyle::Preset).then(|| SESSION.into());
@@ -78,7 +78,7 @@ fn samples(option: &Parameter) -> Vec<Value> {
     }
 }
 
-/// `@path` is not among them: where a CLI would expand it, an adapter has to escape it.
+/// `@path` is not among these prompts, since an adapter has to escape it if its CLI would expand it.
 fn prompts() -> [(&'static str, String); 8] {
     [
         ("starts with a dash", "--help me".into()),
@@ -122,7 +122,7 @@ fn delivers(bench: &Bench, case: &Case, recording: &Recording) -> Checked<bool> 
     }
 }
 
-/// As it is, or in a string of some line of JSON.
+/// Whether `sent` contains `text`, either literally or in a string in a line of JSON.
 fn holds(sent: &str, text: &str) -> bool {
     fn within(value: &Value, text: &str) -> bool {
         match value {

@@ -13,7 +13,7 @@ use std::path::Path;
 pub struct Recording {
     pub name: String,
     pub request: Case,
-    /// As templates. The plan must match them.
+    /// The recorded arguments, as templates. The plan must match them.
     pub arguments: Option<Vec<String>>,
     pub expect: Expected,
     pub lines: Vec<(Channel, String)>,
@@ -69,7 +69,7 @@ struct Last {
 }
 
 impl Recording {
-    /// One of them must be a success, or an adapter that fails every run would pass.
+    /// At least one recording must be a success, or an adapter that fails every run would pass.
     pub fn read_all(folder: &Path) -> Result<Vec<Self>> {
         let entries = bridge_base::files::entries(folder)
             .or_fail(Kind::InvalidInput, format_args!("Cannot list {}", folder.display()))?;

@@ -4,7 +4,8 @@ use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstRootNode};
 use serde_json::Value;
 
-/// JavaScript writes half an emoji where it has cut a string, as in claude's history. The parser refuses those.
+/// JavaScript writes a lone surrogate when it cuts a string inside an emoji, as in claude's history. The parser refuses
+/// those, so they are disguised while it runs.
 const SURROGATE: &str = "\\ud";
 const DISGUISE: &str = "\\u0064\u{f8ff}";
 

@@ -1,6 +1,6 @@
-//! A config file that people also edit: one key changes, and the text around it stays.
+//! Edits a config file that people also edit: one key changes, and the text around it stays.
 //!
-//! Each syntax only proposes new texts. One is taken if it parses to the old values with that one change.
+//! Each syntax only proposes new texts. A proposal is accepted if it parses to the old values with that one change.
 
 mod json;
 mod toml;
@@ -63,7 +63,7 @@ impl Syntax {
 pub struct Document {
     pub path: PathBuf,
     pub syntax: Syntax,
-    /// Without its byte order mark.
+    /// The file's text, without its byte order mark.
     pub text: String,
     pub mark: &'static [u8],
     value: Value,
@@ -104,7 +104,7 @@ impl Document {
         Ok(Self { text, value, ..self.clone() })
     }
 
-    /// The same file with the content of `other`, and its own line endings.
+    /// The same file with the content of `other`, keeping this file's line endings.
     pub fn with_content_of(&self, other: &Self) -> Result<Self> {
         self.with_text(with_endings_of(&self.text, &other.text.replace("\r\n", "\n")))
     }
@@ -121,7 +121,7 @@ impl Document {
         invalid(format!("Cannot change {}: {problem}; mend that and try again.", self.path.display()))
     }
 
-    /// A file that Nix or an administrator manages could be replaced, but is not meant to be.
+    /// Refuses a read-only file, such as one that Nix or an administrator manages, even though it could be replaced.
     pub fn check_writable(&self) -> Result<()> {
         let shut = |mode: &Permissions| {
             mode.readonly() || rustix::fs::access(&self.path, rustix::fs::Access::WRITE_OK).is_err()
@@ -161,7 +161,7 @@ impl Document {
         Err(self.wrong(&format!("line {line}: {name} {problem}")))
     }
 
-    /// Writes through a link, as dotfile managers make them, and brings the link back if a client replaced it.
+    /// Writes through a link, such as dotfile managers make, and restores the link if a client has replaced it.
     pub fn save(&self) -> Result<()> {
         let utf16 = |unit: fn(u16) -> [u8; 2]| self.text.encode_utf16().flat_map(unit).collect();
         let bytes: Vec<u8> = match self.mark {
@@ -215,7 +215,8 @@ fn assign(tree: &mut Value, key: &[String], value: Option<&Value>) -> Result<(),
     Ok(())
 }
 
-/// In TOML and YAML a table that loses its last key may vanish or turn null.
+/// Removes the empty tables on the way to `key`. In TOML and YAML a table that loses its last key may vanish or turn
+/// null.
 fn prune(tree: &mut Value, key: &[String]) {
     let Some((table, (name, rest))) = tree.as_object_mut().zip(key.split_first()) else { return };
     if let Some(inner) = table.get_mut(name).filter(|_| !rest.is_empty()) {
@@ -226,7 +227,8 @@ fn prune(tree: &mut Value, key: &[String]) {
     }
 }
 
-/// Gives `new` the line endings of `old`: its own to each line before and after the change, its usual to the rest.
+/// Gives `new` the line endings of `old`. Lines before and after the change keep their own ending, and changed lines
+/// get the ending that is most common in `old`.
 fn with_endings_of(old: &str, new: &str) -> String {
     let (old_lines, new_lines): (Vec<_>, Vec<_>) =
         (old.split_inclusive('\n').collect(), new.split_inclusive('\n').collect());

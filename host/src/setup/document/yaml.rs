@@ -39,7 +39,7 @@ pub fn put(text: &str, key: &[String], value: Option<&Value>) -> Option<String> 
             lines.splice(block, value.map(|value| render(name, value, indent)));
             break;
         }
-        // An empty table has to lose its `{}` before it can take lines.
+        // An empty table's `{}` must be removed before lines can be added to it.
         let rest = after_key(&lines[at], name)?;
         if let Some(after) = ["{}", "null", "~"].iter().find_map(|empty| rest.trim_start().strip_prefix(empty)) {
             lines[at] = format!("{}{after}", &lines[at][..lines[at].len() - rest.len()]);
@@ -49,7 +49,7 @@ pub fn put(text: &str, key: &[String], value: Option<&Value>) -> Option<String> 
     Some(lines.concat())
 }
 
-/// The lines of the key at `at` and of its value. A list may stand at its key's own depth.
+/// The lines of the key at `at` and of its value. A list may have the same indentation as its key.
 fn block(lines: &[String], at: usize) -> Range<usize> {
     let (indent, mut end) = (indentation(&lines[at]), at + 1);
     for (index, line) in lines.iter().enumerate().skip(at + 1).filter(|(_, line)| !line.trim().is_empty()) {
