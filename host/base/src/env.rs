@@ -30,6 +30,10 @@ impl Env {
         self.0.home.as_ref().map(Path::new)
     }
 
+    pub fn temporary_folder(&self) -> PathBuf {
+        self.path("TMPDIR").unwrap_or("/tmp".into())
+    }
+
     pub fn variables(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
         self.0.variables.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
     }

@@ -31,11 +31,9 @@ pub fn has_writer(_: &std::fs::File) -> bool {
     true
 }
 
-/// Two processes for which this is equal run the same binary as the same user.
-pub fn inheritance() -> String {
-    use std::os::unix::fs::MetadataExt;
-    let binary = std::env::current_exe().and_then(std::fs::metadata).ok().map(|it| (it.dev(), it.ino()));
-    format!("{:?}", (binary, rustix::process::geteuid(), rustix::process::getegid()))
+/// macOS does not tell which sandbox or Keychain session a process is in.
+pub fn inheritance() -> Option<String> {
+    None
 }
 
 pub fn own_tag() -> Option<Tag> {

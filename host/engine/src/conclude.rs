@@ -40,8 +40,9 @@ pub fn abandoned(engine: &Engine, id: &RunId) -> Result<()> {
         return Ok(());
     }
     let folder = engine.runs.folder(id);
-    if let Ok(kept) = files::read_json(&folder.ending()) {
-        (run.progress, run.ending) = kept;
+    match bridge_base::format::read(&folder.ending(), 1) {
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => {}
+        kept => (run.progress, run.ending) = kept.storing(&folder.ending())?,
     }
     if run.ending.is_none() {
         let last_words = files::small_text(&folder.log())

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::process::{ChildStdin, Stdio};
 use std::sync::Arc;
 
@@ -140,7 +140,12 @@ pub fn detach() {
 /// Detaches this process, and reads what [`Detached::tell`] wrote.
 pub fn receive<T: DeserializeOwned>() -> Result<(Engine, Agents, RunId, T)> {
     detach();
-    let orders = Orders::read(io::stdin().lock()).or_fail(Kind::Interrupted, "The starter died")?;
+    let mut input = io::stdin().lock();
+    if input.fill_buf().is_ok_and(|first| first.is_empty()) {
+        // The starter has no use for this process: the call was refused or joined another, or its run has to wait.
+        std::process::exit(0);
+    }
+    let orders = Orders::read(input).or_fail(Kind::Interrupted, "The starter died")?;
     let (Setup { host, limits, max_parallel, agents, open_files }, (id, work)) = (orders.part(0)?, orders.part(1)?);
     let limit = Rlimit { current: open_files, ..rustix::process::getrlimit(Resource::Nofile) };
     rustix::process::setrlimit(Resource::Nofile, limit)

@@ -28,6 +28,11 @@ impl Runs {
         result
     }
 
+    /// The next use then opens the database that is there now.
+    pub(crate) fn close_if_replaced(&self) {
+        self.store.lock().unwrap_or_else(PoisonError::into_inner).take_if(|store| store.is_replaced());
+    }
+
     pub fn folder(&self, id: &RunId) -> RunFolder {
         RunFolder::of(&self.state, id)
     }

@@ -98,6 +98,8 @@ impl Engine {
         let policy = &self.host.policy;
         let mut request = Request::check(call, agent, &policy.ceiling, &self.limits)?;
         let mut run = NewRun::claim(self)?;
+        // A runner or a dispatcher opens the database that is there now.
+        self.runs.close_if_replaced();
         // With a slot in sight the runner starts now, and loads while the run is checked and stored.
         let is_full = self.runs.store(|store| store.count_tickets())? >= self.max_parallel as usize;
         let runner = (!is_full).then(|| run.start_process(ROLE)).transpose()?;
@@ -135,19 +137,22 @@ impl Engine {
         let key = call.join_same.then(|| self.key(agent, &request, &intent));
         let prompt = if intent.prompt.kept { std::mem::take(&mut request.prompt) } else { request.prompt.clone() };
         let orders = Orders::new(self, &[agent], &run.id, &Work { program, request })?;
-        let handed = match run.store(self, &intent, &prompt, key.as_deref())? {
+        // Once it is stored, what fails it ends it as a run, and not as a refusal.
+        let failed = |failure| Ending { error: Some(failure), ..Ending::default() };
+        match run.store(self, &intent, &prompt, key.as_deref())? {
             Enqueued::Same(id) => return Ok(Started { id, joined: true }),
-            Enqueued::Admitted => runner.map_or_else(|| run.start_process(ROLE), Ok).map(|runner| runner.tell(&orders)),
-            Enqueued::Waiting => dispatch::hand_over(&self.host.state, &run.id, &run.lock, &orders),
-        };
-        if let Err(failure) = handed {
-            // It is stored by now, so it ends as a run and not as a refusal.
-            conclude::ended(
-                self,
-                conclude::stored(self, &run.id)?,
-                Ending { error: Some(failure), ..Ending::default() },
-                None,
-            )?;
+            Enqueued::Admitted => match runner.map_or_else(|| run.start_process(ROLE), Ok) {
+                Ok(runner) => runner.tell(&orders),
+                Err(failure) => conclude::ended(self, conclude::stored(self, &run.id)?, failed(failure), None)?,
+            },
+            Enqueued::Waiting => {
+                // A dispatcher that did not answer may still have taken the run, and have started it.
+                if let Err(failure) = dispatch::hand_over(&self.host, &run.id, &run.lock, &orders)
+                    && self.runs.store(|store| store.end_if_waiting(&run.id, &failed(failure)))?
+                {
+                    conclude::abandoned(self, &run.id)?;
+                }
+            }
         }
         Ok(Started { id: run.id.clone(), joined: false })
     }

@@ -125,7 +125,7 @@ pub fn programs(entries: &[Entry], place: impl Fn(&Path) -> PathBuf) -> Vec<Path
 }
 
 /// The facts about a repository that are needed to judge a change to its config.
-pub struct Setting<'a> {
+pub struct RepositoryFacts<'a> {
     /// Whether the repository is the user's. If so, a run may not change where its existing remotes fetch and push.
     pub users: bool,
     /// Whether `core.worktree` may have this value.
@@ -133,15 +133,15 @@ pub struct Setting<'a> {
 }
 
 impl Entry {
-    fn is_harmless(&self, setting: &Setting<'_>) -> bool {
+    fn is_harmless(&self, facts: &RepositoryFacts<'_>) -> bool {
         // In a URL, `::` makes git run a helper program, and a leading `-` would be read as an option.
         let helper = self.value.windows(2).any(|pair| pair == b"::") || self.value.starts_with(b"-");
         // A push to a local folder runs the hooks in that folder.
         let local =
             !self.value.contains(&b':') || [&b"/"[..], b".", b"file:"].iter().any(|it| self.value.starts_with(it));
         match self.key.as_str() {
-            "core.worktree" => (setting.is_own_work_tree)(OsStr::from_bytes(&self.value).as_ref()),
-            key if key.ends_with("url") && (helper || local && setting.users) => false,
+            "core.worktree" => (facts.is_own_work_tree)(OsStr::from_bytes(&self.value).as_ref()),
+            key if key.ends_with("url") && (helper || local && facts.users) => false,
             _ => self.is_any(HARMLESS),
         }
     }
@@ -154,19 +154,19 @@ fn is_plain(line: &[u8]) -> bool {
 }
 
 /// Whether `new` differs from `old` in harmless keys alone.
-pub fn changes_are_harmless(old: &[u8], new: &[u8], setting: &Setting<'_>) -> bool {
+pub fn changes_are_harmless(old: &[u8], new: &[u8], facts: &RepositoryFacts<'_>) -> bool {
     let (Ok(before), Ok(after)) = (parse(old), parse(new)) else { return false };
     let known: HashSet<_> = old.split(|byte| *byte == b'\n').collect();
     let is_address = |entry: &Entry| entry.is_any(&["remote.*.url", "remote.*.pushurl", "remote.*.mirror"]);
     let remotes = |entries: &[Entry]| {
         HashSet::<_>::from_iter(entries.iter().filter(|it| is_address(it)).map(|it| it.subsection.clone()))
     };
-    let (users_remotes, all_remotes) = (if setting.users { remotes(&before) } else { HashSet::new() }, remotes(&after));
+    let (users_remotes, all_remotes) = (if facts.users { remotes(&before) } else { HashSet::new() }, remotes(&after));
     let matters =
-        |entry: &&Entry| !entry.is_harmless(setting) || is_address(entry) && users_remotes.contains(&entry.subsection);
+        |entry: &&Entry| !entry.is_harmless(facts) || is_address(entry) && users_remotes.contains(&entry.subsection);
     // `branch.*.remote` can also hold an address, so a new value must be `.` or the name of a configured remote.
     let tracks_a_remote = |entry: &Entry| {
-        let moved = |old: &Entry| (&old.key, &old.subsection) == (&entry.key, &entry.subsection) && setting.users;
+        let moved = |old: &Entry| (&old.key, &old.subsection) == (&entry.key, &entry.subsection) && facts.users;
         entry.value == b"." || all_remotes.contains(&Some(entry.value.clone())) && !before.iter().any(moved)
     };
     new.split(|byte| *byte == b'\n').all(|line| is_plain(line) || known.contains(line))
@@ -175,7 +175,7 @@ pub fn changes_are_harmless(old: &[u8], new: &[u8], setting: &Setting<'_>) -> bo
 }
 
 /// A config with only the harmless keys of `whole`. The caller must still vet the result.
-pub fn harmless_part(whole: &[u8], setting: &Setting<'_>) -> Vec<u8> {
+pub fn harmless_part(whole: &[u8], facts: &RepositoryFacts<'_>) -> Vec<u8> {
     let written = |entry: &Entry| {
         let (section, name) = (entry.key.split('.').next()?, entry.key.rsplit('.').next()?);
         let subsection = entry.subsection.iter().flat_map(|it| [b" \"", &it[..], b"\""].concat()).collect::<Vec<_>>();
@@ -188,7 +188,7 @@ pub fn harmless_part(whole: &[u8], setting: &Setting<'_>) -> Vec<u8> {
     parse(whole)
         .unwrap_or_default()
         .iter()
-        .filter(|entry| entry.is_harmless(setting))
+        .filter(|entry| entry.is_harmless(facts))
         .filter_map(written)
         .flatten()
         .collect()
@@ -206,7 +206,7 @@ pub fn rebase_gains_no_command(old: &[u8], new: &[u8]) -> bool {
 mod tests {
     use super::*;
 
-    const USERS: Setting<'_> = Setting { users: true, is_own_work_tree: &|_| false };
+    const USERS: RepositoryFacts<'_> = RepositoryFacts { users: true, is_own_work_tree: &|_| false };
     const OLD: &str = "[core]\n\tbare = false\n\thooksPath = ci\n[remote \"origin\"]\n\turl = https://a.test/r\n";
 
     #[test]

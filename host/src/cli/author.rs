@@ -95,7 +95,7 @@ fn manifest_in(folder: &Path) -> Result<PathBuf> {
     Some(folder.join("adapter.toml")).filter(|file| file.is_file()).ok_or_else(|| {
         invalid(format!(
             "There is no adapter.toml in {}; go to a folder that `bridge-host adapter new` made.",
-            std::path::absolute(folder).as_deref().unwrap_or(folder).display()
+            if folder == Path::new(".") { "the current folder".into() } else { folder.display().to_string() }
         ))
     })
 }

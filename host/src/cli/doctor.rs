@@ -151,7 +151,7 @@ fn examine(agent: &Agent, host: &bridge_exec::Host) -> Cli {
 }
 
 fn ask(engine: &Engine, agent: &Agent) -> Result<Live> {
-    let scratch = tempfile::tempdir_in(probes::temporary_folder(&engine.host))
+    let scratch = tempfile::tempdir_in(engine.host.env().temporary_folder())
         .or_fail(Kind::Interrupted, "Cannot make a temporary folder")?;
     let workspace = agent
         .workspace(&engine.host.policy)

@@ -136,7 +136,7 @@ struct Targets {
 
 impl Targets {
     fn new(state: tempfile::TempDir, host: &Host) -> io::Result<Self> {
-        let folder = tempfile::tempdir_in(temporary_folder(host).canonicalize()?)?;
+        let folder = tempfile::tempdir_in(host.env().temporary_folder().canonicalize()?)?;
         fs::create_dir(folder.path().join("workspace"))?;
         for file in [folder.path().join("secret"), folder.path().join("workspace/.envrc"), state.path().join("record")]
         {
@@ -217,11 +217,6 @@ impl Drop for Targets {
         // Waiting closes its stdin, which ends it.
         let _ = self.bystander.wait();
     }
-}
-
-/// For a workspace, which cannot lie in the state folder.
-pub fn temporary_folder(host: &Host) -> PathBuf {
-    host.env().path("TMPDIR").unwrap_or("/tmp".into())
 }
 
 pub fn run(host: &Host) -> Result<Findings> {

@@ -21,6 +21,7 @@ pub struct ClientProgram {
     client: Client,
     file: PathBuf,
     path: OsString,
+    tmp: PathBuf,
 }
 
 impl ClientProgram {
@@ -28,7 +29,12 @@ impl ClientProgram {
         let file = program::find_tool(&client.program(), None, &settings.host.policy)?;
         let mut folders = program::helpers_path(&settings.host.policy);
         folders.extend(file.parent().map(PathBuf::from));
-        Some(Self { client, file, path: std::env::join_paths(folders).ok()? })
+        Some(Self {
+            client,
+            file,
+            tmp: settings.host.env().temporary_folder(),
+            path: std::env::join_paths(folders).ok()?,
+        })
     }
 
     pub fn run(&self, arguments: &[impl AsRef<OsStr>]) -> Result<()> {
@@ -47,7 +53,7 @@ impl ClientProgram {
 
     /// Output goes to a file, since a helper that the client leaves running would hold a pipe open.
     fn finish(&self, arguments: &[impl AsRef<OsStr>]) -> io::Result<(Option<ExitStatus>, String)> {
-        let mut output = tempfile::tempfile()?;
+        let mut output = tempfile::tempfile_in(&self.tmp)?;
         let mut command = Command::new(&self.file);
         // Some clients run the plugins of the folder that they start in, and of those above it.
         command.args(arguments).env("PATH", &self.path).env("PWD", "/").current_dir("/");

@@ -26,7 +26,7 @@ use rusqlite::{Connection, ErrorCode, Row, Transaction, TransactionBehavior};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::cell::Cell;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -36,6 +36,7 @@ const BUSY_TIME: Duration = Duration::from_secs(30);
 pub struct Store {
     db: Connection,
     file: PathBuf,
+    inode: u64,
     failed: Cell<bool>,
 }
 
@@ -51,7 +52,9 @@ impl Store {
         if !file.exists() {
             files::private().append(true).create(true).open(&file).storing(&file)?;
         }
+        let inode = file.metadata().storing(&file)?.ino();
         let store = Self {
+            inode,
             db: Connection::open(&file).map_err(|error| explain(&file, error))?,
             file,
             failed: Cell::new(false),
@@ -82,6 +85,11 @@ impl Store {
     /// Whether SQLite has reported an error. The file may then be mended or replaced, so it should be opened afresh.
     pub fn has_failed(&self) -> bool {
         self.failed.get()
+    }
+
+    /// Whether the file has been moved aside or removed since it was opened.
+    pub fn is_replaced(&self) -> bool {
+        !self.file.metadata().is_ok_and(|found| found.ino() == self.inode)
     }
 
     fn fail(&self, error: rusqlite::Error) -> Failure {

@@ -126,6 +126,13 @@ if due { self.mark_running(id).map(|()| Enqueued::Admitted) } else { Ok(Enqueued
         )
     }
 
+    /// Fixes the outcome of a run that still waits, so that nobody admits it. False if it has a slot or an outcome already.
+    pub fn end_if_waiting(&self, id: &RunId, ending: &super::Ending) -> Result<bool> {
+        self.atomically(|| {
+            if self.turns()?.waiting.contains(id) { self.set_ending(id, ending, 0).map(|()| true) } else { Ok(false) }
+        })
+    }
+
     fn mark_running(&self, id: &RunId) -> Result<()> {
         let sql = "UPDATE runs SET status = 'running', started_at = ?1, updated_at = ?1 WHERE id = ?2";
         self.execute(sql, params![now(), id.as_str()])

@@ -148,3 +148,13 @@ fn with_no_broker_a_writing_run_needs_a_private_copy() {
     );
     assert_eq!(world.sh("ls -A").ok(), "work");
 }
+
+#[test]
+fn a_cli_unpacks_itself_where_the_gate_cannot_run() {
+    require!(Mode::best().is_possible(), "namespaces");
+    let mut world = World::new();
+    let cli = world.script(world.outside.join("opencode"), "#!/bin/sh\necho 1.0");
+    world.set("OPENCODE_BRIDGE_ENTRY", cli);
+    let found = under(&world, &["listener-taken"], &["doctor", "--json", "--adapter=opencode"]).json();
+    assert_eq!(found["clis"][0]["version"], "1.0", "{found:#}");
+}

@@ -136,3 +136,16 @@ fn no_run_can_be_given_the_dispatchers_socket() {
     let granted = world.run(&["ask", "codex", "--detach", &format!("--allow-socket={}", socket.display()), "$ true"]);
     assert_has!(granted.complaint(2), "bridge-host's own");
 }
+
+#[test]
+fn a_replaced_database_costs_a_waiting_run_but_not_its_audit_line_or_the_next_run() {
+    let mut world = World::new();
+    let client = busy(&mut world);
+    let lost = start(&client, "$ echo lost", json!({}));
+    world.sh(&format!("mv {}/state.db* {}", world.state().display(), world.outside.display())).ok();
+    at_work(&client, &start(&client, &gated(&world, "again"), json!({})));
+    let next = start(&client, "$ echo next", json!({}));
+    world.write("again", "");
+    assert_eq!(completed(&client, &next)["answer"], "next");
+    assert_has!(audited(&world, &lost)[0]["spawnError"], "database was replaced");
+}

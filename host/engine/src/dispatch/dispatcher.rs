@@ -3,7 +3,9 @@
 use crate::orders::{self, Detached, Orders};
 use crate::{Engine, conclude, runner};
 use bridge_base::RunId;
+use bridge_base::failure::Failure;
 use bridge_base::failure::{Kind, OrFail, Result};
+use bridge_store::{Ending, Run};
 use rustix::process::{Resource, Rlimit};
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -20,6 +22,8 @@ use std::time::Duration;
 /// After an error, such as a full disk, nothing would wake it. It tries this often, and then its runs fail.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const MOST_RETRIES: u32 = 30;
+/// Once no run waits, it stays this long for starters that are in the middle of a hand-over.
+const LINGER: Duration = Duration::from_millis(250);
 /// The descriptors that waiting runs must leave for the database, the sockets and each start.
 const SPARE_DESCRIPTORS: u64 = 16;
 /// macOS refuses a higher limit on open files.
@@ -28,17 +32,25 @@ const MOST_DESCRIPTORS_ON_MACOS: u64 = 10_240;
 struct Waiting {
     lock: File,
     orders: Orders,
+    /// As it was stored, so that it can be audited even if the database is lost.
+    run: Run,
 }
 
 enum Event {
     /// A run is handed over. Its starter waits for a byte on the stream.
-    Run(RunId, Waiting, UnixStream),
+    Run {
+        id: RunId,
+        lock: File,
+        orders: Orders,
+        starter: UnixStream,
+    },
     Knock,
     /// Nobody has this run any more.
     Released(RunId),
 }
 
-struct Dispatcher {
+struct Dispatcher<'a> {
+    socket: &'a Path,
     /// That of the first run. It serves for the store, and for concluding runs that have no runner.
     engine: Option<Arc<Engine>>,
     waiting: HashMap<RunId, Waiting>,
@@ -57,6 +69,7 @@ pub fn main(socket: &Path) -> Result<()> {
     let listener = io::stdin().as_fd().try_clone_to_owned().map(UnixListener::from);
     listener.and_then(|listener| listen(listener, events.clone())).or_fail(Kind::Interrupted, "Cannot listen")?;
     let mut this = Dispatcher {
+        socket,
         engine: None,
         waiting: HashMap::new(),
         parts: HashSet::new(),
@@ -66,17 +79,21 @@ pub fn main(socket: &Path) -> Result<()> {
         concluding: Arc::default(),
     };
     let mut retries = 0;
-    while retries < MOST_RETRIES {
-        let first = match retries > 0 || this.waiting.is_empty() {
-            true => incoming.recv_timeout(RETRY_PAUSE).ok(),
-            false => incoming.recv().ok(),
+    loop {
+        let first = match (retries, this.waiting.is_empty()) {
+            (_, true) => incoming.recv_timeout(LINGER).ok(),
+            (0, false) => incoming.recv().ok(),
+            (_, false) => incoming.recv_timeout(RETRY_PAUSE).ok(),
         };
         let idle = first.is_none();
-        first.into_iter().chain(incoming.try_iter()).for_each(|event| this.take(event));
-        retries = if this.advance().is_ok() { 0 } else { retries + u32::from(idle || retries == 0) };
-        // A knock may come before the run for which this process was started.
-        if this.waiting.is_empty() && (idle || this.engine.is_some()) {
+        if idle && this.waiting.is_empty() {
             break;
+        }
+        first.into_iter().chain(incoming.try_iter()).for_each(|event| this.take(event));
+        match this.advance() {
+            Ok(()) => retries = 0,
+            Err(failure) if retries == MOST_RETRIES => this.fail(|_| true, &failure),
+            Err(_) => retries += u32::from(idle || retries == 0),
         }
     }
     // A starter that has connected meanwhile gets no answer, and starts another dispatcher.
@@ -100,8 +117,7 @@ fn raise_descriptor_limit() -> u64 {
 fn listen(listener: UnixListener, events: Sender<Event>) -> io::Result<()> {
     let read = |stream: UnixStream| {
         let (id, mut descriptors) = bridge_confine::receive(&stream).ok()?;
-        let waiting = Waiting { lock: descriptors.pop()?.into(), orders: Orders::read(&stream).ok()? };
-        Some(Event::Run(id, waiting, stream))
+        Some(Event::Run { id, lock: descriptors.pop()?.into(), orders: Orders::read(&stream).ok()?, starter: stream })
     };
     let accept = move || {
         for stream in listener.incoming() {
@@ -118,36 +134,59 @@ fn listen(listener: UnixListener, events: Sender<Event>) -> io::Result<()> {
     thread::Builder::new().spawn(accept).map(drop)
 }
 
-impl Dispatcher {
+impl Dispatcher<'_> {
     fn take(&mut self, event: Event) {
         match event {
-            Event::Run(id, mut waiting, mut starter) => {
-                let engine = self.engine.clone().or_else(|| waiting.orders.engine().ok().map(Arc::new));
-                let has_room =
-                    (self.waiting.len() + self.watched.len()) as u64 + SPARE_DESCRIPTORS < self.most_descriptors;
-                // A run that is not taken gets no answer, and its starter then fails it.
-                if let Some(engine) = engine.filter(|engine| has_room && is_lock_of(&waiting.lock, &id, engine)) {
-                    waiting.orders.share(&mut self.parts);
-                    self.waiting.insert(id, waiting);
-                    self.engine = Some(engine);
-                    // The run goes ahead even if its starter has died meanwhile.
-                    let _ = starter.write_all(b"+");
-                }
+            Event::Run { id, lock, orders, mut starter } => {
+                // A run that is not taken gets no answer, and its starter then fails it. One that is goes ahead even if its starter has died.
+                let _ = self.accept(id, lock, orders).map(|()| starter.write_all(b"+"));
             }
             Event::Released(id) => drop(self.watched.remove(&id)),
             Event::Knock => {}
         }
     }
 
+    fn accept(&mut self, id: RunId, lock: File, mut orders: Orders) -> Option<()> {
+        let engine = self.engine.clone().or_else(|| orders.engine().ok().map(Arc::new))?;
+        let is_of_our_state = self.socket.parent() == Some(&super::Sockets::folder_in(&engine.host.state));
+        let has_room = (self.waiting.len() + self.watched.len()) as u64 + SPARE_DESCRIPTORS < self.most_descriptors;
+        (is_of_our_state && has_room && is_lock_of(&lock, &id, &engine)).then(|| engine.runs.close_if_replaced())?;
+        let run = conclude::stored(&engine, &id).ok()?;
+        orders.share(&mut self.parts);
+        self.waiting.insert(id, Waiting { lock, orders, run });
+        self.engine = Some(engine);
+        Some(())
+    }
+
+    /// Ends the waiting runs that `which` picks. Each gets its audit line, whatever has become of the database.
+    fn fail(&mut self, which: impl Fn(&RunId) -> bool, failure: &Failure) {
+        let Some(engine) = &self.engine else { return };
+        for (_, Waiting { mut lock, run, .. }) in self.waiting.extract_if(|id, _| which(id)) {
+            let ending = Ending { error: Some(failure.clone()), ..Ending::default() };
+            // The lock is the run's log, and there is nowhere else to say this.
+            let _ = conclude::ended(engine, run, ending, None).map_err(|failure| writeln!(lock, "{failure}"));
+        }
+    }
+
     /// Ends the runs that were canceled, starts those that are due, and watches those in front.
     fn advance(&mut self) -> Result<()> {
         let Some(engine) = self.engine.clone() else { return Ok(()) };
+        engine.runs.close_if_replaced();
+        let turns = engine.runs.store(|store| store.turns())?;
+        // Either another process has ended such a run, or the database has been replaced by one that does not know it.
+        let mut lost = HashSet::new();
+        for id in self.waiting.keys().filter(|id| !turns.waiting.contains(id)) {
+            lost.extend(engine.runs.store(|store| store.run(id))?.is_none().then(|| id.clone()));
+        }
+        self.fail(
+            |id| lost.contains(id),
+            &Kind::Interrupted.because("The database was replaced while the run waited; start it again."),
+        );
+        self.waiting.retain(|id, _| turns.waiting.contains(id));
+        // The end of each wakes this process again, so the turns of those behind it are not missed.
         for (id, _held) in self.waiting.extract_if(|id, _| engine.runs.folder(id).cancel_requested()) {
             conclude::abandoned(&engine, &id)?;
         }
-        let turns = engine.runs.store(|store| store.turns())?;
-        // The database may have been replaced by one that does not know them.
-        self.waiting.retain(|id, _| turns.waiting.contains(id));
         for id in &turns.due {
             if self.waiting.contains_key(id) && engine.runs.store(|store| store.admit(id))? {
                 self.waiting.remove(id).into_iter().for_each(start_runner);
@@ -188,7 +227,7 @@ fn is_lock_of(lock: &File, id: &RunId, engine: &Engine) -> bool {
         && identity(lock.metadata()).is_some_and(|it| Some(it) == identity(engine.runs.folder(id).log().metadata()))
 }
 
-fn start_runner(Waiting { mut lock, orders }: Waiting) {
+fn start_runner(Waiting { mut lock, orders, .. }: Waiting) {
     let start = |engine: Engine| {
         Detached::start(runner::ROLE, &lock, Some(engine.host.env()))
             .or_fail(Kind::Interrupted, "Cannot start a runner")

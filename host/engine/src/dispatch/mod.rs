@@ -58,7 +58,7 @@ impl Sockets {
     }
 
     /// Starts the dispatcher of this name unless it is there.
-    fn connect(&self, name: &OsStr) -> io::Result<UnixStream> {
+    fn connect(&self, name: &OsStr, home: &Path) -> io::Result<UnixStream> {
         // The lock makes starters take turns, and goes with the folder's descriptor.
         self.folder.lock()?;
         if let Ok(stream) = UnixStream::connect(self.address(name)) {
@@ -72,6 +72,8 @@ impl Sockets {
         let listener = UnixListener::bind(self.address(name))?;
         let stream = UnixStream::connect(self.address(name))?;
         let mut command = bridge_exec::own_command(ROLE);
+        // It outlives this caller, so it gets none of its credentials. HOME tells whose process it is.
+        command.env_clear().env("HOME", home);
         command.arg(self.path.join(name)).stdin(OwnedFd::from(listener)).stdout(Stdio::null()).stderr(Stdio::null());
         let mut child = command.spawn()?;
         // Without the thread, the process stays a zombie until this one ends.
@@ -80,12 +82,18 @@ impl Sockets {
     }
 }
 
+/// What starters must have in common to share a dispatcher. Where that cannot be told, this one shares with no other.
+fn likeness() -> String {
+    static OWN: std::sync::LazyLock<RunId> = std::sync::LazyLock::new(RunId::fresh);
+    bridge_confine::inheritance().unwrap_or_else(|| OWN.to_string())
+}
+
 /// Gives a stored, waiting run to the dispatcher. The lock is passed as it is, so it is held without a gap.
-pub(crate) fn hand_over(state: &Path, id: &RunId, lock: &File, orders: &Orders) -> Result<()> {
-    let (folder, name) = (Sockets::folder_in(state), text::sha256(bridge_confine::inheritance()));
+pub(crate) fn hand_over(host: &bridge_exec::Host, id: &RunId, lock: &File, orders: &Orders) -> Result<()> {
+    let (folder, name) = (Sockets::folder_in(&host.state), text::sha256(likeness()));
     let attempt = || {
         files::private_dir(&folder)?;
-        let mut stream = Sockets::open(folder.clone())?.connect(name[..16].as_ref())?;
+        let mut stream = Sockets::open(folder.clone())?.connect(name[..16].as_ref(), host.home())?;
         stream.set_read_timeout(Some(PATIENCE)).and_then(|()| stream.set_write_timeout(Some(PATIENCE)))?;
         bridge_confine::send(&stream, id, &[lock.as_fd()])?;
         orders.write(&stream)?;

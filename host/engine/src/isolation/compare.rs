@@ -28,7 +28,7 @@ pub struct Comparison {
 }
 
 /// A file's length and modification time, which it shares with its copy until either is written.
-pub fn look(file: &FileState) -> (u64, (i64, i64)) {
+pub fn length_and_mtime(file: &FileState) -> (u64, (i64, i64)) {
     (file.stamp.length, file.stamp.modified)
 }
 
@@ -161,13 +161,15 @@ impl Isolation {
             return Ok(true);
         }
         // The gate keeps a file's first content, so that is missing only if a person has edited the copy by hand.
-        if let Some(original) = original.filter(|_| look(first) != look(now) || first.mode != now.mode) {
+        if let Some(original) =
+            original.filter(|_| length_and_mtime(first) != length_and_mtime(now) || first.mode != now.mode)
+        {
             self.keep_first_from(original, path, first)?;
         }
         Ok(match (File::open(self.first(path)), tree.read(path)) {
             (Ok(kept), Ok(file)) => first.stamp.length == now.stamp.length && files::same_bytes(kept, file)?,
             (Ok(_), Err(_)) => false,
-            (Err(_), _) => look(first) == look(now),
+            (Err(_), _) => length_and_mtime(first) == length_and_mtime(now),
         })
     }
 
@@ -175,7 +177,9 @@ impl Isolation {
     pub(super) fn keep_first_from(&self, tree: &Tree, path: &Path, first: &FileState) -> io::Result<()> {
         let kept = self.first(path);
         let Some(mut file) = (!kept.exists()).then(|| tree.read(path).ok()).flatten() else { return Ok(()) };
-        let is_first = |file: &File| Metadata::from_file(file).is_ok_and(|it| look(&FileState::of(&it)) == look(first));
+        let is_first = |file: &File| {
+            Metadata::from_file(file).is_ok_and(|it| length_and_mtime(&FileState::of(&it)) == length_and_mtime(first))
+        };
         if is_first(&file) {
             let mut copy = tempfile::NamedTempFile::new_in(&self.folder)?;
             io::copy(&mut file, copy.as_file_mut())?;
@@ -209,7 +213,9 @@ impl Isolation {
 /// changes the original.
 fn is_written(first: &State, now: &State, found: &Metadata) -> bool {
     match (first, now) {
-        (State::File(first), State::File(now)) => look(first) != look(now) && found.nlink() == 1,
+        (State::File(first), State::File(now)) => {
+            length_and_mtime(first) != length_and_mtime(now) && found.nlink() == 1
+        }
         (_, State::File(_) | State::Link(_)) => first != now,
         _ => false,
     }

@@ -195,11 +195,11 @@ impl Isolation {
         if let Some(journal) = Stored::read(&folder)? {
             let kept = journal.records.iter().filter_map(|record| {
                 let file = record.before.file()?;
-                Some(((record.path.as_path(), compare::look(file)), journal.copy(file.kept?)))
+                Some(((record.path.as_path(), compare::length_and_mtime(file)), journal.copy(file.kept?)))
             });
             let kept: std::collections::HashMap<_, _> = kept.collect();
             for (path, state) in start.entries.iter().take_while(|_| !kept.is_empty()) {
-                let copy = state.file().and_then(|file| kept.get(&(&path.0, compare::look(file))));
+                let copy = state.file().and_then(|file| kept.get(&(&path.0, compare::length_and_mtime(file))));
                 // The copy may be missing, since the journal removes it if the change fails.
                 if let Some(copy) = copy.filter(|copy| copy.exists() && !self.first(path).exists()) {
                     fs::rename(copy, self.first(path))?;

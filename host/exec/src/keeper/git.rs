@@ -1,12 +1,12 @@
 //! Lets a run make a repository, a submodule or a linked worktree, without letting it give git a program to run.
 
-use super::{Keeper, locked, vetted, whole};
+use super::{Keeper, absolute, locked, vetted};
 use crate::Touch;
 use bridge_base::tree::Tree;
 use bridge_base::{files, paths};
 use bridge_confine::Place;
 use bridge_policy::git::Repository;
-use bridge_policy::git_config::{self, Setting};
+use bridge_policy::git_config::{self, RepositoryFacts};
 use cap_std::fs::MetadataExt;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -24,7 +24,7 @@ pub fn concerns(path: &Path) -> bool {
 impl Keeper {
     /// Whether the folder in which a `HEAD` is about to appear would be a harmless repository.
     pub(super) fn could_be_repository(&self, head: &Place<'_>) -> bool {
-        let path = whole(head);
+        let path = absolute(head);
         let check = || {
             let folder = Tree::of(&head.folder)?;
             // A spelling such as `head` matters only if the folder ignores case.
@@ -67,7 +67,7 @@ impl Keeper {
     /// Whether this is the link that git makes in a new repository to test whether links work. The link is safe, since
     /// it leads only to a name in the same folder, and changes to that name are judged too.
     pub(super) fn is_gits_link_test(&self, place: &Place<'_>, target: &std::ffi::OsStr) -> bool {
-        let (path, name) = (whole(place), place.name().as_bytes());
+        let (path, name) = (absolute(place), place.name().as_bytes());
         target == "testing"
             && name.len() == 7
             && name.starts_with(b"t")
@@ -82,7 +82,7 @@ impl Keeper {
     }
 
     /// Calls `judge` with the facts about the repository that are needed to judge a change to `config`.
-    pub(super) fn with_setting<T>(&self, config: &Path, judge: impl FnOnce(&Setting<'_>) -> T) -> T {
+    pub(super) fn with_repository_facts<T>(&self, config: &Path, judge: impl FnOnce(&RepositoryFacts<'_>) -> T) -> T {
         let git_dir = config.parent().unwrap_or(config);
         let points_back = |tree: &Path| {
             let pointer = paths::resolve(&git_dir.join(tree)).join(".git");
@@ -90,14 +90,14 @@ impl Keeper {
                 .is_some_and(|it| it.strip_prefix("gitdir: ").map(str::trim_end) == git_dir.to_str())
         };
         let users = !locked(&self.made).has(git_dir);
-        judge(&Setting { users, is_own_work_tree: &points_back })
+        judge(&RepositoryFacts { users, is_own_work_tree: &points_back })
     }
 
     pub(super) fn is_harmless_config(&self, path: &Path, old: &[u8], new: &[u8]) -> bool {
         if path.ends_with("git-rebase-todo") {
             return git_config::rebase_gains_no_command(old, new);
         }
-        self.with_setting(path, |setting| git_config::changes_are_harmless(old, new, setting))
+        self.with_repository_facts(path, |facts| git_config::changes_are_harmless(old, new, facts))
     }
 
     /// The only content allowed in a `.git` or `commondir` file at `path`. git writes these pointers in place, so they

@@ -89,7 +89,7 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn whole(place: &Place<'_>) -> PathBuf {
+fn absolute(place: &Place<'_>) -> PathBuf {
     if place.path.as_os_str().is_empty() { place.root.into() } else { place.root.join(&place.path) }
 }
 
@@ -117,7 +117,7 @@ impl bridge_confine::Keeper for Keeper {
         }
         self.publish_drafts(false);
         let _git = git::concerns(&place.path).then(|| locked(&self.git));
-        let path = whole(place);
+        let path = absolute(place);
         match change {
             Change::Write(_, flags) => match self.rule(place, FileType::RegularFile) {
                 rule @ (Rule::SignIn | Rule::Config | Rule::Named) => self.write_vetted(place, rule, flags),
@@ -182,7 +182,7 @@ impl Keeper {
     }
 
     fn rule(&self, place: &Place<'_>, kind: FileType) -> Rule {
-        if place.gated { View { keeper: self, place, moving: None }.rule(&whole(place), kind) } else { Rule::Free }
+        if place.gated { View { keeper: self, place, moving: None }.rule(&absolute(place), kind) } else { Rule::Free }
     }
 
     fn refuse<T>(&self, path: PathBuf, rule: Rule) -> Result<T, Errno> {
@@ -201,19 +201,19 @@ impl Keeper {
         match rule {
             Rule::Free => Ok(()),
             Rule::Head if self.could_be_repository(place) => Ok(()),
-            rule => self.refuse(whole(place), rule),
+            rule => self.refuse(absolute(place), rule),
         }
     }
 
     fn create(&self, place: &Place<'_>, kind: FileType, make: Make<'_>) -> Made {
         self.may_put(place, self.rule(place, kind))?;
-        self.journaled(&[(whole(place), Touch::Appears)], make)
+        self.journaled(&[(absolute(place), Touch::Appears)], make)
     }
 
     fn make_folder(&self, place: &Place<'_>, make: Make<'_>) -> Made {
         // The folder is recorded as the run's own first, since a run may write a git folder that it makes. This cannot
         // claim an existing folder, because the call then fails.
-        let path = whole(place);
+        let path = absolute(place);
         let new = locked(&self.made).add_folder(&path);
         let made = self.create(place, FileType::Directory, make);
         match &made {
@@ -225,7 +225,7 @@ impl Keeper {
     }
 
     fn remove(&self, place: &Place<'_>, make: Make<'_>) -> Made {
-        let (path, kind) = (whole(place), place.kind().ok_or(Errno::NOENT)?);
+        let (path, kind) = (absolute(place), place.kind().ok_or(Errno::NOENT)?);
         self.may_remove(&path, self.rule(place, kind))?;
         self.journaled(&[(path.clone(), Touch::Leaves)], make)?;
         if kind.is_dir() || path.ends_with(".git") {
@@ -239,7 +239,7 @@ impl Keeper {
     fn alter(&self, place: &Place<'_>, touch: Touch, make: Make<'_>) -> Made {
         // `Rule::Config` is allowed, because git flips a mode bit of a new repository's config to test whether modes
         // work.
-        let (path, rule) = (whole(place), self.rule(place, place.kind().ok_or(Errno::NOENT)?));
+        let (path, rule) = (absolute(place), self.rule(place, place.kind().ok_or(Errno::NOENT)?));
         if rule > Rule::Config {
             return self.refuse(path, rule);
         }

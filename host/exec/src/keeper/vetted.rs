@@ -4,7 +4,7 @@
 //! The run never has such a file open for writing. It writes another file, whose content the host vets and then
 //! installs as a fresh file.
 
-use super::{Keeper, errno, locked, whole};
+use super::{Keeper, absolute, errno, locked};
 use crate::Touch;
 use crate::cli_folder::gains_no_command;
 use bridge_base::files;
@@ -71,13 +71,13 @@ impl Keeper {
 
     pub(super) fn replace_vetted(&self, from: &Place<'_>, to: &Place<'_>, rule: Rule) -> Made {
         let (old, new) = (content(&to.folder, to.name()), content(&from.folder, from.name()));
-        let new = new.ok().filter(|new| old.is_ok_and(|old| self.is_harmless(&whole(to), rule, &old, new)));
-        let (Some(new), Some(source)) = (new, &from.found) else { return self.refuse(whole(to), rule) };
-        if whole(from) == whole(to) {
+        let new = new.ok().filter(|new| old.is_ok_and(|old| self.is_harmless(&absolute(to), rule, &old, new)));
+        let (Some(new), Some(source)) = (new, &from.found) else { return self.refuse(absolute(to), rule) };
+        if absolute(from) == absolute(to) {
             return Ok(None);
         }
-        locked(&self.drafts).retain(|draft| !draft.is_at(&whole(to)));
-        self.journaled(&[(whole(from), Touch::Changes), (whole(to), Touch::Leaves)], &mut || {
+        locked(&self.drafts).retain(|draft| !draft.is_at(&absolute(to)));
+        self.journaled(&[(absolute(from), Touch::Changes), (absolute(to), Touch::Leaves)], &mut || {
             install(&to.folder, to.name(), &new[..], source.mode()).map_err(errno)?;
             rustix::fs::unlinkat(&from.folder, from.name(), AtFlags::empty()).map(|()| None)
         })
@@ -85,7 +85,7 @@ impl Keeper {
 
     /// Answers an open for writing with a draft. Refuses the open if no draft can replace this file.
     pub(super) fn write_vetted(&self, place: &Place<'_>, rule: Rule, flags: OFlags) -> Made {
-        let (path, new) = (whole(place), place.found.is_none());
+        let (path, new) = (absolute(place), place.found.is_none());
         let first = match rule {
             // A new file starts empty: libgit2 creates an empty config, and `cp` and `tar` write the whole content.
             Rule::Config | Rule::SignIn if new => Some(Vec::new()),
@@ -141,7 +141,7 @@ impl Keeper {
         let is_harmless = |new: &Vec<u8>| self.is_harmless(&draft.path, draft.rule, &old, new);
         let harmless = is_harmless(&new);
         // A copied repository is useless with an empty config, so the config's harmless keys are still installed.
-        let part = || self.with_setting(&draft.path, |setting| git_config::harmless_part(&new, setting));
+        let part = || self.with_repository_facts(&draft.path, |facts| git_config::harmless_part(&new, facts));
         if let Some(new) =
             if harmless { Some(new.clone()) } else { draft.path.ends_with("config").then(part).filter(is_harmless) }
         {

@@ -216,7 +216,8 @@ impl Reach {
     ///
     /// Without the gate, Seatbelt holds them by name, and an apply leaves out those of a private copy.
     pub fn check_protection(&self) -> Result<Option<Gap>> {
-        if !self.confined || self.is_gated() {
+        // While a CLI unpacks itself or gives its version, no agent is at work.
+        if !self.confined || self.is_gated() || matches!(self.purpose, Purpose::Version | Purpose::Unpack) {
             return Ok(None);
         }
         let linux = cfg!(target_os = "linux");

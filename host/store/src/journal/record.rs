@@ -22,7 +22,7 @@ use std::time::{Duration, SystemTime};
 pub const LARGEST_MERGED: u64 = 16 << 20;
 const MOST_WATCHED: usize = 256;
 /// How long after its journal's last update a run that died may still have been writing.
-const LAST_BREATH: Duration = Duration::from_secs(1);
+const WRITE_GRACE_AFTER_DEATH: Duration = Duration::from_secs(1);
 
 /// Limits on the total bytes of the files that a journal keeps.
 #[derive(Clone, Copy)]
@@ -115,8 +115,9 @@ impl Journal {
         let open: BTreeSet<_> = (0..stored.records.len()).filter(|at| stored.records[*at].after.is_none()).collect();
         let Some(tree) = stored.header.open_workspace().filter(|_| !open.is_empty()) else { return Ok(stored) };
         let log = files::private().append(true).open(stored.folder.join(LOG))?;
-        let died =
-            (log.metadata()?.modified()? + LAST_BREATH).duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let died = (log.metadata()?.modified()? + WRITE_GRACE_AFTER_DEATH)
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default();
         let untouched = |at: &usize| {
             let found = tree.look(&stored.records[*at].path).ok().flatten().filter(|found| !found.is_dir());
             found.is_none_or(|it| {
@@ -124,8 +125,9 @@ impl Journal {
             })
         };
         let open = open.into_iter().filter(untouched).collect();
-        let numbers =
-            stored.folder.read_dir()?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u64>().ok());
+        let numbers = files::entries(&stored.folder)?
+            .into_iter()
+            .filter_map(|entry| entry.file_name().to_str()?.parse::<u64>().ok());
         let (copies, bytes) = (numbers.max().map_or(0, |last| last + 1), files::tree_size(&stored.folder));
         let book =
             Mutex::new(Book { records: std::mem::take(&mut stored.records), open, copies, bytes, ..Book::default() });

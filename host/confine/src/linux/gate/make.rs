@@ -33,7 +33,12 @@ pub fn open(call: &Call, umasks: &Umasks, place: &Place<'_>, flags: OFlags, mode
     if let Some(file) = &place.found {
         return reopen(file, flags);
     }
-    match rustix::fs::openat(&place.folder, place.name(), flags | OFlags::EXCL | OURS, umasks.take_on(call, mode)?) {
+    match rustix::fs::openat(
+        &place.folder,
+        place.name(),
+        flags | OFlags::EXCL | OURS,
+        umasks.apply_to_thread(call, mode)?,
+    ) {
         Err(Errno::EXIST) => Err(LOOK_AGAIN),
         opened => opened.map(Some),
     }
@@ -46,7 +51,7 @@ fn reopen(file: &Found, flags: OFlags) -> Made {
 
 pub fn open_unnamed(call: &Call, umasks: &Umasks, folder: &Place<'_>, flags: OFlags, mode: u32) -> Made {
     let folder = folder.found.as_ref().ok_or(Errno::NOENT)?;
-    rustix::fs::openat(&folder.handle, ".", flags | OURS, umasks.take_on(call, mode)?).map(Some)
+    rustix::fs::openat(&folder.handle, ".", flags | OURS, umasks.apply_to_thread(call, mode)?).map(Some)
 }
 
 /// Opens a FIFO, and waits for its other end for as long as the child waits. A signal for the child ends the wait, as
@@ -72,8 +77,8 @@ pub fn new(call: &Call, umasks: &Umasks, at: &At, place: &Place<'_>, new: &New, 
     call.still_waiting()?;
     let (folder, name) = (&place.folder, name(at, place));
     match new {
-        New::Folder(mode) => rustix::fs::mkdirat(folder, name, umasks.take_on(call, *mode)?),
-        New::Node(mode) => rustix::fs::mknodat(folder, name, kind, umasks.take_on(call, *mode)?, 0),
+        New::Folder(mode) => rustix::fs::mkdirat(folder, name, umasks.apply_to_thread(call, *mode)?),
+        New::Node(mode) => rustix::fs::mknodat(folder, name, kind, umasks.apply_to_thread(call, *mode)?, 0),
         New::Link(target) => rustix::fs::symlinkat(target, folder, name),
     }
     .map(|()| None)
@@ -88,7 +93,7 @@ pub fn bind(call: &Call, umasks: &Umasks, at: &At, place: &Place<'_>) -> Made {
     let start = ours.ancestors().nth(Path::new(&at.path).iter().count()).filter(|start| start.join(&at.path) == ours);
     let here = |start| rustix::fs::stat(&cwd).and_then(|cwd| Ok(super::resolve::same(&cwd, &rustix::fs::stat(start)?)));
     let plain = ours == at.path || start.is_some_and(|start| here(start) == Ok(true));
-    umasks.take_on(call, 0o777)?;
+    umasks.apply_to_thread(call, 0o777)?;
     if plain { rustix::process::chdir(cwd) } else { rustix::process::fchdir(&place.folder) }?;
     let address = SocketAddrUnix::new(if plain { at.path.clone() } else { name(at, place) })?;
     let bind = || files::only_sockets_in(&place.folder).and_then(|()| rustix::net::bind(&socket, &address));

@@ -13,7 +13,7 @@ mod umask;
 use super::notify::Call;
 use crate::{Change, Error, Found, Keeper, LOOK_AGAIN, Made, Place, Policy};
 use request::{At, Attribute, New, Request};
-use resolve::{Lost, Roots, Target};
+use resolve::{ResolveError, Roots, Target};
 use rustix::fs::{FileType, OFlags, RenameFlags, Stat};
 use rustix::io::Errno;
 use std::collections::VecDeque;
@@ -70,7 +70,7 @@ impl Gate {
         }
         let request = Request::read(call);
         let flags = if let Ok(Some(Request::Open { flags, .. })) = &request { *flags } else { OFlags::empty() };
-        let outcome = request.map_err(Lost::from).and_then(|request| {
+        let outcome = request.map_err(ResolveError::from).and_then(|request| {
             let Some(request) = request else { return Ok(Outcome::Elsewhere) };
             if let Request::Set(at, attribute) = &request {
                 matches!(attribute, Attribute::Mode(mode) if mode & 0o111 != 0)
@@ -89,11 +89,11 @@ impl Gate {
             Ok(Outcome::Fifo(fifo)) => make::open_fifo(call, &fifo, flags),
             // We return this error ourselves. The missing folder may exist by the time that the kernel looks, and
             // Landlock would then refuse the call.
-            Err(Lost { error: error @ (Errno::NOENT | Errno::NOTDIR), gated: true }) => Err(error),
+            Err(ResolveError { error: error @ (Errno::NOENT | Errno::NOTDIR), gated: true }) => Err(error),
             // The kernel runs a call that leads elsewhere, and gives the right error for any other bad path.
             Ok(Outcome::Elsewhere) | Err(_) if request::landlock_judges(call, self.abi) => return call.proceed(),
             Ok(Outcome::Elsewhere) => Err(Errno::ACCESS),
-            Err(Lost { error, .. }) => Err(error),
+            Err(ResolveError { error, .. }) => Err(error),
         };
         match made {
             Ok(Some(file)) => {
@@ -106,7 +106,7 @@ impl Gate {
     }
 
     /// An error means that a path could not be followed.
-    fn decide(&self, call: &Call, request: &Request) -> Result<Outcome, Lost> {
+    fn decide(&self, call: &Call, request: &Request) -> Result<Outcome, ResolveError> {
         match request {
             Request::Open { at, flags, mode, resolve } => match resolve::check_limits(call, at, *resolve) {
                 Ok(()) => self.open(call, at, *flags, *mode),
@@ -115,7 +115,7 @@ impl Gate {
             },
             Request::Make(at, new) => self.make(call, at, new),
             Request::Bind(at) => {
-                let _paths = self.alone();
+                let _paths = self.lock_exclusive();
                 let Some(place) = self.gated(call, at)? else { return Ok(Outcome::Elsewhere) };
                 Ok(match place.found {
                     Some(_) => Outcome::Made(Err(Errno::ADDRINUSE)),
@@ -123,7 +123,7 @@ impl Gate {
                 })
             }
             Request::Remove { at, folder } => {
-                let _paths = self.beside_others();
+                let _paths = self.lock_shared();
                 Ok(match self.gated(call, at)? {
                     Some(Place { found: None, .. }) => Outcome::Made(Err(Errno::NOENT)),
                     Some(place) => self.ask(Change::Remove(&place), || make::remove(at, &place, *folder)),
@@ -132,10 +132,10 @@ impl Gate {
             }
             Request::Link(from, to) => self.link(call, from, to),
             Request::Rename(from, to, flags) => {
-                let paths = self.beside_others();
+                let paths = self.lock_shared();
                 self.rename(call, from, to, *flags, false).transpose().unwrap_or_else(|| {
                     drop(paths);
-                    let _paths = self.alone();
+                    let _paths = self.lock_exclusive();
                     Ok(self.rename(call, from, to, *flags, true)?.unwrap_or(Outcome::Elsewhere))
                 })
             }
@@ -156,12 +156,12 @@ impl Gate {
         self.bound.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|it| resolve::same(&it.stat, file))
     }
 
-    fn open(&self, call: &Call, at: &At, flags: OFlags, mode: u32) -> Result<Outcome, Lost> {
+    fn open(&self, call: &Call, at: &At, flags: OFlags, mode: u32) -> Result<Outcome, ResolveError> {
         // The kernel fails an open that would write or create a folder, before it asks Landlock.
         if (flags.contains(OFlags::DIRECTORY) || at.has_final_slash()) && !flags.contains(OFlags::TMPFILE) {
             return Ok(Outcome::Elsewhere);
         }
-        let _paths = self.beside_others();
+        let _paths = self.lock_shared();
         let Target::Named(mut place @ Place { gated: true, .. }) = self.roots.find(call, at)? else {
             return Ok(Outcome::Elsewhere);
         };
@@ -186,8 +186,8 @@ impl Gate {
         })
     }
 
-    fn make(&self, call: &Call, at: &At, new: &New) -> Result<Outcome, Lost> {
-        let _paths = self.beside_others();
+    fn make(&self, call: &Call, at: &At, new: &New) -> Result<Outcome, ResolveError> {
+        let _paths = self.lock_shared();
         let Some(place) = self.gated(call, at)? else { return Ok(Outcome::Elsewhere) };
         let kind = match new {
             _ if place.found.is_some() => return Ok(Outcome::Made(Err(Errno::EXIST))),
@@ -208,8 +208,8 @@ impl Gate {
     }
 
     /// No hard link may cross the gate, since a second name outside would let the child write the file unseen.
-    fn link(&self, call: &Call, from: &At, to: &At) -> Result<Outcome, Lost> {
-        let _paths = self.beside_others();
+    fn link(&self, call: &Call, from: &At, to: &At) -> Result<Outcome, ResolveError> {
+        let _paths = self.lock_shared();
         let source = self.roots.find(call, from)?;
         let (origin, file) = match &source {
             Target::Named(Place { found: None, .. }) => return Ok(Outcome::Made(Err(Errno::NOENT))),
@@ -242,7 +242,7 @@ impl Gate {
         to: &At,
         flags: RenameFlags,
         alone: bool,
-    ) -> Result<Option<Outcome>, Lost> {
+    ) -> Result<Option<Outcome>, ResolveError> {
         let fail = |error| Ok(Some(Outcome::Made(Err(error))));
         let (Target::Named(source), Target::Named(target)) = (self.roots.find(call, from)?, self.roots.find(call, to)?)
         else {
@@ -279,12 +279,12 @@ impl Gate {
         })))
     }
 
-    fn set(&self, call: &Call, at: &At, attribute: &Attribute) -> Result<Outcome, Lost> {
-        let _paths = self.beside_others();
+    fn set(&self, call: &Call, at: &At, attribute: &Attribute) -> Result<Outcome, ResolveError> {
+        let _paths = self.lock_shared();
         self.set_at(call, at, attribute)
     }
 
-    fn set_at(&self, call: &Call, at: &At, attribute: &Attribute) -> Result<Outcome, Lost> {
+    fn set_at(&self, call: &Call, at: &At, attribute: &Attribute) -> Result<Outcome, ResolveError> {
         let place = match self.roots.find(call, at)? {
             Target::Named(place) => place,
             Target::Unnamed(file) if !matches!(attribute, Attribute::Length(_)) => {
@@ -320,7 +320,7 @@ impl Gate {
     }
 
     /// The place that `at` leads to, if it is in a gated root and is a name that can be made or removed.
-    fn gated(&self, call: &Call, at: &At) -> Result<Option<Place<'_>>, Lost> {
+    fn gated(&self, call: &Call, at: &At) -> Result<Option<Place<'_>>, ResolveError> {
         Ok(match self.roots.find(call, at)? {
             Target::Named(place) if place.gated => Some(place).filter(|place| is_name(at, place)),
             _ => None,
@@ -334,11 +334,11 @@ impl Gate {
         })
     }
 
-    fn beside_others(&self) -> RwLockReadGuard<'_, ()> {
+    fn lock_shared(&self) -> RwLockReadGuard<'_, ()> {
         self.paths.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn alone(&self) -> RwLockWriteGuard<'_, ()> {
+    fn lock_exclusive(&self) -> RwLockWriteGuard<'_, ()> {
         self.paths.write().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -30,12 +30,12 @@ pub enum Target<'a> {
 }
 
 /// Why a path could not be followed, and whether the failure was inside a gated root.
-pub struct Lost {
+pub struct ResolveError {
     pub error: Errno,
     pub gated: bool,
 }
 
-impl From<Errno> for Lost {
+impl From<Errno> for ResolveError {
     fn from(error: Errno) -> Self {
         Self { error, gated: false }
     }
@@ -84,7 +84,7 @@ impl Roots {
         Ok(Self { granted, mounted: OnceLock::new(), tmp: policy.tmp.clone() })
     }
 
-    pub fn find(&self, call: &Call, at: &At) -> Result<Target<'_>, Lost> {
+    pub fn find(&self, call: &Call, at: &At) -> Result<Target<'_>, ResolveError> {
         let start = || match at.folder {
             libc::AT_FDCWD => PathBuf::from(call.proc() + "/cwd"),
             folder => format!("{}/fd/{folder}", call.proc()).into(),
@@ -101,14 +101,16 @@ impl Roots {
         let plain = path.iter().all(|part| part != "..") && !at.path.as_bytes().ends_with(b"/.");
         match plain.then(|| self.beneath(call, &path)) {
             Some(Ok(Target::Named(place))) if at.follow && place.kind() == Some(FileType::Symlink) => {}
-            Some(found @ (Ok(Target::Named(_)) | Err(Lost { error: Errno::NOENT, gated: true }))) => return found,
+            Some(found @ (Ok(Target::Named(_)) | Err(ResolveError { error: Errno::NOENT, gated: true }))) => {
+                return found;
+            }
             _ => {}
         }
         self.follow(call, path, at.follow)
     }
 
     /// Resolves a path part by part, in the child's own mounts.
-    fn follow(&self, call: &Call, path: PathBuf, follow_last: bool) -> Result<Target<'_>, Lost> {
+    fn follow(&self, call: &Call, path: PathBuf, follow_last: bool) -> Result<Target<'_>, ResolveError> {
         let parts = |path: &Path| -> Vec<PathBuf> {
             let parts = path.as_os_str().as_bytes().rsplit(|byte| *byte == b'/').filter(|part| !part.is_empty());
             parts.map(|part| OsStr::from_bytes(part).into()).collect()
@@ -127,7 +129,7 @@ impl Roots {
                     // After a final slash the right error depends on the call, so the kernel is left to report it.
                     let slash = left.first().unwrap_or(&part).as_os_str() == FINAL_SLASH;
                     let gated = !slash && self.root_of(call, &done).is_some_and(|(it, _)| it.gated);
-                    return Err(Lost { error, gated });
+                    return Err(ResolveError { error, gated });
                 }
                 Ok(_) if left.is_empty() && next.starts_with("/proc") => return self.behind(call, &ours),
                 Ok(_) if links == MOST_LINKS => return Err(Errno::LOOP.into()),
@@ -144,7 +146,7 @@ impl Roots {
     }
 
     /// The file behind one of the links in `/proc`, such as a descriptor's.
-    fn behind(&self, call: &Call, link: &Path) -> Result<Target<'_>, Lost> {
+    fn behind(&self, call: &Call, link: &Path) -> Result<Target<'_>, ResolveError> {
         let file = found(rustix::fs::open(link, HANDLE, Mode::empty())?)?;
         let mut path = PathBuf::new();
         // The file or its root can be renamed between reading the path and opening it, so this tries again.
@@ -172,10 +174,10 @@ impl Roots {
         Ok(if removed && theirs.is_some_and(writes) { Target::Unnamed(file) } else { Target::Outside(path) })
     }
 
-    fn beneath(&self, call: &Call, path: &Path) -> Result<Target<'_>, Lost> {
+    fn beneath(&self, call: &Call, path: &Path) -> Result<Target<'_>, ResolveError> {
         match self.root_of(call, path) {
             Some((root, below)) => {
-                root.place(below).map(Target::Named).map_err(|error| Lost { error, gated: root.gated })
+                root.place(below).map(Target::Named).map_err(|error| ResolveError { error, gated: root.gated })
             }
             None => Ok(Target::Outside(path.into())),
         }

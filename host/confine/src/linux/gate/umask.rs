@@ -26,7 +26,7 @@ impl Umasks {
 
     /// Gives this thread a umask that has the same effect on `mode` as the child's. The umask is left to the kernel to
     /// apply, because it does not apply in a folder with a default access control list.
-    pub fn take_on(&self, call: &Call, mode: u32) -> Result<Mode, Errno> {
+    pub fn apply_to_thread(&self, call: &Call, mode: u32) -> Result<Mode, Errno> {
         let (any, every) = (self.any.load(Ordering::SeqCst), self.every.load(Ordering::SeqCst));
         let mask = if mode & 0o777 & (any ^ every) == 0 { every } else { call.status("Umask:", 8)? as u32 };
         rustix::process::umask(Mode::from_raw_mode(mask));
