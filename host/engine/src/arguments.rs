@@ -1,71 +1,74 @@
-//! A tool's parameters: one list gives both its schema and the check of a call.
+//! A tool's input schema, and the check of a call against it.
+//!
+//! The schema is derived from the struct that the tool's handler takes, and the doc comments of the fields are the
+//! descriptions. It is kept flat, because some clients understand nothing else.
 
 use bridge_base::failure::{Result, invalid};
 use bridge_base::text;
-use bridge_manifest::parameter::{Parameter, Type};
+use bridge_manifest::parameter::Parameter;
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::de::DeserializeOwned;
+use serde::de::value::MapDeserializer;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use std::str::FromStr;
 
-#[derive(Clone, Default)]
-pub struct Parameters {
-    list: Vec<(String, Parameter)>,
-    required: Vec<String>,
+/// The keywords that a property may have.
+const KEYWORDS: [&str; 7] = ["type", "description", "items", "additionalProperties", "enum", "minimum", "default"];
+
+#[derive(Default)]
+pub struct Schema {
+    pub properties: Map<String, Value>,
+    pub required: Vec<String>,
 }
 
-pub fn string(description: &str) -> Parameter {
-    Parameter { description: description.into(), ..Parameter::default() }
-}
-
-pub fn one_of<T: ToString>(description: &str, values: impl IntoIterator<Item = T>) -> Parameter {
-    Parameter { values: values.into_iter().map(|value| value.to_string()).collect(), ..string(description) }
-}
-
-pub fn boolean(description: &str, default: bool) -> Parameter {
-    Parameter { kind: Type::Boolean, default: Some(default.into()), ..string(description) }
-}
-
-pub fn integer(description: &str, minimum: Option<i64>, default: Option<i64>) -> Parameter {
-    Parameter {
-        kind: Type::Integer,
-        minimum: minimum.map(Into::into),
-        default: default.map(Into::into),
-        ..string(description)
+impl Schema {
+    pub fn of<T: JsonSchema>() -> Self {
+        Self::default().and::<T>()
     }
-}
 
-pub fn strings(description: &str) -> Parameter {
-    Parameter { kind: Type::Array, ..string(description) }
-}
-
-impl Parameters {
-    pub fn optional(mut self, name: &str, parameter: Parameter) -> Self {
-        self.list.push((name.into(), parameter));
+    /// Adds the fields of `T` after the present properties.
+    pub fn and<T: JsonSchema>(mut self) -> Self {
+        let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
+        let derived = settings.into_generator().into_root_schema_for::<T>().to_value();
+        let properties = fields(&derived["properties"]);
+        self.properties.extend(properties.iter().map(|(name, property)| (name.clone(), flatten(property))));
+        // The list is absent if nothing is required.
+        self.required.extend(Vec::<String>::deserialize(&derived["required"]).unwrap_or_default());
         self
     }
 
-    pub fn required(mut self, name: &str, parameter: Parameter) -> Self {
-        self.required.push(name.into());
-        self.optional(name, parameter)
+    /// Lists the values that a property allows. An empty list leaves the property open.
+    pub fn with_values<'a>(mut self, name: &str, values: impl IntoIterator<Item = &'a str>) -> Self {
+        let values = Vec::from_iter(values);
+        if !values.is_empty() {
+            self.properties[name]["enum"] = values.into();
+        }
+        self
     }
 
-    pub fn get(&self, name: &str) -> Option<&Parameter> {
-        self.list.iter().find(|(known, _)| known == name).map(|(_, parameter)| parameter)
+    /// Adds a sentence to a property's description.
+    pub fn with_note(mut self, name: &str, note: &str) -> Self {
+        let description = &mut self.properties[name]["description"];
+        *description = format!("{} {note}", description.as_str().unwrap_or_default()).into();
+        self
     }
 
-    pub fn schema(&self) -> Map<String, Value> {
-        let properties: Map<_, _> =
-            self.list.iter().map(|(name, parameter)| (name.clone(), parameter.schema())).collect();
-        fields(
-            json!({"type": "object", "properties": properties, "required": self.required, "additionalProperties": false}),
-        )
+    pub fn parameter(&self, name: &str) -> Option<Parameter> {
+        self.properties.get(name).map(Parameter::from_schema)
     }
 
-    /// A null counts as left out, as clients send it so.
-    pub fn check(&self, given: &Map<String, Value>) -> Result<Arguments> {
-        let mut checked = Arguments::default();
+    pub fn to_json(&self) -> Map<String, Value> {
+        let Self { properties, required } = self;
+        fields(json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false}))
+    }
+
+    /// Checks a call, and returns its arguments without the nulls: clients send a null for what they leave out.
+    pub fn check(&self, given: &Map<String, Value>) -> Result<Map<String, Value>> {
+        let mut checked = Map::new();
         for (name, value) in given {
-            let parameter = self.get(name).ok_or_else(|| {
-                let known = text::listed(self.list.iter().map(|(name, _)| name));
+            let parameter = self.parameter(name).ok_or_else(|| {
+                let known = text::listed(self.properties.keys());
                 invalid(format!("There is no argument `{}`; the arguments are: {known}.", text::one_line(name, 60)))
             })?;
             if !value.is_null() {
@@ -73,65 +76,44 @@ impl Parameters {
                 let whole = value.as_f64().filter(|it| value.is_f64() && it.fract() == 0.0 && it.abs() < 1e15);
                 let value = whole.map_or_else(|| value.clone(), |whole| (whole as i64).into());
                 parameter.check(&value).map_err(|problem| invalid(format!("`{name}` {problem}.")))?;
-                checked.given.insert(name.clone(), value);
+                checked.insert(name.clone(), value);
             }
         }
         for name in &self.required {
-            if checked.given.get(name).is_none_or(|value| value.as_str().is_some_and(|text| text.trim().is_empty())) {
+            if checked.get(name).is_none_or(|value| value.as_str().is_some_and(|text| text.trim().is_empty())) {
                 return Err(invalid(format!("`{name}` is required and cannot be blank.")));
             }
         }
-        checked.defaults =
-            self.list.iter().filter_map(|(name, it)| Some((name.clone(), it.default.clone()?))).collect();
         Ok(checked)
     }
-}
 
-/// A call's arguments, each of its declared type.
-#[derive(Clone, Default)]
-pub struct Arguments {
-    pub given: Map<String, Value>,
-    defaults: Map<String, Value>,
-}
-
-impl Arguments {
-    pub fn value(&self, name: &str) -> Option<&Value> {
-        self.given.get(name).or(self.defaults.get(name))
-    }
-
-    /// An empty string counts as left out.
-    pub fn text(&self, name: &str) -> Option<&str> {
-        self.value(name)?.as_str().filter(|text| !text.is_empty())
-    }
-
-    pub fn required(&self, name: &str) -> &str {
-        self.text(name).unwrap_or_default()
-    }
-
-    pub fn id<T: FromStr<Err = bridge_base::BadId>>(&self, name: &str) -> Result<T> {
-        Ok(self.required(name).parse()?)
-    }
-
-    pub fn integer(&self, name: &str) -> Option<i64> {
-        self.value(name)?.as_i64()
-    }
-
-    pub fn count(&self, name: &str) -> Option<u64> {
-        self.value(name)?.as_u64()
-    }
-
-    pub fn flag(&self, name: &str) -> bool {
-        self.value(name) == Some(&Value::Bool(true))
+    /// Checks a call and deserializes it.
+    pub fn parse<T: DeserializeOwned>(&self, given: &Map<String, Value>) -> Result<T> {
+        deserialize(&self.check(given)?)
     }
 }
 
-/// The fields of a JSON object.
-pub fn fields(object: impl serde::Serialize) -> Map<String, Value> {
+/// Makes a derived property flat. schemars lets an `Option` be null, but here it is only not required.
+fn flatten(property: &Value) -> Value {
+    let mut flat = fields(property);
+    flat.retain(|keyword, _| KEYWORDS.contains(&keyword.as_str()));
+    if let Some(types) = property["type"].as_array() {
+        flat["type"] = json!(types.iter().find(|name| *name != "null"));
+    }
+    if let Some(Value::Array(values)) = flat.get_mut("enum") {
+        values.retain(|value| !value.is_null());
+    }
+    flat.into()
+}
+
+/// Deserializes checked arguments. An empty string counts as left out.
+pub(crate) fn deserialize<T: DeserializeOwned>(checked: &Map<String, Value>) -> Result<T> {
+    let present = checked.iter().filter(|(_, value)| *value != "").map(|(name, value)| (name.as_str(), value));
+    T::deserialize(MapDeserializer::new(present))
+        .map_err(|error| invalid(format!("Cannot read the arguments: {error}.")))
+}
+
+/// The fields of a value that serializes as a JSON object.
+pub fn fields(object: impl Serialize) -> Map<String, Value> {
     if let Ok(Value::Object(fields)) = serde_json::to_value(object) { fields } else { Map::new() }
-}
-
-/// An object with the fields of both.
-pub fn with(mut base: Map<String, Value>, more: impl serde::Serialize) -> Value {
-    base.extend(fields(more));
-    base.into()
 }

@@ -1,25 +1,26 @@
 //! What a caller asks of an agent, checked against the adapter's manifest and the policy.
 
-use super::arguments::{Parameters, boolean, integer, one_of, string};
+use super::arguments::{Schema, deserialize};
 use bridge_base::failure::{Result, invalid};
 use bridge_base::{SessionId, text};
 use bridge_config::{Agent, Limits};
 use bridge_manifest::{SessionStyle, Tier};
 use bridge_policy::Ceiling;
 use bridge_store::Origin;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use std::path::PathBuf;
 
 /// One call, as a tool or the command line hands it to the engine.
 #[derive(Clone, Default)]
 pub struct Call {
     pub arguments: Map<String, Value>,
-    /// A folder that has passed `workspace::inside`, in place of the adapter's own.
+    /// Replaces the adapter's own workspace. The folder has passed `workspace::inside`.
     pub workspace: Option<PathBuf>,
     pub instructions: Option<String>,
     pub origin: Origin,
-    /// A retry of a run that is still active returns that run.
+    /// If an identical call's run is still active, that run is returned and no new one starts.
     pub join_same: bool,
 }
 
@@ -32,47 +33,63 @@ pub struct Request {
     pub tier: Tier,
     pub timeout_ms: u64,
     pub isolate: Option<bool>,
-    /// With the manifest's defaults filled in.
+    /// The adapter's options, with the manifest's defaults filled in.
     pub options: Map<String, Value>,
 }
 
-pub fn parameters(agent: &Agent, ceiling: &Ceiling) -> Parameters {
-    let manifest = &agent.adapter.manifest;
-    let mut parameters = Parameters::default().required("prompt", string("The task or question."));
-    if manifest.session.style != SessionStyle::None {
-        parameters = parameters.optional("session_id", string("Continues the conversation of an earlier result."));
-        for alias in manifest.session.parameter.iter() {
-            parameters = parameters.optional(alias, string("Another name for session_id."));
-        }
+/// The arguments that every agent takes.
+#[derive(Deserialize, JsonSchema)]
+struct AskArguments {
+    /// The task or question.
+    prompt: String,
+    /// Continues the conversation of an earlier result.
+    session_id: Option<String>,
+    /// The model, by the CLI's name for it.
+    model: Option<String>,
+    /// What the agent may do.
+    #[schemars(with = "Option<String>", extend("enum" = Tier::ALL))]
+    tier: Option<Tier>,
+    /// Stops the run after this long.
+    #[schemars(range(min = 1))]
+    timeout_ms: Option<u64>,
+    /// Works in a private copy of the workspace and leaves a patch to apply. The tier defaults to workspace-write.
+    #[schemars(extend("default" = false))]
+    isolate: Option<bool>,
+}
+
+/// The schema of a call to this agent: the common arguments, then the options of its manifest.
+pub fn parameters(agent: &Agent, ceiling: &Ceiling) -> Schema {
+    let (manifest, ceiling) = (&agent.adapter.manifest, ceiling.tier());
+    let default_tier = manifest.default_tier.min(ceiling);
+    let mut schema = Schema::of::<AskArguments>()
+        .with_note("tier", &format!("Default: {default_tier}. This server allows up to {ceiling}."))
+        .with_note("timeout_ms", &format!("Default: {}.", agent.settings.timeout_ms));
+    if manifest.session.style == SessionStyle::None {
+        schema.properties.shift_remove("session_id");
+    } else if let Some(alias) = &manifest.session.parameter {
+        // The alias is listed right after `prompt` and `session_id`.
+        let property = json!({"type": "string", "description": "Another name for session_id."});
+        schema.properties.shift_insert(2, alias.clone(), property);
     }
-    let ceiling = ceiling.tier();
-    let tier = format!(
-        "What the agent may do. Default: {}. This server allows up to {ceiling}.",
-        manifest.default_tier.min(ceiling)
-    );
-    let timeout = format!("Stops the run after this long. Default: {}.", agent.settings.timeout_ms);
-    parameters = parameters
-        .optional("model", string("The model, by the CLI's name for it."))
-        .optional("tier", one_of(&tier, Tier::ALL))
-        .optional("timeout_ms", integer(&timeout, Some(1), None))
-        .optional("isolate", boolean("Works in a private copy of the workspace and leaves a patch to apply. The tier defaults to workspace-write.", false));
-    manifest.options.iter().fold(parameters, |parameters, (name, option)| parameters.optional(name, option.clone()))
+    schema.properties.extend(manifest.options.iter().map(|(name, option)| (name.clone(), option.schema())));
+    schema
 }
 
 impl Request {
     pub fn check(call: &Call, agent: &Agent, ceiling: &Ceiling, limits: &Limits) -> Result<Self> {
         let manifest = &agent.adapter.manifest;
-        let arguments = parameters(agent, ceiling).check(&call.arguments)?;
-        let prompt = arguments.required("prompt");
+        let checked = parameters(agent, ceiling).check(&call.arguments)?;
+        let AskArguments { prompt, session_id, model, tier, timeout_ms, isolate } = deserialize(&checked)?;
         limits.check_prompt(prompt.len() + call.instructions.as_ref().map_or(0, String::len))?;
         let alias = manifest.session.parameter.as_deref().unwrap_or("session_id");
-        let resume = match (arguments.text("session_id"), arguments.text(alias)) {
+        let by_alias = checked.get(alias).and_then(Value::as_str).filter(|id| !id.is_empty());
+        let resume = match (session_id.as_deref(), by_alias) {
             (Some(one), Some(other)) if one != other => {
                 return Err(invalid(format!("`session_id` and `{alias}` differ; give one.")));
             }
             (one, other) => one.or(other).map(str::parse).transpose()?,
         };
-        let model = arguments.text("model").or_else(|| agent.settings.default_model());
+        let model = model.as_deref().or_else(|| agent.settings.default_model());
         if let Some(odd) = model.filter(|it| it.len() > 256 || it.starts_with('-') || it.contains(char::is_control)) {
             return Err(invalid(format!(
                 "`{}` is not a model's name; give one that the CLI lists.",
@@ -80,19 +97,20 @@ impl Request {
             )));
         }
 
-        let options =
-            manifest.options.keys().filter_map(|name| Some((name.clone(), arguments.value(name)?.clone()))).collect();
-        let asked = arguments.text("tier").and_then(|name| name.parse().ok());
-        let isolate = arguments.given.get("isolate").and_then(Value::as_bool);
-        // A private copy is for writing.
+        let options = manifest
+            .options
+            .iter()
+            .filter_map(|(name, option)| Some((name.clone(), checked.get(name).or(option.default.as_ref())?.clone())))
+            .collect();
+        // An isolated run is meant to write, so it defaults to a tier that can.
         let default = if isolate == Some(true) { Tier::WorkspaceWrite } else { manifest.default_tier };
         Ok(Self {
-            prompt: prompt.into(),
+            prompt,
             instructions: call.instructions.clone(),
             resume,
             model: model.map(str::to_owned),
-            tier: ceiling.choose(asked, default, &options, manifest)?,
-            timeout_ms: arguments.count("timeout_ms").unwrap_or(agent.settings.timeout_ms),
+            tier: ceiling.choose(tier, default, &options, manifest)?,
+            timeout_ms: timeout_ms.unwrap_or(agent.settings.timeout_ms),
             isolate,
             options,
         })

@@ -14,9 +14,9 @@ pub enum Type {
     String,
     Integer,
     Number,
-    /// Of strings.
+    /// A list of strings.
     Array,
-    /// Of strings. Only the host's own tools have one.
+    /// An object whose values are strings. A manifest cannot declare one; only the host's own tools can.
     #[serde(skip_deserializing)]
     Object,
 }
@@ -39,7 +39,7 @@ pub struct Parameter {
 }
 
 impl Parameter {
-    /// On a mismatch, says what the value must be.
+    /// Checks a value. The error says what the value must be.
     pub fn check(&self, value: &Value) -> Result<(), String> {
         let minimum = self.minimum.as_ref();
         let large_enough = value.as_f64() >= minimum.and_then(serde_json::Number::as_f64);
@@ -71,13 +71,11 @@ impl Parameter {
         (self.kind != Type::String).then(|| serde_json::from_str(text).ok()).flatten().unwrap_or_else(|| text.into())
     }
 
+    /// The parameter as a property of a JSON Schema.
     pub fn schema(&self) -> Value {
         let mut schema = json!({"type": self.kind, "description": self.description});
         if self.kind == Type::Array {
             schema["items"] = json!({"type": "string"});
-        }
-        if self.kind == Type::Object {
-            schema["additionalProperties"] = json!({"type": "string"});
         }
         if !self.values.is_empty() {
             schema["enum"] = json!(self.values);
@@ -89,6 +87,17 @@ impl Parameter {
             schema["default"] = default.clone();
         }
         schema
+    }
+
+    /// Reads from a property of a JSON Schema what [`Self::check`] and [`Self::read`] need.
+    pub fn from_schema(schema: &Value) -> Self {
+        Self {
+            // An object is the one type that is not deserialized.
+            kind: Type::deserialize(&schema["type"]).unwrap_or(Type::Object),
+            values: Vec::deserialize(&schema["enum"]).unwrap_or_default(),
+            minimum: schema["minimum"].as_number().cloned(),
+            ..Self::default()
+        }
     }
 }
 

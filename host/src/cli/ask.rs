@@ -3,6 +3,7 @@
 use super::interrupt::Interrupt;
 use super::output::{self, note, say};
 use super::{Verdict, runs};
+use crate::mcp::Failed;
 use bridge_base::failure::{Kind, OrFail, Result, invalid};
 use bridge_base::outcome::Status;
 use bridge_config::{Agent, Settings};
@@ -47,7 +48,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
     let asked = start_and_follow(arguments, settings);
     if let (Err(failure), true) = (&asked, arguments.json) {
-        output::json(&json!({"status": Status::Failed, "error": failure}));
+        output::json(&Failed::new(failure));
     }
     asked
 }
@@ -63,10 +64,10 @@ fn start_and_follow(arguments: &Arguments, settings: &Settings) -> Result<Verdic
         "isolate": arguments.isolate.then_some(true),
     }));
     given.retain(|_, value| !value.is_null());
-    let parameters = bridge_engine::parameters(&agent, &settings.host.policy.ceiling);
+    let schema = bridge_engine::parameters(&agent, &settings.host.policy.ceiling);
     for option in &arguments.option {
         let (name, value) = option.split_once('=').unwrap_or((option, "true"));
-        given.insert(name.into(), parameters.get(name).map_or(value.into(), |parameter| parameter.read(value)));
+        given.insert(name.into(), schema.parameter(name).map_or(value.into(), |parameter| parameter.read(value)));
     }
 
     let engine = Engine::for_owner(settings, &[]);
@@ -97,7 +98,7 @@ fn start_and_follow(arguments: &Arguments, settings: &Settings) -> Result<Verdic
     Ok((run.status == Status::Completed).into())
 }
 
-/// `-` or nothing reads stdin.
+/// Returns the given prompt. If that is `-` or missing, the prompt is read from stdin.
 pub fn prompt(given: Option<&str>, limit: usize) -> Result<String> {
     if let Some(prompt) = given.filter(|prompt| *prompt != "-") {
         return Ok(prompt.into());
@@ -108,7 +109,7 @@ pub fn prompt(given: Option<&str>, limit: usize) -> Result<String> {
     read_text(io::stdin(), "the prompt on stdin", limit)
 }
 
-/// A prompt, or a part of one.
+/// Reads a prompt, or a part of one, as text of at most `limit` bytes.
 pub fn read_text(source: impl io::Read, what: &str, limit: usize) -> Result<String> {
     let bytes = bridge_base::files::read_at_most(source, limit as u64)
         .or_fail(Kind::InvalidInput, format_args!("Cannot read {what} within {limit} bytes (limits.prompt_bytes)"))?;

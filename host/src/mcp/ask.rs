@@ -22,19 +22,12 @@ pub fn tool(agent: &Agent, ceiling: &Ceiling, can_follow_up: bool) -> Tool {
             ""
         },
     );
-    let parameters = with_wait(bridge_engine::parameters(agent, ceiling), can_follow_up);
-    Tool::unchecked(
-        &format!("ask_{name}"),
-        &description,
-        delegates(ceiling),
-        parameters,
-        move |context, parameters, given| {
-            let agent = context.agents.named(&name)?;
-            let mut call = Call { arguments: given, join_same: true, ..Call::default() };
-            let arguments =
-                parameters.check(&call.arguments).map_err(|failure| context.engine.refuse(agent, &call, failure))?;
-            call.arguments.remove("wait_seconds");
-            follow(context, context.engine.start(agent, &call)?, &arguments)
-        },
-    )
+    let schema = with_wait(bridge_engine::parameters(agent, ceiling), can_follow_up);
+    Tool::unchecked(&format!("ask_{name}"), &description, delegates(ceiling), schema, move |context, schema, given| {
+        let agent = context.agents.named(&name)?;
+        let mut call = Call { arguments: given, join_same: true, ..Call::default() };
+        let wait = schema.parse(&call.arguments).map_err(|failure| context.engine.refuse(agent, &call, failure))?;
+        call.arguments.remove("wait_seconds");
+        follow(context, context.engine.start(agent, &call)?, wait)
+    })
 }

@@ -4,15 +4,18 @@ use super::tool::{self, Context, Effect, Reply, Tool};
 use super::wait::Reporter;
 use crate::desktop::{App, Caller, Desktop, Outcome, Presence, Prompt, Sent, Workspaces};
 use bridge_base::failure::{Result, invalid};
+use bridge_base::outcome::ChangedFile;
 use bridge_base::text::{self, fenced};
-use bridge_engine::arguments::{Arguments, Parameters, string};
+use bridge_engine::arguments::Schema;
 use bridge_git::Report;
-use bridge_manifest::parameter::{Parameter, Type};
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use std::cell::RefCell;
+use std::path::Path;
 use std::time::Duration;
 
-/// For a server that has these tools alone, and so confines no agent.
+/// The instructions of a server that has only these tools, and so confines no agent.
 pub const INSTRUCTIONS: &str = "These tools work on the folders that the operator has named.";
 
 const DEFAULT_WAIT_SECONDS: u32 = 120;
@@ -25,20 +28,55 @@ const ADVICE: &str = "\
 - Call `check_workspace_changes` later, in case it is still at work. Do not send the prompt again first.
 - Raise `waitSeconds`.";
 
-fn with_workspace(parameters: Parameters) -> Parameters {
-    parameters.optional("workspacePath", string("A folder in one of the operator's workspaces. Default: the first."))
+#[derive(Deserialize, JsonSchema)]
+struct WorkspaceArguments {
+    /// A folder in one of the operator's workspaces. Default: the first.
+    #[serde(rename = "workspacePath")]
+    path: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct SendArguments {
+    /// What the IDE's agent should do.
+    prompt: String,
+    #[serde(flatten)]
+    workspace: WorkspaceArguments,
+    /// How long to watch the workspace after sending, at most 3600.
+    #[serde(rename = "waitSeconds")]
+    #[schemars(range(min = 0), extend("default" = DEFAULT_WAIT_SECONDS))]
+    wait_seconds: Option<f64>,
+}
+
+#[derive(Serialize)]
+struct ChangesReply<'a> {
+    workspace: &'a Path,
+    in_git: bool,
+    clean: Option<bool>,
+    report: &'a str,
+}
+
+#[derive(Serialize)]
+struct SendReply<'a> {
+    status: &'a Outcome,
+    app: &'a str,
+    app_state: Option<&'a Presence>,
+    workspace: &'a Path,
+    files_changed: usize,
+    changed_files: Vec<&'a ChangedFile>,
+    head_moved: bool,
+    waited_ms: u64,
+    report: &'a str,
 }
 
 pub fn workspace_tools(settings: &bridge_config::Settings) -> Result<Vec<Tool>> {
     let workspaces = Workspaces::new(settings)?;
-    Ok(vec![Tool::unchecked(
+    Ok(vec![Tool::new(
         "check_workspace_changes",
         "Reports what is uncommitted in the workspace: the status, the diff, the start of each new file, and the last \
          three commits.",
         Effect::Reads,
-        with_workspace(Parameters::default()),
-        move |_, parameters, given| {
-            let workspace = workspaces.pick(parameters.check(&given)?.text("workspacePath"))?;
+        move |_, arguments: WorkspaceArguments| {
+            let workspace = workspaces.pick(arguments.path.as_deref())?;
             let report = Report::of(&workspace, &workspaces.host)?;
             let note = match (report.in_git, report.is_clean()) {
                 (true, true) => "The workspace is clean: nothing is uncommitted.",
@@ -50,8 +88,8 @@ pub fn workspace_tools(settings: &bridge_config::Settings) -> Result<Vec<Tool>> 
             };
             let text = paragraphs([note.into(), report.text()]);
             let clean = report.in_git.then(|| report.is_clean());
-            let data = json!({"workspace": workspace, "in_git": report.in_git, "clean": clean, "report": text});
-            Ok(Reply::Result(tool::result(text, data, false)))
+            let reply = ChangesReply { workspace: &workspace, in_git: report.in_git, clean, report: &text };
+            Ok(Reply::Result(tool::result(text.clone(), reply, false)))
         },
     )])
 }
@@ -64,34 +102,26 @@ pub fn desktop_tools(settings: &bridge_config::Settings) -> Result<Vec<Tool>> {
          user's rights, and this takes over the keyboard and clipboard for a few seconds.",
         app = desktop.app.name
     );
-    let wait = Parameter {
-        kind: Type::Number,
-        minimum: Some(0.into()),
-        default: Some(DEFAULT_WAIT_SECONDS.into()),
-        ..string("How long to watch the workspace after sending, at most 3600.")
-    };
-    let parameters =
-        with_workspace(Parameters::default().required("prompt", string("What the IDE's agent should do.")));
     Ok(vec![Tool::unchecked(
         "send_to_app",
         &description,
         Effect::Delegates { can_write: true },
-        parameters.optional("waitSeconds", wait),
-        move |context, parameters, given| {
+        Schema::of::<SendArguments>(),
+        move |context, schema, given| {
             let refuse =
                 |failure| desktop.refuse(given.get("prompt").and_then(Value::as_str).unwrap_or_default(), failure);
-            let arguments = parameters.check(&given).map_err(refuse)?;
+            let arguments = schema.parse(&given).map_err(refuse)?;
             send(&desktop, context, &prompt(&arguments).map_err(refuse)?)
         },
     )])
 }
 
-fn prompt(arguments: &Arguments) -> Result<Prompt<'_>> {
-    let seconds = arguments.value("waitSeconds").and_then(Value::as_f64).unwrap_or_default();
+fn prompt(arguments: &SendArguments) -> Result<Prompt<'_>> {
+    let seconds = arguments.wait_seconds.unwrap_or(DEFAULT_WAIT_SECONDS.into());
     if seconds > LONGEST_WAIT_SECONDS {
         return Err(invalid(format!("`waitSeconds` must be at most {LONGEST_WAIT_SECONDS}.")));
     }
-    let (text, workspace) = (arguments.required("prompt"), arguments.text("workspacePath"));
+    let (text, workspace) = (&arguments.prompt, arguments.workspace.path.as_deref());
     Ok(Prompt { text, workspace, patience: Duration::from_secs_f64(seconds.abs()) })
 }
 
@@ -103,18 +133,18 @@ fn send(desktop: &Desktop, context: &Context, prompt: &Prompt<'_>) -> Result<Rep
     };
     let sent = desktop.send(prompt, &caller)?;
     let text = describe(&desktop.app, prompt, &sent);
-    let data = json!({
-        "status": sent.outcome,
-        "app": desktop.app.name,
-        "app_state": sent.presence,
-        "workspace": sent.workspace,
-        "files_changed": sent.changed_files.len(),
-        "changed_files": sent.changed_files.iter().take(200).collect::<Vec<_>>(),
-        "head_moved": sent.head_moved,
-        "waited_ms": sent.waited.as_millis() as u64,
-        "report": text,
-    });
-    Ok(Reply::Result(tool::result(text, data, sent.outcome == Outcome::Canceled)))
+    let reply = SendReply {
+        status: &sent.outcome,
+        app: &desktop.app.name,
+        app_state: sent.presence.as_ref(),
+        workspace: &sent.workspace,
+        files_changed: sent.changed_files.len(),
+        changed_files: sent.changed_files.iter().take(200).collect(),
+        head_moved: sent.head_moved,
+        waited_ms: sent.waited.as_millis() as u64,
+        report: &text,
+    };
+    Ok(Reply::Result(tool::result(text.clone(), reply, sent.outcome == Outcome::Canceled)))
 }
 
 fn describe(App { name, .. }: &App, prompt: &Prompt<'_>, sent: &Sent) -> String {

@@ -1,8 +1,9 @@
-//! The MCP server on stdio. It only translates; stdout carries nothing but the protocol.
+//! The MCP server on stdio. It translates calls for the engine, and writes only the protocol to stdout.
 
 mod ask;
 mod compat_agy;
 mod compat_ia;
+mod defaults;
 mod desktop;
 mod goals;
 mod prompts;
@@ -24,6 +25,8 @@ use rmcp::service::ServerInitializeError;
 use server::Server;
 use std::sync::Arc;
 use tool::Tool;
+
+pub use tool::Failed;
 
 const INSTRUCTIONS: &str = "Each agent works in a folder that the operator has fixed, confined to its tier. It sees only \
     the prompt and that folder. `refused` in a result lists what was denied, and only the operator can allow it.";
@@ -57,7 +60,7 @@ pub fn serve(settings: &Settings) -> Result<()> {
     if trouble.is_none() && engine.host.state.exists() {
         std::thread::spawn(move || recovering.recover().inspect_err(|failure| tracing::warn!("{failure}")));
     }
-    // JSON can spell one byte of a prompt with six.
+    // A JSON escape takes up to six bytes for one byte of a prompt.
     let longest_message = engine.limits.prompt_bytes.saturating_mul(6).saturating_add(16 << 20);
     let server = Server {
         name: match settings.serving.compat {
@@ -76,7 +79,7 @@ pub fn serve(settings: &Settings) -> Result<()> {
         engine,
     };
 
-    // Each waiting call holds a thread, and a cancel must still find one.
+    // Each waiting call holds a thread, and a call that cancels a run needs a free one.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(4096).build();
     let runtime = runtime.or_fail(Kind::Interrupted, "Cannot start")?;
     let served = runtime.block_on(async {
@@ -86,7 +89,7 @@ pub fn serve(settings: &Settings) -> Result<()> {
             Err(error) => Err(error).or_fail(Kind::Interrupted, "The client did not open an MCP session"),
         }
     });
-    // Calls may still be waiting on runs, which go on without us.
+    // The server does not wait for calls that still follow a run. Their runs continue after it exits.
     runtime.shutdown_background();
     served
 }

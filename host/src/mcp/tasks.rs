@@ -7,24 +7,23 @@ use bridge_engine::arguments::fields;
 use bridge_engine::{Engine, view};
 use bridge_store::Run;
 use rmcp::model::{DetailedTask, Task, TaskPayload, TaskStatus};
-use serde_json::json;
 
 const POLL_INTERVAL_MS: u64 = 1000;
 
-/// Pruning goes by age and size, so a task has no fixed time to live.
+/// Runs are pruned by age and size, so a task has no fixed time to live.
 pub fn task(run: &Run) -> Task {
     Task::new(run.id.as_str(), TaskStatus::Working, &run.created_at, &run.updated_at)
         .with_status_message(view::activity(run))
         .with_poll_interval_ms(POLL_INTERVAL_MS)
 }
 
-/// `failed` is for protocol errors. A failed run is a completed task whose result is an error.
+/// The task status `failed` is for protocol errors. A failed run is a completed task whose result is an error.
 pub fn detailed(engine: &Engine, run: &Run, paged: bool) -> Result<DetailedTask> {
     let payload = match run.status {
         Status::Queued | Status::Running => TaskPayload::Working,
         Status::Canceled => TaskPayload::Cancelled,
         Status::Completed | Status::Failed => {
-            TaskPayload::Completed { result: fields(json!(wait::report(engine, run, 0, paged)?)) }
+            TaskPayload::Completed { result: fields(wait::report(engine, run, 0, paged)?) }
         }
     };
     Ok(DetailedTask::new(task(run), payload))

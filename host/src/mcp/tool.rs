@@ -1,24 +1,28 @@
-//! What every tool is made of.
+//! The parts of a tool: its listing, its handler, the context of a call, and the reply.
 
 use crate::review::Roster;
 use bridge_base::RunId;
 use bridge_base::failure::{Failure, Result, invalid};
+use bridge_base::outcome::Status;
 use bridge_engine::Engine;
-use bridge_engine::arguments::{Arguments, Parameters};
+use bridge_engine::arguments::Schema;
 use rmcp::model::{CallToolResult, ToolAnnotations};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-/// What a tool does to the world, which its annotations then say.
+/// What a tool can change. The tool's annotations are derived from this.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effect {
     Reads,
-    /// Adds something of the host's own, and nothing else.
+    /// Adds a record or a view of the host's own, and changes nothing else.
     Adds,
     /// Stops a run or changes files.
     Changes,
-    /// Starts an agent, which talks to its maker.
+    /// Starts an agent, which contacts its provider.
     Delegates {
         can_write: bool,
     },
@@ -53,60 +57,75 @@ pub enum Reply {
 }
 
 impl Reply {
-    /// Clients show the text or the structured content, so each has all of it.
-    pub fn json(value: impl serde::Serialize) -> Self {
+    /// Some clients show the text and others the structured content, so both hold the whole value.
+    pub fn json(value: impl Serialize) -> Self {
         let value = json!(value);
         Self::Result(result(value.to_string(), value, false))
     }
 }
 
-pub fn result(text: String, structured: Value, is_error: bool) -> CallToolResult {
+pub fn result(text: String, structured: impl Serialize, is_error: bool) -> CallToolResult {
     let content = vec![rmcp::model::ContentBlock::text(text)];
     let mut result = if is_error { CallToolResult::error(content) } else { CallToolResult::success(content) };
-    result.structured_content = Some(structured);
+    result.structured_content = Some(json!(structured));
     result
 }
 
-pub fn failed(failure: &Failure) -> CallToolResult {
-    result(failure.message.clone(), json!({"status": "failed", "error": failure}), true)
+/// Serializes named values as an object, and keeps their order.
+pub fn as_object<S: Serializer>(entries: &[(&str, impl Serialize)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(entries.iter().map(|(name, value)| (name, value)))
 }
 
-type Handler = dyn Fn(&Context, &Parameters, Map<String, Value>) -> Result<Reply> + Send + Sync;
+/// The result of a call that failed and has no run to report.
+#[derive(Serialize)]
+pub struct Failed<'a> {
+    status: Status,
+    error: &'a Failure,
+}
+
+impl<'a> Failed<'a> {
+    pub fn new(error: &'a Failure) -> Self {
+        Self { status: Status::Failed, error }
+    }
+}
+
+type Handler = dyn Fn(&Context, &Schema, Map<String, Value>) -> Result<Reply> + Send + Sync;
 
 pub struct Tool {
     pub name: String,
     description: String,
     effect: Effect,
-    parameters: Parameters,
+    schema: Schema,
     handler: Box<Handler>,
 }
 
 impl Tool {
-    pub fn new(
+    /// Makes a tool whose schema is derived from the arguments that its handler takes.
+    pub fn new<A: DeserializeOwned + JsonSchema>(
         name: &str,
         description: &str,
         effect: Effect,
-        parameters: Parameters,
-        handler: fn(&Context, &Arguments) -> Result<Reply>,
+        handler: impl Fn(&Context, A) -> Result<Reply> + Send + Sync + 'static,
     ) -> Self {
-        Self::unchecked(name, description, effect, parameters, move |context, parameters, given| {
-            handler(context, &parameters.check(&given)?)
+        Self::unchecked(name, description, effect, Schema::of::<A>(), move |context, schema, given| {
+            handler(context, schema.parse(&given)?)
         })
     }
 
-    /// For a handler that checks the arguments itself.
+    /// Makes a tool whose handler checks the call itself, because it audits refusals or has added to the schema.
     pub fn unchecked(
         name: &str,
         description: &str,
         effect: Effect,
-        parameters: Parameters,
-        handler: impl Fn(&Context, &Parameters, Map<String, Value>) -> Result<Reply> + Send + Sync + 'static,
+        schema: Schema,
+        handler: impl Fn(&Context, &Schema, Map<String, Value>) -> Result<Reply> + Send + Sync + 'static,
     ) -> Self {
-        Self { name: name.into(), description: description.into(), effect, parameters, handler: Box::new(handler) }
+        Self { name: name.into(), description: description.into(), effect, schema, handler: Box::new(handler) }
     }
 
     pub fn call(&self, context: &Context, arguments: Map<String, Value>) -> Reply {
-        (self.handler)(context, &self.parameters, arguments).unwrap_or_else(|failure| Reply::Result(failed(&failure)))
+        (self.handler)(context, &self.schema, arguments)
+            .unwrap_or_else(|failure| Reply::Result(result(failure.message.clone(), Failed::new(&failure), true)))
     }
 
     pub fn listing(&self) -> rmcp::model::Tool {
@@ -114,7 +133,7 @@ impl Tool {
             .read_only(matches!(self.effect, Effect::Reads | Effect::Delegates { can_write: false }))
             .destructive(matches!(self.effect, Effect::Changes | Effect::Delegates { can_write: true }))
             .open_world(matches!(self.effect, Effect::Delegates { .. }));
-        rmcp::model::Tool::new(self.name.clone(), self.description.clone(), self.parameters.schema())
+        rmcp::model::Tool::new(self.name.clone(), self.description.clone(), self.schema.to_json())
             .with_annotations(annotations)
     }
 }

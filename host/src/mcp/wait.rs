@@ -1,36 +1,48 @@
-//! The waiting and reporting that every call that starts work shares.
+//! Waits for the run that a call has started, and reports it.
 
 use super::tool::{self, Context, Reply};
 use bridge_base::failure::Result;
 use bridge_base::outcome::Status;
-use bridge_engine::arguments::{Arguments, Parameters, string};
+use bridge_engine::arguments::Schema;
 use bridge_engine::{Engine, Started, view};
 use bridge_store::Run;
 use rmcp::model::CallToolResult;
-use serde_json::Value;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use std::time::{Duration, Instant};
 
 /// Common clients give up on a call at 60 seconds.
 const DEFAULT_WAIT: Duration = Duration::from_secs(50);
 const FASTEST_PROGRESS: Duration = Duration::from_millis(250);
-/// Clients that reset their time-out on progress need some even from a silent run.
+/// Clients that reset their time-out on progress need a notification even while a run is silent.
 const SLOWEST_PROGRESS: Duration = Duration::from_secs(5);
 
-pub fn with_wait(parameters: Parameters, can_follow_up: bool) -> Parameters {
-    let mut wait = string("How long to wait before returning the current status. Default: 50. 0 returns at once.");
-    (wait.kind, wait.minimum) = (bridge_manifest::parameter::Type::Number, Some(0.into()));
-    if can_follow_up { parameters.optional("wait_seconds", wait) } else { parameters }
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+pub struct Wait {
+    /// How long to wait before returning the current status. Default: 50. 0 returns at once.
+    #[schemars(range(min = 0))]
+    wait_seconds: Option<f64>,
 }
 
-fn asked_wait(arguments: &Arguments) -> Option<Duration> {
-    arguments
-        .value("wait_seconds")?
-        .as_f64()
-        .map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+impl Wait {
+    pub fn duration(self) -> Duration {
+        self.wait_seconds.map_or(DEFAULT_WAIT, |seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+    }
 }
 
-pub fn patience(arguments: &Arguments) -> Duration {
-    asked_wait(arguments).unwrap_or(DEFAULT_WAIT)
+/// Offers `wait_seconds` only if the caller has the `runs` tools to follow an unfinished run with.
+pub fn with_wait(schema: Schema, can_follow_up: bool) -> Schema {
+    if can_follow_up { schema.and::<Wait>() } else { schema }
+}
+
+/// A call to a tool whose schema went through [`with_wait`].
+#[derive(Deserialize)]
+pub struct WithWait<A> {
+    #[serde(flatten)]
+    pub arguments: A,
+    #[serde(flatten)]
+    pub wait: Wait,
 }
 
 /// Sends progress while a call waits.
@@ -53,35 +65,42 @@ impl<'a> Reporter<'a> {
     }
 }
 
-/// The call's cancellation cancels the run.
-pub fn for_run(context: &Context, Started { id, joined }: &Started, patience: Option<Duration>) -> Result<Run> {
+/// Waits for a run. If the call is canceled, so is the run.
+pub fn for_run(context: &Context, Started { id, joined }: &Started, timeout: Option<Duration>) -> Result<Run> {
     let mut reporter = Reporter::new(context);
-    let run = context.engine.wait_for(id, patience, |run| {
-        if !run.status.is_final() && patience != Some(Duration::ZERO) {
+    let run = context.engine.wait_for(id, timeout, |run| {
+        if !run.status.is_final() && timeout != Some(Duration::ZERO) {
             reporter.report(view::activity(run));
         }
         context.is_canceled()
     })?;
-    // A retry that joined another call's run has no say over it.
+    // A retry that joined another call's run does not cancel that run.
     if context.is_canceled() && !joined {
         context.engine.cancel(id, Duration::ZERO)?;
     }
     Ok(run)
 }
 
-pub fn follow(context: &Context, started: Started, arguments: &Arguments) -> Result<Reply> {
-    let patience = match asked_wait(arguments) {
+pub fn follow(context: &Context, started: Started, wait: Wait) -> Result<Reply> {
+    let timeout = match wait.wait_seconds {
         None if context.takes_tasks => return Ok(Reply::Task(started.id)),
-        _ => context.can_follow_up.then(|| patience(arguments)),
+        _ => context.can_follow_up.then(|| wait.duration()),
     };
-    let run = for_run(context, &started, patience)?;
+    let run = for_run(context, &started, timeout)?;
     if context.takes_tasks && !run.status.is_final() {
         return Ok(Reply::Task(started.id));
     }
     report(&context.engine, &run, 0, context.can_follow_up).map(Reply::Result)
 }
 
-/// The answer, an empty line, `---`, and one line of metadata.
+#[derive(Serialize)]
+struct ResultWithMetadata<'a> {
+    #[serde(flatten)]
+    result: view::RunResult<'a>,
+    metadata: Map<String, Value>,
+}
+
+/// Reports a run. The text is the answer, an empty line, `---`, and one line of metadata.
 pub fn report(engine: &Engine, run: &Run, offset: u64, paged: bool) -> Result<CallToolResult> {
     let result = engine.runs.result(run, offset, if paged { view::PAGE_BYTES } else { u64::MAX })?;
     let metadata = Value::from(view::metadata(run, &result));
@@ -103,12 +122,6 @@ pub fn report(engine: &Engine, run: &Run, offset: u64, paged: bool) -> Result<Ca
         Some(error) if run.progress.confinement.is_none() && !result.timed_out => error.message.clone(),
         _ => format!("{}\n\n---\n{name}-bridge metadata: {metadata}", parts.join("\n\n")),
     };
-    #[derive(serde::Serialize)]
-    struct Structured<'a> {
-        #[serde(flatten)]
-        result: view::RunResult<'a>,
-        metadata: serde_json::Map<String, Value>,
-    }
-    let structured = serde_json::json!(Structured { result, metadata: view::adapters_metadata(run) });
+    let structured = ResultWithMetadata { result, metadata: view::adapters_metadata(run) };
     Ok(tool::result(text, structured, matches!(run.status, Status::Failed | Status::Canceled)))
 }
