@@ -7,7 +7,7 @@ use bridge_base::failure::{Kind, OrFail, Result, invalid};
 use bridge_base::text;
 use bridge_config::{Agent, Agents, Settings};
 use bridge_policy::OffLimits;
-use serde_json::json;
+use serde::Serialize;
 use ssh_key::{HashAlg, PrivateKey};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -116,22 +116,43 @@ pub fn run(command: &Command, settings: &Settings) -> Result<Verdict> {
     Ok(Verdict::Passed)
 }
 
+#[derive(Serialize)]
+struct AdapterList<'a> {
+    adapters: Vec<ListedAdapter<'a>>,
+}
+
+#[derive(Serialize)]
+struct ListedAdapter<'a> {
+    name: &'a str,
+    version: &'a str,
+    digest: &'a str,
+    signer: String,
+    program: Option<PathBuf>,
+}
+
 fn list(settings: &Settings, as_json: bool) -> Result<()> {
-    let (mut rows, mut objects) = (vec![row!["NAME", "VERSION", "SIGNER", "CLI"]], Vec::new());
-    for agent in Agents::load(settings)?.iter() {
-        let (it, program) =
-            (&agent.adapter, agent.installed_program(&settings.host.policy).ok().map(|program| program.path));
-        let shown = program.as_ref().map_or("not installed".into(), |path| path.display().to_string());
-        rows.push(row![it.manifest.name, it.manifest.version, it.trusted_by, shown]);
-        let (name, version, signer) = (&it.manifest.name, &it.manifest.version, it.trusted_by.to_string());
-        objects
-            .push(json!({"name": name, "version": version, "digest": it.digest, "signer": signer, "program": program}));
-    }
+    let agents = Agents::load(settings)?;
+    let adapters = agents.iter().map(|agent| ListedAdapter {
+        name: agent.name(),
+        version: &agent.adapter.manifest.version,
+        digest: &agent.adapter.digest,
+        signer: agent.adapter.trusted_by.to_string(),
+        program: agent.installed_program(&settings.host.policy).ok().map(|program| program.path),
+    });
     if as_json {
-        output::json(&json!({"adapters": objects}))
-    } else {
-        output::table(&rows)
+        output::json(&AdapterList { adapters: adapters.collect() });
+        return Ok(());
     }
+    let mut rows = vec![row!["NAME", "VERSION", "SIGNER", "CLI"]];
+    for ListedAdapter { name, version, signer, program, .. } in adapters {
+        rows.push(row![
+            name,
+            version,
+            signer,
+            program.map_or("not installed".into(), |path| path.display().to_string())
+        ]);
+    }
+    output::table(&rows);
     Ok(())
 }
 
@@ -149,7 +170,7 @@ fn write(file: &Path, bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Replaces only an earlier adapter, in case the path was mistyped.
+/// Writes an adapter file. An existing file is replaced only if it is an adapter, in case the path was mistyped.
 pub fn write_adapter(output: Option<&Path>, name: &str, bytes: &[u8]) -> Result<()> {
     let file = output.map_or_else(|| format!("{name}.wasm").into(), Path::to_owned);
     if file.is_file() && fs::read(&file).is_ok_and(|old| !old.is_empty() && !old.starts_with(b"\0asm")) {

@@ -4,7 +4,7 @@ use super::Verdict;
 use super::output::{self, row, say};
 use bridge_base::failure::{Kind, OrFail, Result};
 use bridge_config::Settings;
-use serde_json::json;
+use serde::Serialize;
 use std::path::PathBuf;
 
 #[derive(clap::Subcommand)]
@@ -16,6 +16,12 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+}
+
+#[derive(Serialize)]
+struct Verification<'a, Finding> {
+    intact: bool,
+    files: &'a [Finding],
 }
 
 pub fn run(Command::Verify { folder, json }: &Command, settings: &Settings) -> Result<Verdict> {
@@ -30,7 +36,7 @@ pub fn run(Command::Verify { folder, json }: &Command, settings: &Settings) -> R
     };
     let intact = findings.iter().all(|finding| finding.problem.is_none());
     if *json {
-        output::json(&json!({"intact": intact, "files": findings}));
+        output::json(&Verification { intact, files: &findings });
     } else if findings.is_empty() {
         say(format!("There are no audit logs in {}.", folder.display()));
     } else {

@@ -2,7 +2,7 @@
 
 use super::Verdict;
 use super::output::{self, heading, row, say};
-use super::probes::{self, Outcome};
+use super::probes::{self, Findings, Outcome};
 use bridge_base::failure::{Kind, OrFail, Result};
 use bridge_base::outcome::{Refusal, Status};
 use bridge_base::text::{self, listed};
@@ -58,6 +58,22 @@ struct Live {
     refused: Vec<Refusal>,
 }
 
+#[derive(Serialize)]
+struct Diagnosis {
+    ok: bool,
+    clis: Vec<Cli>,
+    enable: Vec<String>,
+    sandbox: Sandbox,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Sandbox {
+    Probed(Findings),
+    Failed { error: String },
+}
+
 pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
     let agents = Agents::load(settings)?;
     settings.catalog.check_tables(&agents.iter().map(Agent::name).collect::<Vec<_>>())?;
@@ -90,8 +106,8 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
     }
 
     if arguments.json {
-        let sandbox = jail.map_or_else(|failure| json!({"error": failure.message}), |findings| json!(findings));
-        output::json(&json!({"ok": fine, "clis": clis, "enable": enable, "sandbox": sandbox, "notes": notes}));
+        let sandbox = jail.map_or_else(|failure| Sandbox::Failed { error: failure.message }, Sandbox::Probed);
+        output::json(&Diagnosis { ok: fine, clis, enable, sandbox, notes });
         return Ok(fine.into());
     }
     print_clis(&clis);
@@ -141,8 +157,8 @@ fn examine(agent: &Agent, host: &bridge_exec::Host) -> Cli {
             return Err(Kind::CliFailed
                 .because(format!("It does not start in the jail: {why}. If it lacks a path, add --allow-read.")));
         }
-        let said = String::from_utf8_lossy(&done.stdout).into_owned() + &done.stderr;
-        cli.version = said.lines().find(|line| !line.trim().is_empty()).map(|line| text::one_line(line, 60));
+        let printed = String::from_utf8_lossy(&done.stdout).into_owned() + &done.stderr;
+        cli.version = printed.lines().find(|line| !line.trim().is_empty()).map(|line| text::one_line(line, 60));
         (cli.status, cli.confined) = (State::Usable, !done.report.layers.is_empty());
         Ok(())
     };

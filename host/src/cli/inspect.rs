@@ -11,8 +11,18 @@ use bridge_config::Settings;
 use bridge_manifest::parameter::Parameter;
 use bridge_manifest::{Argument, Folder, Manifest};
 use bridge_policy::{OffLimits, vet_manifest};
-use serde_json::json;
+use serde::Serialize;
 use std::collections::BTreeMap;
+
+#[derive(Serialize)]
+struct Inspection<'a> {
+    digest: &'a str,
+    signer: Option<&'a String>,
+    /// Why the adapter would not load.
+    refused: Option<&'a String>,
+    imports: &'a [String],
+    manifest: &'a Manifest,
+}
 
 pub fn run(name: &str, settings: &Settings, as_json: bool) -> Result<Verdict> {
     let source = Source::read(name, settings.limits.adapter_file_bytes).map_err(|error| error.about(name))?;
@@ -23,9 +33,7 @@ pub fn run(name: &str, settings: &Settings, as_json: bool) -> Result<Verdict> {
     let signer = signer.map(|trusted_by| trusted_by.to_string()).map_err(|error| error.to_string());
     if as_json {
         let (signer, refused) = (signer.as_ref().ok(), signer.as_ref().err());
-        output::json(
-            &json!({"digest": source.digest, "signer": signer, "refused": refused, "imports": imports, "manifest": manifest}),
-        );
+        output::json(&Inspection { digest: &source.digest, signer, refused, imports: &imports, manifest: &manifest });
         return Ok(Verdict::Passed);
     }
     let mut rows = vec![

@@ -6,8 +6,11 @@ use bridge_base::failure::Result;
 use bridge_base::text::listed;
 use bridge_config::{Agent, Settings};
 use bridge_manifest::Tier;
-use bridge_policy::{Cli, NetworkMode, Request, Subject};
-use serde_json::{Map, json};
+use bridge_policy::folders::Private;
+use bridge_policy::{Cli, Grant, NetworkMode, Request, Subject};
+use serde::Serialize;
+use serde_json::Map;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -18,6 +21,53 @@ pub struct Arguments {
     tier: Option<Tier>,
     #[arg(long)]
     json: bool,
+}
+
+#[derive(Serialize)]
+struct PolicyReport<'a> {
+    adapter: &'a str,
+    digest: &'a str,
+    program: Option<PathBuf>,
+    workspace: &'a Path,
+    tier: Tier,
+    ceiling: Tier,
+    confined: bool,
+    administrator_policies: Vec<String>,
+    paths: &'a [Grant],
+    tmp: &'a Path,
+    protected: Vec<PathBuf>,
+    protected_at_any_depth: Vec<String>,
+    except_in: Vec<String>,
+    private_folders: Vec<PrivateFolder<'a>>,
+    network: NetworkMode,
+    upstream_proxy: Option<String>,
+    variables: Vec<&'a String>,
+    hosts: Vec<AllowedHost>,
+}
+
+#[derive(Serialize)]
+struct PrivateFolder<'a> {
+    in_place_of: &'a Path,
+    sign_in: Vec<&'a PathBuf>,
+    sessions: &'a [String],
+    database: Option<&'a String>,
+}
+
+impl<'a> From<&'a Private> for PrivateFolder<'a> {
+    fn from(folder: &'a Private) -> Self {
+        Self {
+            in_place_of: &folder.users,
+            sign_in: folder.sign_ins.iter().map(|(_, path)| path).collect(),
+            sessions: &folder.crossing.sessions,
+            database: folder.crossing.database.as_ref().map(|database| &database.file),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct AllowedHost {
+    host: String,
+    why: &'static str,
 }
 
 pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
@@ -42,29 +92,36 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
     let hosts = from_manifest
         .chain(from_operator)
         .filter(|(host, _)| network == NetworkMode::Allowlist && reach.hosts().within_ceilings(host));
-    let hosts: Vec<_> = hosts.collect();
+    let hosts: Vec<_> = hosts.map(|(host, why)| AllowedHost { host: host.to_string(), why }).collect();
     let mut protected = reach.protected().listed();
     protected.extend(reach.protected().sign_ins.keys().cloned());
     let names = reach.protected().listed_names();
-    let private = reach.private_folders().iter().map(|it| {
-        let sign_in: Vec<_> = it.sign_ins.iter().map(|(_, path)| path).collect();
-        json!({"in_place_of": it.users, "sign_in": sign_in, "sessions": it.crossing.sessions, "database": it.crossing.database.as_ref().map(|it| &it.file)})
-    });
-    let private: Vec<_> = private.collect();
     let upstream = settings.host.upstream.as_ref().map(|upstream| format!("{upstream:?}"));
     let policies: Vec<_> =
         settings.host.policy.ceiling.admin.iter().map(|policy| policy.file.display().to_string()).collect();
     let variables: Vec<_> = reach.variables().keys().collect();
 
     if arguments.json {
-        output::json(&json!({
-            "adapter": manifest.name, "digest": agent.adapter.digest, "program": found.ok().map(|it| it.path),
-            "workspace": workspace, "tier": tier, "ceiling": settings.host.policy.ceiling.tier(), "confined": confined,
-            "administrator_policies": policies, "paths": reach.grants(), "tmp": tmp, "protected": protected,
-            "protected_at_any_depth": names.patterns, "except_in": names.except_in, "private_folders": private,
-            "network": network, "upstream_proxy": upstream, "variables": variables,
-            "hosts": hosts.iter().map(|(host, why)| json!({"host": host, "why": why})).collect::<Vec<_>>(),
-        }));
+        output::json(&PolicyReport {
+            adapter: &manifest.name,
+            digest: &agent.adapter.digest,
+            program: found.ok().map(|it| it.path),
+            workspace: &workspace,
+            tier,
+            ceiling: settings.host.policy.ceiling.tier(),
+            confined,
+            administrator_policies: policies,
+            paths: reach.grants(),
+            tmp: &tmp,
+            protected,
+            protected_at_any_depth: names.patterns,
+            except_in: names.except_in,
+            private_folders: reach.private_folders().iter().map(Into::into).collect(),
+            network,
+            upstream_proxy: upstream,
+            variables,
+            hosts,
+        });
         return Ok(Verdict::Passed);
     }
     output::table(&[
@@ -100,7 +157,7 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
             ]);
         }
         heading("Hosts");
-        output::table(&hosts.iter().map(|(host, why)| row![format!("  {host}"), why]).collect::<Vec<_>>());
+        output::table(&hosts.iter().map(|it| row![format!("  {}", it.host), it.why]).collect::<Vec<_>>());
     } else {
         heading("This run is NOT confined: it reaches every file, process and host that you can.");
     }

@@ -6,13 +6,14 @@ use bridge_base::failure::{AtPath, Result, invalid};
 use bridge_base::outcome::{ChangedFile, Status};
 use bridge_base::{RunId, text};
 use bridge_config::Settings;
+use bridge_engine::arguments::fields;
 use bridge_engine::{Engine, Merged, Operation, Pruned, view};
 use bridge_store::aside::Aside;
 use bridge_store::{Run, transcript};
-use serde_json::json;
+use serde::Serialize;
 use std::time::Duration;
 
-/// Views that nobody looks at must not pile up.
+/// How long `watch --hold` waits for Enter. Without a limit, unattended views would pile up.
 const LONGEST_HOLD: Duration = Duration::from_secs(600);
 
 #[derive(clap::Subcommand)]
@@ -87,11 +88,11 @@ pub fn run(command: &Command, settings: &Settings) -> Result<Verdict> {
             say(format!("{id} is {}.", status));
             return Ok(status.is_final().into());
         }
-        Command::Apply { id } => return Ok(merged(&engine.apply(id)?, Operation::Apply, id)),
+        Command::Apply { id } => return Ok(print_merge(&engine.apply(id)?, Operation::Apply, id)),
         Command::Discard { id } => {
             engine.discard(id)?.iter().for_each(|run| say(format!("Discarded {run}.")));
         }
-        Command::Undo { id } => return Ok(merged(&engine.undo(id)?, Operation::Undo, id)),
+        Command::Undo { id } => return Ok(print_merge(&engine.undo(id)?, Operation::Undo, id)),
         Command::Restore { id } => {
             engine.recover()?;
             let restored = Aside::open(&engine.host.state, id).and_then(|mut aside| aside.restore());
@@ -103,25 +104,25 @@ pub fn run(command: &Command, settings: &Settings) -> Result<Verdict> {
         }
         Command::Prune { keep_days, keep_bytes, dry_run } => {
             let limits = &engine.limits;
-            let Pruned { removed: gone, trimmed } = engine.prune(
+            let Pruned { removed, trimmed } = engine.prune(
                 keep_days.unwrap_or(limits.keep_days),
                 keep_bytes.unwrap_or(limits.keep_bytes),
                 *dry_run,
             )?;
-            let bytes: u64 = gone.iter().chain(&trimmed).map(|(_, bytes)| bytes).sum();
-            gone.iter().for_each(|(id, _)| say(id.as_str()));
+            let bytes: u64 = removed.iter().chain(&trimmed).map(|(_, bytes)| bytes).sum();
+            removed.iter().for_each(|(id, _)| say(id.as_str()));
             trimmed.iter().for_each(|(id, _)| say(format!("{id}: only its private copy, patch and journals")));
             let (verb, plural) =
-                (if *dry_run { "Would remove" } else { "Removed" }, if gone.len() == 1 { "" } else { "s" });
+                (if *dry_run { "Would remove" } else { "Removed" }, if removed.len() == 1 { "" } else { "s" });
             let parts =
                 if trimmed.is_empty() { String::new() } else { format!(" and the large parts of {}", trimmed.len()) };
-            say(format!("{verb} {} run{plural}{parts}, {bytes} bytes.", gone.len()));
+            say(format!("{verb} {} run{plural}{parts}, {bytes} bytes.", removed.len()));
         }
     }
     Ok(Verdict::Passed)
 }
 
-fn merged(outcome: &Merged, operation: Operation, id: &RunId) -> Verdict {
+fn print_merge(outcome: &Merged, operation: Operation, id: &RunId) -> Verdict {
     outcome.changed_files.iter().map(changed).for_each(say);
     if outcome.changed_files_omitted > 0 {
         say(format!("and {} more", outcome.changed_files_omitted));
@@ -138,11 +139,14 @@ fn merged(outcome: &Merged, operation: Operation, id: &RunId) -> Verdict {
     outcome.done.into()
 }
 
+#[derive(Serialize)]
+struct RunList<'a> {
+    runs: Vec<view::RunStatus<'a>>,
+}
+
 fn list(engine: &Engine, runs: &[Run], as_json: bool) {
     if as_json {
-        return output::json(
-            &json!({"runs": runs.iter().map(|run| engine.runs.status(run, false)).collect::<Vec<_>>()}),
-        );
+        return output::json(&RunList { runs: runs.iter().map(|run| engine.runs.status(run, false)).collect() });
     }
     let mut rows = vec![row!["RUN", "STATUS", "AGENT", "TIER", "WORKSPACE", "PROMPT"]];
     rows.extend(runs.iter().map(|Run { id, status, intent, .. }| {
@@ -167,8 +171,9 @@ fn header(run: &Run) -> String {
 
 fn show(engine: &Engine, run: &Run, as_json: bool) -> Result<()> {
     if as_json {
-        let mut whole = bridge_engine::arguments::fields(engine.runs.status(run, false));
-        whole.extend(bridge_engine::arguments::fields(engine.runs.result(run, 0, u64::MAX)?));
+        // A status and a result share some fields. Merging them as maps prints each field once.
+        let mut whole = fields(engine.runs.status(run, false));
+        whole.extend(fields(engine.runs.result(run, 0, u64::MAX)?));
         output::json(&whole);
     } else {
         say(header(run));
@@ -191,7 +196,7 @@ fn watch(engine: &Engine, id: &RunId) -> Result<Verdict> {
     Ok((run.status == Status::Completed).into())
 }
 
-/// Prints each step once.
+/// Prints a run's steps as they arrive, each one once.
 pub struct Live {
     print: fn(String),
     characters: usize,
@@ -239,7 +244,7 @@ fn changed(file: &ChangedFile) -> String {
     format!("{} {}", file.change, file.path)
 }
 
-/// What a person should know beside the answer.
+/// The lines that follow an answer: refusals, warnings, changed files and a summary of the run.
 pub fn epilogue(run: &Run) -> Vec<String> {
     let mut lines: Vec<_> = run.progress.refused.iter().map(ToString::to_string).collect();
     let mut summary = vec![run.status.to_string(), format!("run {}", run.id)];
