@@ -54,7 +54,7 @@ pub fn run(name: &str, settings: &Settings, as_json: bool) -> Result<Verdict> {
 
     heading("Arguments");
     output::table(&manifest.arguments.iter().map(argument).collect::<Vec<_>>());
-    parameters("PolicyFlags", &manifest.options);
+    parameters("Options", &manifest.options);
     parameters("Settings", &manifest.settings);
     for (name, it) in &manifest.folders {
         heading(&format!("Folder {name}: {}", it.path));
