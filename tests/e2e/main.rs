@@ -16,6 +16,7 @@ mod confinement;
 mod desktop;
 mod faulty_adapters;
 mod faulty_clis;
+mod schemas;
 mod settings;
 mod setup;
 mod signing;
