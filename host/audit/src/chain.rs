@@ -32,6 +32,14 @@ impl Head {
         }
     }
 
+    /// One short write, which readers cannot come between since they hold the log's lock. A rename costs a millisecond more.
+    fn overwrite(&self, log: &Path) -> io::Result<()> {
+        let mut file = files::private().write(true).open(Self::path(log))?;
+        let mut text = serde_json::to_vec(self)?;
+        text.resize(text.len().max(file.metadata()?.len() as usize), b' ');
+        file.write_all(&text)
+    }
+
     /// `line` includes its newline, which the hash leaves out.
     pub fn advance(&mut self, line: &[u8]) {
         self.lines += 1;
@@ -113,7 +121,7 @@ impl Chain {
         }
         self.head.advance(&line);
         // The line stands. A head that lags catches up at the next append.
-        if let Err(error) = files::write_json(&Head::path(&self.path), &self.head) {
+        if let Err(error) = self.head.overwrite(&self.path) {
             tracing::warn!("cannot move the head of {}: {error}", self.path.display());
         }
         Ok(())

@@ -18,13 +18,21 @@ impl Trail {
     }
 
     fn walk(&mut self, path: &Path) {
-        for part in path.components() {
+        // There is no link below a name that does not exist.
+let mut missing = false;
+for part in path.components() {
             match part {
                 Component::RootDir => self.end = "/".into(),
-                Component::ParentDir => drop(self.end.pop()),
+                Component::ParentDir => {
+                    self.end.pop();
+                    missing = false;
+                }
+                Component::Normal(name) if missing => self.end.push(name),
                 Component::Normal(name) => {
                     self.end.push(name);
-                    if let Some(target) = self.end.read_link().ok().filter(|_| self.links.len() < MOST_LINKS) {
+                    let target = self.end.read_link();
+missing = target.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
+if let Some(target) = target.ok().filter(|_| self.links.len() < MOST_LINKS) {
                         self.links.push(self.end.clone());
                         self.end.pop();
                         self.walk(&target);

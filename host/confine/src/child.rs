@@ -3,12 +3,13 @@
 use crate::error::Step;
 use crate::wire::{self, Message};
 use crate::{Error, Exit, Gap, Keeper, Launch, Layer, Refused, Report, Tag, os};
+use rustix::process::{Pid, Resource, WaitOptions};
 use std::fs::File;
 use std::io::Write;
 use std::net::{Shutdown, SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::process::{self, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 /// A running child. Dropping it kills the child's whole tree and waits for that.
@@ -46,7 +47,7 @@ pub(crate) struct Notes {
 /// A warden that waits for its policy. Starting one takes a while, so a caller may do that early.
 pub struct Warden {
     control: UnixStream,
-    process: process::Child,
+    process: Pid,
 }
 
 impl Warden {
@@ -54,14 +55,21 @@ impl Warden {
     pub fn start(mut command: Command) -> Result<Self, Error> {
         let (control, theirs) = UnixStream::pair().step("open a line to the warden")?;
         command.env_clear().stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
-        Ok(Self { process: command.spawn().step("start the warden")?, control })
+        Ok(Self { process: Pid::from_child(&command.spawn().step("start the warden")?), control })
+    }
+
+    /// A quicker way to a warden, for a process that has just begun. The warden gets a copy of its memory and variables,
+    /// so those must hold no secret yet. `ps` shows it as `role`. None if that cannot be done.
+    pub fn fork(role: &str) -> Option<Self> {
+        let (control, theirs) = UnixStream::pair().ok()?;
+        Some(Self { process: os::fork_warden(&theirs, role)?, control })
     }
 }
 
 impl Drop for Warden {
     fn drop(&mut self) {
         let _ = self.control.shutdown(Shutdown::Both);
-        let _ = self.process.wait();
+        let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(self.process), WaitOptions::empty()));
     }
 }
 
@@ -88,7 +96,9 @@ pub fn spawn(
 
 fn attempt(warden: Warden, launch: &Launch, keeper: Option<Arc<dyn Keeper>>) -> Result<(Child, Pipes), Error> {
     let mut child = Child { report: Report::unconfined(), warden, tag: launch.tag, notes: Arc::default() };
-    wire::send(&child.warden.control, launch, &[]).step("send the policy to the warden")?;
+    // The caller may have changed this limit since the warden began.
+let open_files = rustix::process::getrlimit(Resource::Nofile).current;
+wire::send(&child.warden.control, &(launch, open_files), &[]).step("send the policy to the warden")?;
 
     let mut listeners = Vec::new();
     let mut notifications = None;

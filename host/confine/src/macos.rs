@@ -36,6 +36,11 @@ pub fn inheritance() -> Option<String> {
     None
 }
 
+/// The system's libraries are not safe to use in a copy of a process.
+pub fn fork_warden(_: &UnixStream, _: &str) -> Option<Pid> {
+    None
+}
+
 pub fn own_tag() -> Option<Tag> {
     None
 }

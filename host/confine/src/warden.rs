@@ -4,7 +4,7 @@ use crate::error::Step;
 use crate::wire::{self, Message};
 use crate::{Error, Exit, Launch, Layer, Network, os};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 use std::io::{self, Read};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd, RawFd};
@@ -32,7 +32,7 @@ fn close_inherited() -> io::Result<()> {
     let entries = std::fs::read_dir(os::OPEN_DESCRIPTORS)?.collect::<io::Result<Vec<_>>>()?;
     let open: Vec<RawFd> = entries.into_iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
     for fd in open.into_iter().filter(|fd| *fd > 2) {
-        // SAFETY: nothing in this process owns a descriptor yet. The listing's own is closed
+        // SAFETY: nothing in this process uses one of them again. The listing's own is closed
         // already, and closing it again only fails.
         unsafe { libc::close(fd) };
     }
@@ -40,7 +40,9 @@ fn close_inherited() -> io::Result<()> {
 }
 
 fn supervise(control: &UnixStream) -> Result<Exit, Error> {
-    let (launch, _): (Launch, _) = wire::receive(control).step("read the policy")?;
+    let ((launch, current), _): ((Launch, _), _) = wire::receive(control).step("read the policy")?;
+let open_files = Rlimit { current, ..rustix::process::getrlimit(Resource::Nofile) };
+rustix::process::setrlimit(Resource::Nofile, open_files).step("take the caller's limit on open files")?;
     // A signal to the caller's process group must not take the warden with it.
     rustix::process::setsid().step("start a session")?;
     let jail = os::Jail::enter(&launch)?;

@@ -5,7 +5,7 @@ use crate::recorder::Recorder;
 use crate::request::Request;
 use crate::supervise::{Stop, Supervised, supervise};
 use crate::verdict;
-use bridge_adapter::{CheckedPlan, Conditions, Guest, contract};
+use bridge_adapter::{CheckedPlan, Conditions, Guest, Loading, contract};
 use bridge_base::failure::{AtPath, Kind, OrFail, Result};
 use bridge_base::outcome::Status;
 use bridge_base::{RunId, SessionId, files};
@@ -39,6 +39,12 @@ pub struct Execution<'a> {
     pub request: &'a Request,
 }
 
+/// What gets ready while the reach is worked out.
+pub struct Early {
+    pub warden: EarlyWarden,
+    pub guest: Loading,
+}
+
 /// What an execution leaves beside its [`Ending`].
 #[derive(Default)]
 pub struct Leftovers {
@@ -50,7 +56,7 @@ pub struct Leftovers {
 }
 
 impl Execution<'_> {
-    pub fn run(&self, recorder: &mut Recorder<'_>, left: &mut Leftovers) -> Ending {
+    pub fn run(&self, early: Early, recorder: &mut Recorder<'_>, left: &mut Leftovers) -> Ending {
         let start = Instant::now();
         let timeout = Duration::from_millis(self.request.timeout_ms);
         let due = || {
@@ -62,7 +68,7 @@ impl Execution<'_> {
         };
         let mut ending = Ending::default();
         let stop = self
-            .attempt(recorder, &due, &mut ending, left)
+            .attempt(early, recorder, &due, &mut ending, left)
             .unwrap_or_else(|failure| due().or(Some(Stop::Failed(failure))));
         match stop {
             None | Some(Stop::Done) => ending.status = Status::Completed,
@@ -86,8 +92,7 @@ impl Execution<'_> {
     }
 
     /// Returns why the run did not complete, if it did not.
-    fn attempt(
-        &self,
+    fn attempt(&self, early: Early,
         recorder: &mut Recorder<'_>,
         due: &dyn Fn() -> Option<Stop>,
         ending: &mut Ending,
@@ -96,10 +101,6 @@ impl Execution<'_> {
         let Self { host, folder, intent, agent, program, request, .. } = *self;
         let (manifest, cli_folders) = (&agent.adapter.manifest, &folder.cli());
         let go_on = || due().map_or(Ok(()), |_| Err(Kind::Interrupted.because("The run was stopped.")));
-        // Both get ready while the reach is worked out.
-        let (loading, warden) =
-            (Guest::load(&agent.adapter, &host.cache, self.limits.for_guest()), EarlyWarden::start());
-
         let confined = host.policy.confines(request.tier)?;
         let (workspace, copy, in_copy) = match self.enter_copy(confined)? {
             Some(Entered { work, copy, journal }) => (work, Some(copy), journal),
@@ -114,7 +115,7 @@ impl Execution<'_> {
         let reach = host.policy.authorize(bridge_policy::Request { subject, program, tmp: &folder.tmp })?;
         recorder.keep_out(reach.secrets());
 
-        let guest = loading.wait(go_on)?;
+        let guest = early.guest.wait(go_on)?;
         let session =
             request.resume.clone().or((manifest.session.style == SessionStyle::Preset).then(SessionId::fresh));
         let (invocation, plan) = self.plan(&guest, &reach, session.as_ref())?;
@@ -134,8 +135,8 @@ impl Execution<'_> {
             cli_folders,
             folder: &folder.path,
             journal: journal.clone().map(|journal| journal as _),
-            warden,
-        };
+            warden: early.warden,
+};
         let (mut running, pipes) = bridge_exec::start(&reach, Work::Run(run), host)?;
         recorder.started(running.report.clone(), running.paths.take())?;
         let each_tick = |recorder: &mut Recorder<'_>| running.refused().into_iter().for_each(|it| recorder.refuse(it));

@@ -17,6 +17,9 @@ use std::io::{self, BufRead, Read, Write};
 use std::process::{ChildStdin, Stdio};
 use std::sync::Arc;
 
+/// The variables that the process's own libraries read. The others arrive with the orders, so its warden never has them.
+const FOR_LIBRARIES: [&str; 9] = ["GLIBC_TUNABLES","HOME", "TMPDIR", "TZ", "BRIDGE_HOST_LOG", "RUST_BACKTRACE", "RES_OPTIONS", "LOCALDOMAIN", "HOSTALIASES"];
+
 /// The [`Setup`], the run's id with its work, and then the bytes of each adapter that the other process lacks.
 pub struct Orders(Vec<Arc<[u8]>>);
 
@@ -110,13 +113,13 @@ impl Orders {
 pub struct Detached(ChildStdin);
 
 impl Detached {
-    /// The process holds the run's `lock` as its stderr. With `env`, it gets those variables in place of ours.
-    pub fn start(role: &str, lock: &File, env: Option<&Env>) -> io::Result<Self> {
+    /// The process holds the run's `lock` as its stderr.
+    pub fn start(role: &str, lock: &File, env: &Env) -> io::Result<Self> {
         let mut command = bridge_exec::own_command(role);
-        if let Some(env) = env {
-            command.env_clear().envs(env.variables());
-        }
-        let mut child =
+        command.env_clear().envs(FOR_LIBRARIES.iter().filter_map(|name| Some((name, env.get(name)?))));
+        // Each arena and each growth of the heap costs a short-lived process more than it saves.
+        command.env("MALLOC_ARENA_MAX", "1").env("MALLOC_TOP_PAD_", "2097152");
+let mut child =
             command.stdin(Stdio::piped()).stdout(exit_notifier::notify_pipe()).stderr(lock.try_clone()?).spawn()?;
         let pipe = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
         // Without the thread, the process stays a zombie until this one ends.
@@ -137,15 +140,14 @@ pub fn detach() {
     let _ = (rustix::process::setsid(), std::env::set_current_dir("/"));
 }
 
-/// Detaches this process, and reads what [`Detached::tell`] wrote.
-pub fn receive<T: DeserializeOwned>() -> Result<(Engine, Agents, RunId, T)> {
-    detach();
+/// Reads what [`Detached::tell`] wrote. None if the starter has no use for this process: the call was refused or joined
+/// another, or its run has to wait.
+pub fn receive<T: DeserializeOwned>() -> Result<Option<(Engine, Agents, RunId, T)>> {
     let mut input = io::stdin().lock();
     if input.fill_buf().is_ok_and(|first| first.is_empty()) {
-        // The starter has no use for this process: the call was refused or joined another, or its run has to wait.
-        std::process::exit(0);
+        return Ok(None);
     }
-    let orders = Orders::read(input).or_fail(Kind::Interrupted, "The starter died")?;
+let orders = Orders::read(input).or_fail(Kind::Interrupted, "The starter died")?;
     let (Setup { host, limits, max_parallel, agents, open_files }, (id, work)) = (orders.part(0)?, orders.part(1)?);
     let limit = Rlimit { current: open_files, ..rustix::process::getrlimit(Resource::Nofile) };
     rustix::process::setrlimit(Resource::Nofile, limit)
@@ -161,5 +163,5 @@ pub fn receive<T: DeserializeOwned>() -> Result<(Engine, Agents, RunId, T)> {
         Ok(Agent { adapter: adapter.map_err(|error| error.about(&name))?, settings: settings.into_owned() })
     };
     let agents = Agents(agents.into_iter().map(unpack).collect::<Result<_>>()?);
-    Ok((Engine::new(host.into_owned(), limits, max_parallel), agents, id, work))
+    Ok(Some((Engine::new(host.into_owned(), limits, max_parallel), agents, id, work)))
 }

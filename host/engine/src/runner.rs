@@ -1,6 +1,8 @@
 //! The runner: a detached process that owns one run, from its slot to its audit line.
 
-use crate::execute::{Execution, Leftovers};
+use bridge_adapter::Guest;
+use bridge_exec::EarlyWarden;
+use crate::execute::{Early, Execution, Leftovers};
 use crate::exit_notifier;
 use crate::recorder::Recorder;
 use crate::request::Request;
@@ -22,10 +24,15 @@ pub struct Work {
 
 /// An error here leaves the run active, and the next process that looks at it finishes it.
 pub fn main() -> Result<()> {
-    let (engine, agents, id, Work { program, mut request }) = orders::receive()?;
-    let run = conclude::stored(&engine, &id)?;
+    orders::detach();
+    let warden = EarlyWarden::start();
+    bridge_policy::look_ahead();
+    let Some((engine, agents, id, Work { program, mut request })) = orders::receive()? else { return Ok(()) };
+    let [agent] = &*agents else { return Err(Kind::Interrupted.because("The orders must name one agent.")) };
+let early = Early { warden, guest: Guest::load(&agent.adapter, &engine.host.cache, engine.limits.for_guest()) };
+let run = conclude::stored(&engine, &id)?;
     let (intent, folder) = (run.intent.clone(), engine.runs.folder(&id));
-    let agent = agents.named(&intent.adapter.name)?;
+    
     let (mut recorder, mut left) = (Recorder::new(&engine.runs, engine.limits, &id, &intent), Leftovers::default());
     let ready = recorder.flush().and_then(|()| folder.reserve());
     let ending = match ready.and_then(|()| restore_prompt(&mut request, &intent.prompt, &folder)) {
@@ -39,13 +46,15 @@ pub fn main() -> Result<()> {
             program: &program,
             request: &request,
         }
-        .run(&mut recorder, &mut left),
+        .run(early, &mut recorder, &mut left),
         Err(failure) => Ending { error: Some(failure), ..Ending::default() },
     };
     folder.release();
     let known = Run { progress: recorder.progress().clone(), ..run };
     conclude::ended(&engine, known, recorder.close(ending), left.journal.take())?;
     exit_notifier::notify();
+// The waiter has just been woken, perhaps on this core, and what is left to do is not urgent.
+std::thread::yield_now();
     prune::now_and_then(&engine)
 }
 

@@ -63,7 +63,7 @@ impl Engine {
         jail.workspace_protected.extend(series.agents.iter().flat_map(|agent| agent.also_protected()));
         let mut run = NewRun::claim(self)?;
         let (conductor, orders) =
-            (run.start_process(series.role)?, Orders::new(&for_steps, &series.agents, &run.id, work)?);
+            (run.start_process(series.role, self.host.env())?, Orders::new(&for_steps, &series.agents, &run.id, work)?);
         if let Enqueued::Same(id) = run.store(self, &intent, series.task, series.key.as_deref())? {
             return Ok(Started { id, joined: true });
         }
@@ -88,7 +88,8 @@ pub struct Conductor<'a> {
 impl Conductor<'_> {
     /// An error here leaves the run active, and the next process that looks at it finishes it.
     pub fn main<T: DeserializeOwned>(conduct: impl FnOnce(&mut Conductor<'_>, T) -> Result<Finished>) -> Result<()> {
-        let (engine, agents, id, work) = orders::receive()?;
+        orders::detach();
+let Some((engine, agents, id, work)) = orders::receive()? else { return Ok(()) };
         let (run, start) = (conclude::stored(&engine, &id)?, Instant::now());
         let mut conductor = Conductor {
             engine: &engine,

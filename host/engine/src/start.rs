@@ -49,8 +49,8 @@ impl NewRun {
         Ok(Self { id, folder, lock, stored: false })
     }
 
-    pub fn start_process(&self, role: &str) -> Result<Detached> {
-        Detached::start(role, &self.lock, None)
+    pub fn start_process(&self, role: &str, env: &Env) -> Result<Detached> {
+        Detached::start(role, &self.lock, env)
             .map_err(|cause| Kind::Interrupted.because(format!("Cannot start a runner ({cause}); try again.")))
     }
 
@@ -102,7 +102,7 @@ impl Engine {
         self.runs.close_if_replaced();
         // With a slot in sight the runner starts now, and loads while the run is checked and stored.
         let is_full = self.runs.store(|store| store.count_tickets())? >= self.max_parallel as usize;
-        let runner = (!is_full).then(|| run.start_process(ROLE)).transpose()?;
+        let runner = (!is_full).then(|| run.start_process(ROLE, self.host.env())).transpose()?;
         let workspace = match &call.workspace {
             Some(folder) => workspace::unmoved(folder, policy)?,
             None => agent.workspace(policy)?,
@@ -141,7 +141,7 @@ impl Engine {
         let failed = |failure| Ending { error: Some(failure), ..Ending::default() };
         match run.store(self, &intent, &prompt, key.as_deref())? {
             Enqueued::Same(id) => return Ok(Started { id, joined: true }),
-            Enqueued::Admitted => match runner.map_or_else(|| run.start_process(ROLE), Ok) {
+            Enqueued::Admitted => match runner.map_or_else(|| run.start_process(ROLE, self.host.env()), Ok) {
                 Ok(runner) => runner.tell(&orders),
                 Err(failure) => conclude::ended(self, conclude::stored(self, &run.id)?, failed(failure), None)?,
             },

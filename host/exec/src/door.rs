@@ -86,7 +86,7 @@ pub fn start<'a>(reach: &'a Reach, work: Work<'_>, host: &'a Host) -> Result<(Ru
 
     // The keeper judges each change that the child asks of the write gate.
     let drafts = run.as_ref().map_or(&*host.state, |run| run.folder);
-    let (journal, mut early) = run.map_or((None, None), |run| (run.journal, run.warden.take()));
+    let (journal, mut early) = run.map_or((None, None), |run| (run.journal, run.warden.0));
     let keeper =
         Arc::new(Keeper::new(reach.protected().clone(), journal, folders.locks(), drafts, &host.policy.places));
 

@@ -4,7 +4,7 @@ use bridge_confine::{Error, Tag, Warden};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
-use std::thread;
+
 
 pub const WARDEN: &str = "__warden";
 
@@ -20,16 +20,12 @@ pub fn new_tag() -> Tag {
     Tag::new(uuid::Uuid::new_v4().as_u64_pair().1)
 }
 
-/// A warden that starts on another thread, since starting a process blocks until it has loaded.
-pub struct EarlyWarden(Option<thread::JoinHandle<Result<Warden, Error>>>);
+/// A runner's warden, made before the runner reads its orders. If there is none, the door starts one.
+pub struct EarlyWarden(pub(crate) Option<Warden>);
 
 impl EarlyWarden {
     pub fn start() -> Self {
-        Self(thread::Builder::new().spawn(start).ok())
-    }
-
-    pub(crate) fn take(self) -> Option<Warden> {
-        self.0?.join().ok()?.ok()
+        Self(Warden::fork(WARDEN))
     }
 }
 

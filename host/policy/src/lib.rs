@@ -25,7 +25,7 @@ pub use error::Error;
 pub use folders::vet_manifest;
 pub use grants::Grants;
 pub use network::{Allowlist, NetworkMode};
-pub use off_limits::OffLimits;
+pub use off_limits::{OffLimits, look_ahead};
 pub use program::Program;
 pub use protected::{Protected, is_generated};
 pub use reach::{Access, Cli, Grant, PrivateCopy, Purpose, Reach, Request, Subject};

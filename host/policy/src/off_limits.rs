@@ -4,7 +4,8 @@ use crate::Places;
 use bridge_base::paths::{self, overlap};
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::thread::JoinHandle;
 
 /// Below the home folder.
 #[rustfmt::skip]
@@ -116,8 +117,22 @@ fn located(in_home: &[&str], absolute: &[&str], Places { home, env, .. }: &Place
     places
 }
 
+static LOOKING: Mutex<Option<JoinHandle<Vec<PathBuf>>>> = Mutex::new(None);
+
+/// Begins the slowest part of the next `authorize` on a thread of its own. Only a process that is about to need it may call this.
+pub fn look_ahead() {
+    if rustix::process::geteuid().is_root() {
+        *LOOKING.lock().unwrap_or_else(PoisonError::into_inner) = std::thread::Builder::new().spawn(walk_etc).ok();
+    }
+}
+
 /// What ordinary users cannot read in `/etc`.
 pub fn private_in_etc() -> Vec<PathBuf> {
+    let looking = LOOKING.lock().unwrap_or_else(PoisonError::into_inner).take();
+    looking.and_then(|thread| thread.join().ok()).unwrap_or_else(walk_etc)
+}
+
+fn walk_etc() -> Vec<PathBuf> {
     use std::os::unix::fs::MetadataExt;
     let (mut private, mut folders) = (Vec::new(), vec![paths::resolve("/etc".as_ref())]);
     while let Some(folder) = folders.pop() {

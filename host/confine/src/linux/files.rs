@@ -1,6 +1,6 @@
 //! The Landlock ruleset: the file allowlist, and as much else as the ABI goes to.
 
-use super::{KernelLayers, handle};
+use super::{KernelLayers, handle, handle_at};
 use crate::error::Step;
 use crate::{Error, Mode, Policy};
 use landlock::{
@@ -91,20 +91,27 @@ impl Rules {
         if below.is_empty() {
             return self.allow(path, AccessFs::from_read(self.abi));
         }
-        self.allow(path, AccessFs::ReadDir.into())?;
+        let Some(folder) = handle(path)? else { return Ok(()) };
         // What cannot be listed is not granted, which errs on the side of the jail.
         for entry in path.read_dir().into_iter().flatten().flatten() {
             let (name, path) = (entry.file_name(), entry.path());
             let hidden: Vec<_> = below.iter().filter(|(first, _)| *first == name).map(|(_, inner)| *inner).collect();
-            if !hidden.contains(&path.as_path()) {
+            if hidden.is_empty() && !entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
+                if let Some(fd) = handle_at(&folder, name.as_ref())? {
+                    self.add(fd, &path, AccessFs::from_read(self.abi))?;
+                }
+            } else if !hidden.is_empty() && !hidden.contains(&path.as_path()) {
                 self.allow_reading(&path, &hidden)?;
             }
         }
-        Ok(())
+        self.add(folder, path, AccessFs::ReadDir.into())
     }
 
-    fn allow(&mut self, path: &Path, wanted: BitFlags<AccessFs>) -> Result<(), Error> {
-        let Some(fd) = handle(path)? else { return Ok(()) };
+fn allow(&mut self, path: &Path, wanted: BitFlags<AccessFs>) -> Result<(), Error> {
+        handle(path)?.map_or(Ok(()), |fd| self.add(fd, path, wanted))
+    }
+
+    fn add(&mut self, fd: OwnedFd, path: &Path, wanted: BitFlags<AccessFs>) -> Result<(), Error> {
         let step = format_args!("grant {}", path.display());
         let access = match FileType::from_raw_mode(rustix::fs::fstat(&fd).step(step)?.st_mode) {
             FileType::Symlink => BitFlags::EMPTY,

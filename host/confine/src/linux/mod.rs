@@ -6,6 +6,7 @@
 
 mod broker;
 mod files;
+mod fork;
 mod gate;
 mod inheritance;
 mod mounts;
@@ -16,6 +17,7 @@ mod sockets;
 mod tree;
 
 pub use broker::start as start_broker;
+pub use fork::fork_warden;
 pub use inheritance::inheritance;
 pub use seccomp::can_listen as has_gate;
 pub use tree::{Tree, end_survivors, is_confined, own_tag};
@@ -168,9 +170,13 @@ fn drop_capabilities() -> rustix::io::Result<()> {
 
 /// Opens a path as a mere handle, following no link. None if it is missing or out of our own reach.
 fn handle(path: &Path) -> Result<Option<OwnedFd>, Error> {
-    use rustix::io::Errno;
+    handle_at(CWD, path)
+}
+
+fn handle_at(folder: impl AsFd, path: &Path) -> Result<Option<OwnedFd>, Error> {
+use rustix::io::Errno;
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    match rustix::fs::openat2(CWD, path, flags, rustix::fs::Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+    match rustix::fs::openat2(folder, path, flags, rustix::fs::Mode::empty(), ResolveFlags::NO_SYMLINKS) {
         Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => Ok(None),
         opened => opened.map(Some).step(format_args!("open {}", path.display())),
     }

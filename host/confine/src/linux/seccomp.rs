@@ -272,6 +272,11 @@ impl Filters {
 
 /// Whether a child of this process could have a listener. Only a filter that is in place already can hold one.
 pub fn can_listen() -> bool {
+    static ANSWER: std::sync::LazyLock<bool> = std::sync::LazyLock::new(try_to_listen);
+    *ANSWER
+}
+
+fn try_to_listen() -> bool {
     let allow =
         vec![sock_filter { code: (libc::BPF_RET | libc::BPF_K) as u16, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW }];
     // A filter belongs to the thread that loads it, and ends with it.

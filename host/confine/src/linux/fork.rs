@@ -1,0 +1,43 @@
+//! Makes a warden by copying this process, which saves loading the binary a second time.
+
+use super::checked;
+use rustix::process::Pid;
+use std::ffi::{CStr, c_char};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+
+unsafe extern "C" {
+    /// The first word of the command line. The kernel lays the others directly behind it.
+    static program_invocation_name: *mut c_char;
+}
+
+/// The copy runs [`crate::warden_main`] on `control`. None if this process has a second thread, or cannot be copied.
+pub fn fork_warden(control: &UnixStream, role: &str) -> Option<Pid> {
+    // The folder has a link for each thread, and two of its own.
+    std::fs::metadata("/proc/self/task").ok().filter(|threads| threads.nlink() == 3)?;
+    let null = std::fs::File::options().write(true).open("/dev/null").ok()?;
+    // SAFETY: this process has a single thread.
+    let forked = checked(unsafe { libc::fork() }).ok()?;
+    if forked != 0 {
+        return Pid::from_raw(forked as i32);
+    }
+    // SAFETY: no pointer is passed.
+    if unsafe { libc::dup2(control.as_raw_fd(), 0) < 0 || libc::dup2(null.as_raw_fd(), 1) < 0 } {
+        std::process::exit(1);
+    }
+    show_role(role);
+    // It never returns, so nothing closes a descriptor a second time.
+    crate::warden_main()
+}
+
+/// Overwrites the second word of the command line, so that `ps` tells the warden from its caller.
+fn show_role(role: &str) {
+    if std::env::args_os().nth(1).is_some_and(|word| word.len() == role.len()) {
+        // SAFETY: there is a second word, it is as long as `role`, and no other thread reads it.
+        unsafe {
+            let second = program_invocation_name.add(CStr::from_ptr(program_invocation_name).count_bytes() + 1);
+            second.copy_from_nonoverlapping(role.as_ptr().cast(), role.len());
+        }
+    }
+}
