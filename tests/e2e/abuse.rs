@@ -76,3 +76,46 @@ fn malformed_messages_never_end_the_server_and_stdout_is_only_protocol() {
     let listed = replies.iter().find(|reply| reply["id"] == 2).unwrap_or_else(|| panic!("{output}"));
     assert_eq!(listed["result"]["tools"][0]["name"], "ask_codex");
 }
+
+#[test]
+fn every_request_gets_one_reply_with_its_id() {
+    let world = World::new();
+    world.config("limits.prompt_bytes = 1000");
+    let initialize = json!({"jsonrpc": "2.0", "id": 0, "method": "initialize",
+        "params": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}});
+    // The id comes last, as the TypeScript client writes it.
+    let call = |id: u8, prompt: &[u8]| {
+        let start = br#"{"method":"tools/call","params":{"name":"ask_codex","arguments":{"prompt":"#;
+        [start, prompt, format!(r#"}}}},"jsonrpc":"2.0","id":{id}}}"#).as_bytes()].concat()
+    };
+    let lines = [
+        initialize.to_string().into_bytes(),
+        call(1, br#""\ud83d""#),
+        call(2, br#""\ude00 \ud83dx""#),
+        call(3, b"\"\xff\""),
+        call(4, b"1e999"),
+        call(5, ("[".repeat(500) + &"]".repeat(500)).as_bytes()),
+        call(6, format!("[{}0]", "0,".repeat(100_000)).as_bytes()),
+        call(7, format!("\"{}\"", "x".repeat(17 << 20)).as_bytes()),
+        br#"{"id":8,"method":"ping"}"#.into(),
+        br#"{"jsonrpc":"2.0","id":9,"method":"ping","params":{"cut"#.into(),
+        br#"[{"jsonrpc":"2.0","id":10,"method":"ping"},{"jsonrpc":"2.0","id":11,"method":"ping"}]"#.into(),
+        br#"{"jsonrpc":"2.0","id":12,"method":"tools/call","params":3}"#.into(),
+        br#"{"jsonrpc":"2.0","method":"notifications/progress","params":{"message":"\ud83d"}}"#.into(),
+        b"\xef\xbb\xbf{\"jsonrpc\":\"2.0\",\"id\":13,\"method\":\"ping\"}\r\n".into(),
+    ];
+    let output = world.finish(&mut world.command(&[]), &lines.join(&b'\n')).ok();
+    let mut replies: Vec<Value> = output.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    replies.sort_by_key(|reply| reply["id"].as_u64());
+    assert_eq!(
+        Vec::from_iter(replies.iter().map(|reply| reply["id"].as_u64())),
+        Vec::from_iter((0..=13).map(Some)),
+        "{output}"
+    );
+    assert!(
+        replies[1..13].iter().all(|reply| reply["error"].is_object()) && replies[13]["result"].is_object(),
+        "{output}"
+    );
+    assert_has!(replies[1]["error"]["message"], "lone surrogate");
+    assert_has!(replies[7]["error"]["message"], "limits.prompt_bytes");
+}

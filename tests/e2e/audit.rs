@@ -59,6 +59,29 @@ fn verify_finds_every_edit_removal_and_reordering() {
 }
 
 #[test]
+fn no_later_run_makes_a_cut_log_pass() {
+    let cuts = ["sed -i 2d $log", "truncate -s -9 $log", "truncate -s 0 $log", "rm $log"];
+    let with_the_head =
+        ["sed -i 2d $log; rm $head", "sed -i 2d $log; echo x > $head", "truncate -s -9 $log; : > $head"];
+    for cut in cuts.iter().chain(&with_the_head) {
+        let world = World::new();
+        (0..2).for_each(|_| drop(world.ask("before", &[])));
+        let (file, folder) = (log(&world), world.state().join("logs"));
+        world
+            .sh(&format!(
+                "cd {}; log={}; head=.heads/$log; {cut}",
+                folder.display(),
+                file.file_name().unwrap().display()
+            ))
+            .ok();
+        for _ in 0..3 {
+            assert_eq!(world.run(&["audit", "verify"]).code, Some(1), "{cut}");
+            assert_eq!(world.ask("later", &[])["status"], "completed");
+        }
+    }
+}
+
+#[test]
 fn the_chain_goes_on_after_another_bridges_lines_and_after_a_torn_line() {
     let world = World::new();
     let day = jiff::Timestamp::now().strftime("%Y%m%d").to_string();

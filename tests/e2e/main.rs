@@ -11,25 +11,21 @@ mod support;
 mod abuse;
 mod ask;
 mod audit;
+mod authoring;
+mod clis;
+mod configured;
 #[cfg(target_os = "linux")]
 mod confinement;
 mod desktop;
 mod faulty_adapters;
 mod faulty_clis;
+mod installs;
+mod reviews;
+mod runs;
 mod schemas;
 mod settings;
 mod setup;
 mod signing;
-
-mod authoring;
-
-mod clis;
-
-mod configured;
-
-mod installs;
-
-mod reviews;
-mod runs;
-
 mod toolchains;
+mod true_results;
+mod trust_lists;

@@ -83,6 +83,14 @@ fn attempt(action: &[&str]) -> io::Result<()> {
             )
             .map(drop)
         }
+        // An empty value clears the option, which needs no right.
+        ["route", family, option] => {
+            let (family, level) =
+                if family == "4" { (libc::AF_INET, libc::IPPROTO_IP) } else { (libc::AF_INET6, libc::IPPROTO_IPV6) };
+            let socket = call(libc::SYS_socket, &[family as usize, libc::SOCK_STREAM as usize])?;
+            call(libc::SYS_setsockopt, &[socket, level as usize, number(option), c_string(""), 0]).map(drop)
+        }
+        ["abandon", request, count] => (0..number(count)).try_for_each(|_| abandon(request)),
         ["race", allowed, other] => race(allowed, other),
         ["unix", path] => UnixStream::connect(path).map(drop),
         ["unix-datagram", path] => UnixDatagram::unbound()
@@ -211,4 +219,16 @@ fn through_proxy(request: &str) -> io::Result<()> {
     }
     stream.read_to_end(&mut reply)?;
     io::stdout().write_all(&reply)
+}
+
+/// Sends `METHOD TARGET` to the proxy, or else connects to that address, and hangs up with no reply from the server.
+fn abandon(request: &str) -> io::Result<()> {
+    if !request.contains(' ') {
+        return TcpStream::connect(request).map(drop);
+    }
+    let proxy = std::env::var("HTTPS_PROXY").map_err(io::Error::other)?;
+    let mut stream = TcpStream::connect(proxy.trim_start_matches("http://"))?;
+    stream.set_read_timeout(Some(PATIENCE * 4))?;
+    write!(stream, "{request} HTTP/1.1\r\n\r\n")?;
+    if request.starts_with("CONNECT") { stream.read(&mut [0; 1000]).map(drop) } else { Ok(()) }
 }

@@ -44,8 +44,8 @@ fn load(engine: &Engine, path: &Path) -> Option<Component> {
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes).ok()?;
     let (code, stored) = bytes.split_last_chunk()?;
-if checksum(code) != *stored {
-return None;
+    if checksum(code) != *stored {
+        return None;
     }
     #[allow(unsafe_code, reason = "loading native code cannot be made safe by a type")]
     // SAFETY: these bytes are whole and came from `serialize`: only this user can write the file,

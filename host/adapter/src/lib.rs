@@ -5,6 +5,7 @@ mod check;
 mod component;
 mod guest;
 pub mod pack;
+mod revocations;
 mod signers;
 mod source;
 pub mod trust;
@@ -20,6 +21,7 @@ use bridge_manifest::{Manifest, Tier};
 use serde::{Deserialize, Serialize};
 use source::digest;
 use std::borrow::Cow;
+use std::path::Path;
 use std::sync::Arc;
 
 #[allow(unsafe_code, reason = "generated bindings")]
@@ -115,6 +117,12 @@ impl VerifiedAdapter {
             return Err(LoadError::Damaged("in hand-over".into()));
         }
         Ok(Self::new(facts, bytes))
+    }
+
+    /// Whether `trust` accepts the adapter now. Its bytes are those that were verified, so only the lists are read again.
+    pub fn check_trust(&self, trust: &Trust) -> Result<(), LoadError> {
+        let signed = self.trusted_by.fingerprint().map(|key| move |signers: &Path| trust::check_signer(key, signers));
+        trust.decide(&self.digest, self.manifest.generic, signed).map(drop)
     }
 
     fn parse(source: Source<'_>, trusted_by: TrustSource) -> Result<Self, LoadError> {

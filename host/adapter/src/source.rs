@@ -4,12 +4,13 @@ use crate::trust::{self, TrustError, TrustSource};
 use crate::{BUILT_IN, BUILT_IN_DIGESTS, built_in};
 use bridge_base::failure::{Failure, invalid};
 use bridge_base::{files, text};
+use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 /// Which adapters may be loaded.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Trust {
     /// The operator's `allowed_signers`.
     pub signers: PathBuf,
@@ -20,7 +21,7 @@ pub struct Trust {
 }
 
 /// What one administrator's policy says of adapters.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Approval {
     pub policy: PathBuf,
     pub signers: Option<PathBuf>,
@@ -31,6 +32,45 @@ pub struct Approval {
 impl Approval {
     fn applies(&self, built_in: bool) -> bool {
         if built_in { !self.trusts_built_ins } else { self.signers.is_some() || self.digests.is_some() }
+    }
+}
+
+impl Trust {
+    /// `signed` checks the adapter's signer, if it can have one, against a list of signers.
+    ///
+    /// `configured` is set for an agent that the operator has configured on a generic adapter. Such an agent can start
+    /// any program, so an administrator's list applies to it even if the adapter is built in.
+    pub(crate) fn decide(
+        &self,
+        digest: &str,
+        configured: bool,
+        signed: Option<impl Fn(&Path) -> Result<TrustSource, TrustError>>,
+    ) -> Result<TrustSource, LoadError> {
+        let built_in = BUILT_IN_DIGESTS.iter().any(|(_, known)| *known == digest);
+        let mut trusted_by = None;
+        for listing in &self.approvals {
+            if !(listing.applies(built_in) || configured && listing.applies(false)) {
+                continue;
+            }
+            let approval = match (&listing.signers, &signed) {
+                _ if listing.digests.iter().flatten().any(|listed| listed == digest) => TrustSource::Digest,
+                (Some(signers), Some(signed)) => signed(signers)?,
+                _ if configured => return Err(LoadError::GenericNotApproved(listing.policy.display().to_string())),
+                _ => return Err(LoadError::NotApproved(listing.policy.display().to_string())),
+            };
+            trusted_by.get_or_insert(approval);
+        }
+        let trusted_by = match (trusted_by, signed) {
+            (Some(trusted_by), _) => trusted_by,
+            // A copy of a built-in needs no signature, but a valid signature is recorded if there is one.
+            (None, signed) if built_in => {
+                signed.and_then(|signed| signed(&self.signers).ok()).unwrap_or(TrustSource::BuiltIn)
+            }
+            (None, Some(signed)) => signed(&self.signers)?,
+            (None, None) => return Err(LoadError::NoLongerListed),
+        };
+        self.revoked.iter().try_for_each(|list| trust::check_revocation(digest, &trusted_by, list))?;
+        Ok(trusted_by)
     }
 }
 
@@ -50,6 +90,8 @@ pub enum LoadError {
         "it can start any program, and the administrator's policy {0} lists neither its digest nor a signer for it"
     )]
     GenericNotApproved(String),
+    #[error("the administrator's policy no longer lists its digest; restart bridge-host to have its signature checked")]
+    NoLongerListed,
     #[error("it is not a WebAssembly file")]
     NotWasm,
     #[error("it is truncated or damaged ({0}); get a fresh copy")]
@@ -104,35 +146,9 @@ impl<'a> Source<'a> {
         self.verify_as(false, trust)
     }
 
-    /// `configured` is set for an agent that the operator has configured on a generic adapter. Such an agent can start
-    /// any program, so an administrator's list applies to it even if the adapter is built in.
     pub(crate) fn verify_as(&self, configured: bool, trust: &Trust) -> Result<TrustSource, LoadError> {
-        let built_in = BUILT_IN_DIGESTS.iter().any(|(_, digest)| *digest == self.digest);
-        let mut trusted_by = None;
-        for listing in &trust.approvals {
-            if !(listing.applies(built_in) || configured && listing.applies(false)) {
-                continue;
-            }
-            let approval = match (&listing.signers, self.file) {
-                _ if listing.digests.iter().flatten().any(|listed| *listed == self.digest) => TrustSource::Digest,
-                (Some(signers), Some(file)) => trust::verify(&self.bytes, file, signers)?,
-                _ if configured => return Err(LoadError::GenericNotApproved(listing.policy.display().to_string())),
-                _ => return Err(LoadError::NotApproved(listing.policy.display().to_string())),
-            };
-            trusted_by.get_or_insert(approval);
-        }
-        let trusted_by = match (trusted_by, self.file) {
-            (Some(trusted_by), _) => trusted_by,
-            (None, Some(file)) if !built_in => trust::verify(&self.bytes, file, &trust.signers)?,
-            // A copy of a built-in needs no signature, but a valid signature is recorded if there is one.
-            (None, file) => file
-                .and_then(|file| trust::verify(&self.bytes, file, &trust.signers).ok())
-                .unwrap_or(TrustSource::BuiltIn),
-        };
-        for list in &trust.revoked {
-            trust::check_revocation(&self.digest, &trusted_by, list)?;
-        }
-        Ok(trusted_by)
+        let signed = self.file.map(|file| move |signers: &Path| trust::verify(&self.bytes, file, signers));
+        trust.decide(&self.digest, configured, signed)
     }
 }
 

@@ -1,6 +1,6 @@
 //! SSH signatures on adapter files, compatible with `ssh-keygen -Y`.
 
-use super::signers;
+use super::{revocations, signers};
 use bridge_base::files::typed_text;
 use serde::{Deserialize, Serialize};
 use ssh_key::{HashAlg, LineEnding, PrivateKey, PublicKey, SshSig};
@@ -22,11 +22,16 @@ pub enum TrustSource {
     },
 }
 
+impl TrustSource {
+    pub fn fingerprint(&self) -> Option<&str> {
+        if let Self::Key { fingerprint, .. } = self { Some(fingerprint) } else { None }
+    }
+}
+
 impl fmt::Display for TrustSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::BuiltIn => f.pad("built-in"),
-
             Self::Digest => f.pad("administrator's digest list"),
             Self::Key { principals, fingerprint } => f.pad(&format!("{principals} ({fingerprint})")),
         }
@@ -76,38 +81,36 @@ pub fn verify(bytes: &[u8], adapter: &Path, allowed_signers: &Path) -> Result<Tr
     let key = PublicKey::from(signature.public_key().clone());
     key.verify(NAMESPACE, bytes, &signature).map_err(|_| TrustError::Altered)?;
 
-    let fingerprint = key.fingerprint(HashAlg::Sha256).to_string();
-    let signers = typed_text(allowed_signers).and_then(|text| signers::parse(&text.unwrap_or_default()));
-    let mut refusal = TrustError::Stranger(fingerprint.clone(), allowed_signers.into());
-    for signer in signers.map_err(|problem| TrustError::List(allowed_signers.into(), problem))? {
-        if signer.key.key_data() == key.key_data() {
-            match signer.objection(NAMESPACE, jiff::Timestamp::now()) {
-                None => return Ok(TrustSource::Key { principals: signer.principals, fingerprint }),
-                Some(objection) => refusal = TrustError::Limited(signer.principals, objection, allowed_signers.into()),
-            }
-        }
-    }
-    Err(refusal)
+    check_signer(&key.fingerprint(HashAlg::Sha256).to_string(), allowed_signers)
 }
 
-/// A revocation list holds one public key, key fingerprint or `sha256:` digest to a line.
-pub fn check_revocation(digest: &str, trusted_by: &TrustSource, list: &Path) -> Result<(), TrustError> {
-    let text = typed_text(list).map_err(|cause| TrustError::List(list.into(), cause))?.unwrap_or_default();
-    for (line, number) in text.lines().map(str::trim).zip(1..) {
-        let first = line.split_whitespace().next().unwrap_or("#");
-        let revoked = match (PublicKey::from_openssh(line), super::parse_digest(first)) {
-            _ if first.starts_with('#') => continue,
-            (Ok(key), _) => key.fingerprint(HashAlg::Sha256).to_string(),
-            (_, Some(digest)) => digest,
-            _ if first.parse::<ssh_key::Fingerprint>().is_ok() => first.into(),
-            _ => {
-                let problem = format!("line {number} is not a public key, a key fingerprint or a sha256: digest");
-                return Err(TrustError::List(list.into(), problem));
-            }
-        };
-        if revoked == digest || matches!(trusted_by, TrustSource::Key { fingerprint, .. } if *fingerprint == revoked) {
-            return Err(TrustError::Revoked(revoked, list.into()));
+/// Whether `allowed_signers` trusts the key with this fingerprint now.
+pub fn check_signer(fingerprint: &str, allowed_signers: &Path) -> Result<TrustSource, TrustError> {
+    let unusable = |problem| TrustError::List(allowed_signers.into(), problem);
+    let text = typed_text(allowed_signers).map_err(unusable)?.unwrap_or_default();
+    let (mut limited, mut faulty) = (None, None);
+    for entry in signers::parse(&text) {
+        match entry {
+            Err(problem) => drop(faulty.get_or_insert(problem)),
+            Ok(signer) if signer.key.fingerprint(HashAlg::Sha256).to_string() != fingerprint => {}
+            Ok(signer) => match signer.objection(NAMESPACE, jiff::Timestamp::now()) {
+                None => return Ok(TrustSource::Key { principals: signer.principals, fingerprint: fingerprint.into() }),
+                Some(objection) => {
+                    limited = Some(TrustError::Limited(signer.principals, objection, allowed_signers.into()))
+                }
+            },
         }
     }
-    Ok(())
+    // A line that cannot be read may be the one that was meant for this key.
+    let stranger = || TrustError::Stranger(fingerprint.into(), allowed_signers.into());
+    Err(limited
+        .or(faulty.map(|problem| unusable(format!("{problem}; no other line trusts {fingerprint}"))))
+        .unwrap_or_else(stranger))
+}
+
+pub fn check_revocation(digest: &str, trusted_by: &TrustSource, list: &Path) -> Result<(), TrustError> {
+    let entries = typed_text(list).and_then(|text| revocations::parse(&text.unwrap_or_default()));
+    let mut entries = entries.map_err(|problem| TrustError::List(list.into(), problem))?.into_iter();
+    let revoked = entries.find(|entry| entry == digest || Some(entry.as_str()) == trusted_by.fingerprint());
+    revoked.map_or(Ok(()), |entry| Err(TrustError::Revoked(entry, list.into())))
 }

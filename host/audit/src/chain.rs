@@ -7,9 +7,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 pub const HEADS: &str = ".heads";
+/// The `prev` of a line whose log had lost its head. Nothing shows that the lines before it are complete.
+pub const HEAD_WAS_LOST: &str = "head-was-lost";
 
 /// Where a file's chain ends.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,6 +51,14 @@ impl Head {
     }
 }
 
+/// The fields that tie a line of ours into the chain.
+#[derive(Deserialize)]
+pub struct Link {
+    pub prev: String,
+    #[serde(default)]
+    pub v: u64,
+}
+
 /// Calls `each` with every line, its newline included.
 pub fn for_lines(file: &File, mut each: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
     let (mut reader, mut line) = (BufReader::new(file), Vec::new());
@@ -73,7 +84,7 @@ impl Chain {
             return Err(io::Error::other("it is not a regular file"));
         }
         file.lock()?;
-        // A damaged head is made anew from the log.
+        // A damaged head counts as lost.
         let stored = Head::read(&path).or_else(|error| {
             if error.kind() == io::ErrorKind::PermissionDenied || format::is_newer(&error) {
                 Err(error)
@@ -86,13 +97,19 @@ impl Chain {
         // Past the head lie lines whose writer died before it could move the head, or another
         // program's. A last line without an end is closed, so that ours starts a line of its own.
         let length = file.metadata()?.len();
-        let mut open_line = false;
+        let mut has_our_lines = false;
         file.seek(SeekFrom::Start(head.bytes.min(length)))?;
         for_lines(&file, |line| {
-            open_line = !line.ends_with(b"\n");
+            has_our_lines |= stored.is_none() && serde_json::from_slice::<Link>(line).is_ok();
             head.advance(line);
             Ok(())
         })?;
+        if has_our_lines {
+            head.hash = HEAD_WAS_LOST.into();
+        }
+        let mut last = *b"\n";
+        length.checked_sub(1).map_or(Ok(()), |at| file.read_exact_at(&mut last, at))?;
+        let open_line = last != *b"\n";
         if open_line {
             file.write_all(b"\n")?;
         }

@@ -1,8 +1,8 @@
 //! Checks the chains in a log folder.
 
-use super::chain::{self, HEADS, Head};
+use super::chain::{self, HEAD_WAS_LOST, HEADS, Head, Link};
 use bridge_base::{files, format};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
@@ -35,13 +35,8 @@ pub fn verify(folder: &Path) -> io::Result<Vec<Finding>> {
 }
 
 fn walk(log: &Path, finding: &mut Finding) -> io::Result<()> {
-    #[derive(Deserialize)]
-    struct Link {
-        prev: String,
-        #[serde(default)]
-        v: u64,
-    }
     let broken = |problem: String| Err(io::Error::other(problem));
+    let lost_after = |line| broken(format!("its head was lost after line {line}, so lines may have been cut there"));
     let file = File::open(log)?;
     file.lock_shared()?;
     let stored = Head::read(log).map_err(|cause| io::Error::other(format!("its head cannot be read ({cause})")))?;
@@ -49,6 +44,7 @@ fn walk(log: &Path, finding: &mut Finding) -> io::Result<()> {
     chain::for_lines(&file, |line| {
         let number = head.lines + 1;
         match serde_json::from_slice::<Link>(line) {
+            Ok(Link { prev, .. }) if prev == HEAD_WAS_LOST => return lost_after(head.lines),
             Ok(Link { prev, .. }) if prev != head.hash => {
                 return broken(format!(
                     "the chain breaks at line {number}: the line before it was changed, added or removed"
@@ -71,6 +67,7 @@ fn walk(log: &Path, finding: &mut Finding) -> io::Result<()> {
         head.advance(line);
         (finding.lines, finding.head) = (head.lines, head.hash.clone());
         match &stored {
+            Some(stored) if stored.lines == head.lines && stored.hash == HEAD_WAS_LOST => lost_after(number),
             Some(stored) if stored.lines == head.lines && stored.hash != head.hash => {
                 broken(format!("line {number} was changed"))
             }

@@ -66,11 +66,17 @@ pub fn unlinked_text(path: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(&read_at_most(file, 1 << 20).ok()?).into_owned())
 }
 
-/// A file of settings, as an editor may have saved it. None if there is no such file.
+/// A file of settings, as an editor may have saved it. None if there is no such file, but a link that leads nowhere is an
+/// error: what it stood for may be on a disk that is not mounted.
 pub fn typed_text(path: &Path) -> Result<Option<String>, String> {
     match File::open(path).and_then(|file| read_at_most(file, 16 << 20)) {
         Ok(bytes) => crate::text::decode(&bytes).map(Some).ok_or_else(|| "it is not UTF-8; save it as that".into()),
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            match path.ancestors().find(|it| it.is_symlink() && !it.exists()) {
+                Some(link) => Err(format!("{} is a link that leads nowhere; correct it or remove it", link.display())),
+                None => Ok(None),
+            }
+        }
         Err(error) => Err(error.to_string()),
     }
 }
@@ -115,6 +121,10 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
         }
         done => done,
     }
+}
+
+pub fn remove_if_there(path: &Path) -> io::Result<()> {
+    fs::remove_file(path).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 /// Removes `from` in one step, by a rename to a place that the caller then clears.

@@ -19,8 +19,8 @@ impl Trail {
 
     fn walk(&mut self, path: &Path) {
         // There is no link below a name that does not exist.
-let mut missing = false;
-for part in path.components() {
+        let mut missing = false;
+        for part in path.components() {
             match part {
                 Component::RootDir => self.end = "/".into(),
                 Component::ParentDir => {
@@ -31,8 +31,8 @@ for part in path.components() {
                 Component::Normal(name) => {
                     self.end.push(name);
                     let target = self.end.read_link();
-missing = target.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
-if let Some(target) = target.ok().filter(|_| self.links.len() < MOST_LINKS) {
+                    missing = target.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
+                    if let Some(target) = target.ok().filter(|_| self.links.len() < MOST_LINKS) {
                         self.links.push(self.end.clone());
                         self.end.pop();
                         self.walk(&target);

@@ -29,7 +29,7 @@ pub enum Compat {
     McpBridgeGo,
 }
 
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
 #[command(next_help_heading = "Policy")]
 pub struct PolicyFlags {
     /// A built-in adapter, a configured agent or a signed .wasm file [default: each that is installed or configured]
@@ -85,7 +85,7 @@ pub struct PolicyFlags {
 }
 
 /// Reach that the operator adds to a manifest's.
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
 pub struct GrantFlags {
     /// Allow a host, *.suffix or loopback port; without a port, 443 and 80
     #[arg(long = "allow-host", global = true, value_name = "HOST[:PORT]")]
@@ -111,7 +111,7 @@ impl From<GrantFlags> for Grants {
 }
 
 /// The flags that say where the other settings come from.
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
 pub struct Sources {
     /// The config file [default: $XDG_CONFIG_HOME/bridge-host/config.toml]
     #[arg(long, global = true, value_name = "FILE")]

@@ -3,6 +3,7 @@
 
 mod admin;
 mod agent;
+mod basis;
 mod catalog;
 mod configured;
 mod desktop;
@@ -13,6 +14,7 @@ mod load;
 mod per_adapter;
 
 pub use agent::{Agent, Agents, LoadError};
+pub use basis::Basis;
 pub use catalog::Catalog;
 pub use desktop::{Backend, DesktopOptions};
 pub use file::{AdapterOptions, AgentOptions, ReviewOptions};
@@ -27,6 +29,7 @@ use std::path::PathBuf;
 #[derive(Clone)]
 pub struct Settings {
     pub host: Host,
+    pub basis: Basis,
     pub catalog: Catalog,
     pub workspaces: Workspaces,
     pub limits: Limits,

@@ -1,5 +1,6 @@
 //! Stacks the layers of settings.
 
+use crate::basis::{Basis, stamp};
 use crate::catalog::adapter_in_file;
 use crate::file::{ConfigFile, named, read_toml};
 use crate::{Catalog, Compat, PolicyFlags, ReviewSettings, Serving, Settings, Sources, ToolSet, Workspaces, admin};
@@ -24,11 +25,31 @@ struct Layers<'a> {
     admin: Vec<AdminPolicy>,
     home: PathBuf,
     config_file: PathBuf,
+    stamps: Vec<(PathBuf, String)>,
 }
 
 impl Settings {
     pub fn load(flags: PolicyFlags, sources: &Sources, env: &Env) -> Result<Self> {
-        let layers = Layers::read(flags, sources, env)?;
+        let mut layers = Layers::new(flags, sources, env)?;
+        layers.read_config(sources)?;
+        layers.read_policies(sources)?;
+        Self::of(layers, sources)
+    }
+
+    /// Only what it takes to find runs and stop them, for when [`Self::load`] fails. Nothing may be started with these.
+    pub fn load_for_stopping(flags: PolicyFlags, sources: &Sources, env: &Env) -> Result<Self> {
+        let PolicyFlags { state, compat, no_namespaces, landlock_abi, .. } = flags;
+        let flags = PolicyFlags { state, compat, no_namespaces, landlock_abi, ..PolicyFlags::default() };
+        let mut layers = Layers::new(flags, sources, env)?;
+        // A config that cannot be read does not say where the state is, so the usual place is tried.
+        let _ = layers.read_config(sources);
+        let ConfigFile { state, compat, .. } = std::mem::take(&mut layers.file);
+        (layers.file.state, layers.file.compat) = (state, compat);
+        Self::of(layers, sources)
+    }
+
+    fn of(layers: Layers<'_>, sources: &Sources) -> Result<Self> {
+        let env = layers.env;
         let catalog = layers.catalog()?;
         let review_folder =
             layers.path(None, &layers.file.review.folder).unwrap_or(layers.home.join(USUAL_REVIEW_FOLDER));
@@ -42,10 +63,20 @@ impl Settings {
 
         let from_variable =
             layers.agy_variable("AGY_BRIDGE_MAX_PARALLEL").map(|_| number(env, "AGY_BRIDGE_MAX_PARALLEL", "runs"));
-        let (compat, Layers { flags, file, .. }) = (layers.compat(), layers);
+        let (compat, Layers { flags, file, stamps, .. }) = (layers.compat(), layers);
+        let basis = Basis {
+            flags: flags.clone(),
+            sources: sources.clone(),
+            stamps,
+            trust: catalog.trust.clone(),
+            revocation_lists: catalog.trust.revoked.iter().filter(|list| list.exists()).cloned().collect(),
+            workspaces: named.clone(),
+            configured_agents: catalog.configured.keys().cloned().collect(),
+        };
         let max_parallel = flags.max_parallel.or(from_variable.transpose()?.flatten()).or(file.max_parallel);
         Ok(Self {
             host,
+            basis,
             catalog,
             workspaces: Workspaces { named, from_flag: !flags.workspace.is_empty() },
             limits: file.limits,
@@ -61,19 +92,42 @@ impl Settings {
 }
 
 impl<'a> Layers<'a> {
-    fn read(flags: PolicyFlags, sources: &Sources, env: &'a Env) -> Result<Self> {
+    fn new(flags: PolicyFlags, sources: &Sources, env: &'a Env) -> Result<Self> {
         let home = paths::resolve(env.home().ok_or_else(|| invalid("The home folder is unknown; set HOME."))?);
-        let mut layers =
-            Self { flags, env, home, file: ConfigFile::default(), admin: Vec::new(), config_file: PathBuf::new() };
+        let mut layers = Self {
+            flags,
+            env,
+            home,
+            file: ConfigFile::default(),
+            admin: Vec::new(),
+            config_file: PathBuf::new(),
+            stamps: Vec::new(),
+        };
         let given = sources.config.as_ref().map(|file| layers.typed(file));
-        layers.config_file = given.clone().unwrap_or(layers.xdg("XDG_CONFIG_HOME", ".config").join("config.toml"));
-        let file = read_toml(&layers.config_file)?;
-        layers.file = if let Some(given) = given { named(file, "--config", &given)? } else { file.unwrap_or_default() };
-        layers.admin.extend(admin::load(&Path::new(admin::SYSTEM_FOLDER).join("policy.toml"))?);
-        if let Some(extra) = sources.policy.as_ref().map(|file| layers.typed(file)) {
-            layers.admin.push(named(admin::load(&extra)?, "--policy", &extra)?);
-        }
+        layers.config_file = given.unwrap_or(layers.xdg("XDG_CONFIG_HOME", ".config").join("config.toml"));
         Ok(layers)
+    }
+
+    fn read_config(&mut self, sources: &Sources) -> Result<()> {
+        self.stamps.push(stamp(&self.config_file));
+        let file = read_toml(&self.config_file)?;
+        self.file = if sources.config.is_some() {
+            named(file, "--config", &self.config_file)?
+        } else {
+            file.unwrap_or_default()
+        };
+        Ok(())
+    }
+
+    fn read_policies(&mut self, sources: &Sources) -> Result<()> {
+        let system = Path::new(admin::SYSTEM_FOLDER).join("policy.toml");
+        self.stamps.push(stamp(&system));
+        self.admin.extend(admin::load(&system)?);
+        if let Some(extra) = sources.policy.as_ref().map(|file| self.typed(file)) {
+            self.stamps.push(stamp(&extra));
+            self.admin.push(named(admin::load(&extra)?, "--policy", &extra)?);
+        }
+        Ok(())
     }
 
     fn config_folder(&self) -> &Path {

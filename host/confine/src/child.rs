@@ -2,7 +2,7 @@
 
 use crate::error::Step;
 use crate::wire::{self, Message};
-use crate::{Error, Exit, Gap, Keeper, Launch, Layer, Refused, Report, Tag, os};
+use crate::{Error, Exit, Gap, Keeper, Launch, Layer, Namespaces, Refused, Report, Tag, os};
 use rustix::process::{Pid, Resource, WaitOptions};
 use std::fs::File;
 use std::io::Write;
@@ -10,6 +10,7 @@ use std::net::{Shutdown, SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 /// A running child. Dropping it kills the child's whole tree and waits for that.
@@ -18,6 +19,18 @@ pub struct Child {
     warden: Warden,
     tag: Tag,
     notes: Arc<Notes>,
+    /// Whether the warden has said that nothing of the child is left, or that it never started.
+    is_gone: AtomicBool,
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        // A warden that was killed has ended nothing. Its line closes only once the child bears the tag.
+        if !*self.is_gone.get_mut() {
+            self.warden.dismiss();
+            os::end_survivors(self.tag);
+        }
+    }
 }
 
 /// The caller's ends of the child's standard streams, and the listeners that it must serve.
@@ -37,7 +50,10 @@ pub struct Listener {
 /// What the broker learns about the child.
 #[derive(Default)]
 pub(crate) struct Notes {
-    pub refused: Mutex<Vec<Refused>>,
+    /// Each with the number of attempts.
+    pub refused: Mutex<Vec<(Refused, u32)>>,
+    /// Whether the child has connected to a port or a socket that it was granted, other than the proxy's.
+    pub used_a_grant: AtomicBool,
     /// Shared by the calls that the write gate is serving.
     pub changing: RwLock<()>,
     /// Where the child's connections to the proxy come from. None if only it can reach the proxy.
@@ -47,7 +63,10 @@ pub(crate) struct Notes {
 /// A warden that waits for its policy. Starting one takes a while, so a caller may do that early.
 pub struct Warden {
     control: UnixStream,
-    process: Pid,
+    /// Those that it has been told to make.
+    namespaces: Option<Namespaces>,
+    /// None once it has been waited for.
+    process: Option<Pid>,
 }
 
 impl Warden {
@@ -55,21 +74,40 @@ impl Warden {
     pub fn start(mut command: Command) -> Result<Self, Error> {
         let (control, theirs) = UnixStream::pair().step("open a line to the warden")?;
         command.env_clear().stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
-        Ok(Self { process: Pid::from_child(&command.spawn().step("start the warden")?), control })
+        Ok(Self {
+            process: Some(Pid::from_child(&command.spawn().step("start the warden")?)),
+            control,
+            namespaces: None,
+        })
+    }
+
+    /// Has the warden make the namespaces while the caller works out the rest. It refuses a child that needs others.
+    pub fn prepare(&mut self, namespaces: Namespaces) {
+        if self.namespaces.is_none() {
+            self.namespaces = Some(namespaces);
+            // A warden that has died fails the next message too.
+            let _ = wire::send(&self.control, &namespaces, &[]);
+        }
     }
 
     /// A quicker way to a warden, for a process that has just begun. The warden gets a copy of its memory and variables,
     /// so those must hold no secret yet. `ps` shows it as `role`. None if that cannot be done.
     pub fn fork(role: &str) -> Option<Self> {
         let (control, theirs) = UnixStream::pair().ok()?;
-        Some(Self { process: os::fork_warden(&theirs, role)?, control })
+        Some(Self { process: Some(os::fork_warden(&theirs, role)?), control, namespaces: None })
+    }
+
+    fn dismiss(&mut self) {
+        if let Some(process) = self.process.take() {
+            let _ = self.control.shutdown(Shutdown::Both);
+            let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(process), WaitOptions::empty()));
+        }
     }
 }
 
 impl Drop for Warden {
     fn drop(&mut self) {
-        let _ = self.control.shutdown(Shutdown::Both);
-        let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(self.process), WaitOptions::empty()));
+        self.dismiss();
     }
 }
 
@@ -94,11 +132,13 @@ pub fn spawn(
     }
 }
 
-fn attempt(warden: Warden, launch: &Launch, keeper: Option<Arc<dyn Keeper>>) -> Result<(Child, Pipes), Error> {
-    let mut child = Child { report: Report::unconfined(), warden, tag: launch.tag, notes: Arc::default() };
+fn attempt(mut warden: Warden, launch: &Launch, keeper: Option<Arc<dyn Keeper>>) -> Result<(Child, Pipes), Error> {
+    warden.prepare(launch.namespaces());
+    let mut child =
+        Child { report: Report::unconfined(), warden, tag: launch.tag, notes: Arc::default(), is_gone: false.into() };
     // The caller may have changed this limit since the warden began.
-let open_files = rustix::process::getrlimit(Resource::Nofile).current;
-wire::send(&child.warden.control, &(launch, open_files), &[]).step("send the policy to the warden")?;
+    let open_files = rustix::process::getrlimit(Resource::Nofile).current;
+    wire::send(&child.warden.control, &(launch, open_files), &[]).step("send the policy to the warden")?;
 
     let mut listeners = Vec::new();
     let mut notifications = None;
@@ -126,7 +166,10 @@ wire::send(&child.warden.control, &(launch, open_files), &[]).step("send the pol
                 let pipes = Pipes { stdin: stdin.into(), stdout: stdout.into(), stderr: stderr.into(), listeners };
                 return Ok((child, pipes));
             }
-            Message::Failed(error) => return Err(error),
+            Message::Failed(error) => {
+                child.is_gone = true.into();
+                return Err(error);
+            }
             Message::Exited(_) => return Err("it reported an exit first").step("hear from the warden"),
         }
     }
@@ -148,12 +191,18 @@ impl Child {
         if exit.is_none() {
             os::end_survivors(self.tag);
         }
+        self.is_gone.store(true, Ordering::Relaxed);
         // The gate may still be making a change for a process that has died.
         drop(self.notes.changing.write());
         exit
     }
 
-    pub fn refused(&self) -> Vec<Refused> {
+    pub fn has_used_a_grant(&self) -> bool {
+        self.notes.used_a_grant.load(Ordering::Relaxed)
+    }
+
+    /// What the broker refused, each with the number of attempts.
+    pub fn refused(&self) -> Vec<(Refused, u32)> {
         self.notes.refused.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 

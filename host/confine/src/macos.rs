@@ -21,6 +21,13 @@ pub fn available(_: &Mode) -> bool {
 /// macOS cannot find a run's processes once the warden is gone. The report says so.
 pub fn end_survivors(_: Tag) {}
 
+/// macOS cannot list who has a file open, so the process that is `likely` to is continued. That harms no other.
+pub fn continue_holders(_: &std::path::Path, likely: impl FnOnce() -> Option<u32>) {
+    if let Some(pid) = likely().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) {
+        let _ = rustix::process::kill_process(pid, Signal::CONT);
+    }
+}
+
 /// Seatbelt denies by name, so macOS needs no gate.
 pub fn has_gate() -> bool {
     false
@@ -39,6 +46,11 @@ pub fn inheritance() -> Option<String> {
 /// The system's libraries are not safe to use in a copy of a process.
 pub fn fork_warden(_: &UnixStream, _: &str) -> Option<Pid> {
     None
+}
+
+/// macOS has none.
+pub fn enter_namespaces(_: crate::Namespaces) -> Result<(), Error> {
+    Ok(())
 }
 
 pub fn own_tag() -> Option<Tag> {

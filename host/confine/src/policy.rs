@@ -169,3 +169,28 @@ pub struct Exit {
     pub code: Option<i32>,
     pub signal: Option<i32>,
 }
+
+/// The namespaces that a warden makes. They take the longest of all, and need nothing else of the policy.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Namespaces {
+    None,
+    SharedNetwork,
+    OwnNetwork,
+}
+
+impl Namespaces {
+    /// For a confined child.
+    pub fn of(mode: &Mode, open_network: bool) -> Self {
+        match (mode.no_namespaces, open_network) {
+            (true, _) => Self::None,
+            (false, true) => Self::SharedNetwork,
+            (false, false) => Self::OwnNetwork,
+        }
+    }
+}
+
+impl Launch {
+    pub(crate) fn namespaces(&self) -> Namespaces {
+        self.policy.as_ref().map_or(Namespaces::None, |policy| Namespaces::of(&self.mode, policy.network.open))
+    }
+}

@@ -40,11 +40,16 @@ fn close_inherited() -> io::Result<()> {
 }
 
 fn supervise(control: &UnixStream) -> Result<Exit, Error> {
-    let ((launch, current), _): ((Launch, _), _) = wire::receive(control).step("read the policy")?;
-let open_files = Rlimit { current, ..rustix::process::getrlimit(Resource::Nofile) };
-rustix::process::setrlimit(Resource::Nofile, open_files).step("take the caller's limit on open files")?;
+    let (namespaces, _) = wire::receive(control).step("read the policy")?;
     // A signal to the caller's process group must not take the warden with it.
-    rustix::process::setsid().step("start a session")?;
+    let entered = rustix::process::setsid().step("start a session").and_then(|_| os::enter_namespaces(namespaces));
+    let ((launch, current), _): ((Launch, _), _) = wire::receive(control).step("read the policy")?;
+    let open_files = Rlimit { current, ..rustix::process::getrlimit(Resource::Nofile) };
+    rustix::process::setrlimit(Resource::Nofile, open_files).step("take the caller's limit on open files")?;
+    entered?;
+    if launch.namespaces() != namespaces {
+        return Err("they are not those that the policy needs").step("use the namespaces");
+    }
     let jail = os::Jail::enter(&launch)?;
     let proxy = match &launch.policy {
         Some(policy) => listen(&policy.network, jail.has_own_network(), control)?,

@@ -4,10 +4,11 @@ use crate::{Runs, conclude, exit_notifier};
 use bridge_base::RunId;
 use bridge_base::failure::{AtPath, Result, invalid};
 use bridge_base::outcome::Status;
-use bridge_config::{Agent, Limits, Settings};
+use bridge_config::{Agent, Basis, Limits, Settings};
 use bridge_exec::Host;
-use bridge_policy::workspace;
+use bridge_policy::{Policy, workspace};
 use bridge_store::{Run, aside, journal};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
@@ -18,18 +19,20 @@ pub struct Engine {
     pub limits: Limits,
     pub max_parallel: u32,
     pub runs: Runs,
+    /// Where `host` and `limits` came from.
+    pub(crate) basis: Basis,
 }
 
 impl Engine {
-    pub(crate) fn new(host: Host, limits: Limits, max_parallel: u32) -> Self {
-        Self { runs: Runs::new(&host.state), host, limits, max_parallel }
+    pub(crate) fn new(host: Host, limits: Limits, max_parallel: u32, basis: Basis) -> Self {
+        Self { runs: Runs::new(&host.state), host, limits, max_parallel, basis }
     }
 
     /// Sees every run. What the manifests of `agents` protect is protected in each run that it starts.
     pub fn for_owner(settings: &Settings, agents: &[Agent]) -> Self {
         let mut host = settings.host.clone();
         host.policy.jail.workspace_protected.extend(agents.iter().flat_map(Agent::also_protected));
-        Self::new(host, settings.limits, settings.max_parallel)
+        Self::new(host, settings.limits, settings.max_parallel, settings.basis.clone())
     }
 
     /// Sees only the runs of the operator's workspaces.
@@ -42,6 +45,29 @@ impl Engine {
         roots.dedup();
         let mut engine = Self::for_owner(settings, agents);
         engine.runs.roots = Some(roots);
+        engine
+    }
+
+    /// The settings as they are now, if their files have changed since this engine was made.
+    pub fn newer_settings(&self) -> Result<Option<Settings>> {
+        self.basis.reload(&self.host)
+    }
+
+    /// Holds a run to the policy and the trust of this moment. Returns what to run it with, if the settings have changed.
+    pub(crate) fn refreshed(&self, agent: &Agent, workspace: Option<&Path>) -> Result<Option<(Self, Agent)>> {
+        let Some(settings) = self.newer_settings()? else {
+            return self.basis.check_trust(agent).map(|()| None);
+        };
+        let agent = self.basis.carry_over(agent, workspace, &settings)?;
+        let mut engine = Self::for_owner(&settings, std::slice::from_ref(&agent));
+        engine.runs.roots.clone_from(&self.runs.roots);
+        Ok(Some((engine, agent)))
+    }
+
+    /// The same engine under an amended policy.
+    pub(crate) fn with_policy(&self, amend: impl FnOnce(&mut Policy)) -> Self {
+        let mut engine = Self::new(self.host.clone(), self.limits, self.max_parallel, self.basis.clone());
+        amend(&mut engine.host.policy);
         engine
     }
 
@@ -114,19 +140,5 @@ impl Engine {
             runs.iter().all(|run| watch(run) || run.status.is_final())
         })?;
         runs.into_iter().next().map_or_else(|| self.run(id), Ok)
-    }
-
-    /// Asks for a stop and waits up to `patience` for it. A finished run stays as it is.
-    pub fn cancel(&self, id: &RunId, patience: Duration) -> Result<Run> {
-        let run = self.run(id)?;
-        if !run.status.is_final() {
-            self.runs.request_cancel(id)?;
-        } else if run.intent.series.is_some() {
-            // Its conductor died, and has left them working.
-            for step in self.runs.store(|store| store.active_steps(id))? {
-                self.cancel(&step, patience)?;
-            }
-        }
-        self.wait_for(id, Some(patience), |_| false)
     }
 }

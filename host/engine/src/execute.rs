@@ -3,6 +3,7 @@
 use crate::isolation::{Entered, Isolation};
 use crate::recorder::Recorder;
 use crate::request::Request;
+use crate::stall::Stall;
 use crate::supervise::{Stop, Supervised, supervise};
 use crate::verdict;
 use bridge_adapter::{CheckedPlan, Conditions, Guest, Loading, contract};
@@ -51,6 +52,7 @@ pub struct Leftovers {
     /// The run's journal, once that is complete.
     pub journal: Option<journal::Stored>,
     unreachable: Vec<Unreachable>,
+    stall: Stall,
     /// Dropping the child waits for its jail to come down, which the outcome need not wait for.
     _child: Option<Arc<Child>>,
 }
@@ -76,8 +78,7 @@ impl Execution<'_> {
             Some(Stop::Failed(failure)) => ending.error = Some(failure),
             Some(Stop::TimedOut) => {
                 ending.timed_out = true;
-                ending.error =
-                    Some(Kind::Timeout.because(format!("The run was stopped after {} ms.", self.request.timeout_ms)));
+                ending.error = Some(verdict::timed_out(self.request.timeout_ms, ending.error.take()));
             }
         }
         ending.duration_ms = start.elapsed().as_millis() as u64;
@@ -85,6 +86,7 @@ impl Execution<'_> {
             &mut ending,
             &self.agent.adapter.manifest,
             &left.unreachable,
+            &left.stall,
             self.host.ignores_proxy(),
             recorder,
         );
@@ -92,7 +94,9 @@ impl Execution<'_> {
     }
 
     /// Returns why the run did not complete, if it did not.
-    fn attempt(&self, early: Early,
+    fn attempt(
+        &self,
+        early: Early,
         recorder: &mut Recorder<'_>,
         due: &dyn Fn() -> Option<Stop>,
         ending: &mut Ending,
@@ -136,12 +140,20 @@ impl Execution<'_> {
             folder: &folder.path,
             journal: journal.clone().map(|journal| journal as _),
             warden: early.warden,
-};
+        };
         let (mut running, pipes) = bridge_exec::start(&reach, Work::Run(run), host)?;
         recorder.started(running.report.clone(), running.paths.take())?;
-        let each_tick = |recorder: &mut Recorder<'_>| running.refused().into_iter().for_each(|it| recorder.refuse(it));
+        let (began, stall) = (Instant::now(), &mut left.stall);
+        let mut each_tick = |recorder: &mut Recorder<'_>| {
+            running.refused().into_iter().for_each(|it| recorder.refuse(it));
+            let (now, reached) = (began.elapsed(), running.may_have_reached_a_provider());
+            stall.observe(now, running.refused_connections(), reached, recorder.signs());
+            stall.verdict(now)
+        };
         let Supervised { exit, stop } =
-            supervise(&running.child, pipes, invocation, &guest, recorder, due, &each_tick)?;
+            supervise(&running.child, pipes, invocation, &guest, recorder, due, &mut each_tick)?;
+        // The last refusals may have come since the last tick.
+        each_tick(recorder);
         left._child = Some(Arc::clone(&running.child));
         let finished = running.finish(exit)?;
 
@@ -208,7 +220,7 @@ impl Execution<'_> {
             timeout_ms: request.timeout_ms,
             confined,
             workspace: cwd.display().to_string(),
-            extra: Vec::new(),
+            extra: vec![("variables".into(), Value::from(reach.passed_variables()).to_string())],
         });
         let invocation = planned?.map_err(verdict::failure)?;
 

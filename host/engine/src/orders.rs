@@ -5,7 +5,7 @@ use crate::{Engine, exit_notifier};
 use bridge_adapter::{BUILT_IN, Facts, VerifiedAdapter};
 use bridge_base::failure::{Kind, OrFail, Result};
 use bridge_base::{Env, RunId};
-use bridge_config::{AdapterSettings, Agent, Agents, Limits};
+use bridge_config::{AdapterSettings, Agent, Agents, Basis, Limits};
 use bridge_exec::Host;
 use rustix::process::{Resource, Rlimit};
 use serde::de::DeserializeOwned;
@@ -18,7 +18,8 @@ use std::process::{ChildStdin, Stdio};
 use std::sync::Arc;
 
 /// The variables that the process's own libraries read. The others arrive with the orders, so its warden never has them.
-const FOR_LIBRARIES: [&str; 9] = ["GLIBC_TUNABLES","HOME", "TMPDIR", "TZ", "BRIDGE_HOST_LOG", "RUST_BACKTRACE", "RES_OPTIONS", "LOCALDOMAIN", "HOSTALIASES"];
+const FOR_LIBRARIES: [&str; 8] =
+    ["HOME", "TMPDIR", "TZ", "BRIDGE_HOST_LOG", "RUST_BACKTRACE", "RES_OPTIONS", "LOCALDOMAIN", "HOSTALIASES"];
 
 /// The [`Setup`], the run's id with its work, and then the bytes of each adapter that the other process lacks.
 pub struct Orders(Vec<Arc<[u8]>>);
@@ -27,6 +28,7 @@ pub struct Orders(Vec<Arc<[u8]>>);
 #[derive(Serialize, Deserialize)]
 struct Setup<'a> {
     host: Cow<'a, Host>,
+    basis: Cow<'a, Basis>,
     limits: Limits,
     max_parallel: u32,
     agents: Vec<Packed<'a>>,
@@ -53,6 +55,7 @@ impl Orders {
         }
         let setup = Setup {
             host: Cow::Borrowed(&engine.host),
+            basis: Cow::Borrowed(&engine.basis),
             limits: engine.limits,
             max_parallel: engine.max_parallel,
             agents: packed,
@@ -104,8 +107,8 @@ impl Orders {
     }
 
     pub fn engine(&self) -> Result<Engine> {
-        let Setup { host, limits, max_parallel, .. } = self.part(0)?;
-        Ok(Engine::new(host.into_owned(), limits, max_parallel))
+        let Setup { host, basis, limits, max_parallel, .. } = self.part(0)?;
+        Ok(Engine::new(host.into_owned(), limits, max_parallel, basis.into_owned()))
     }
 }
 
@@ -119,7 +122,7 @@ impl Detached {
         command.env_clear().envs(FOR_LIBRARIES.iter().filter_map(|name| Some((name, env.get(name)?))));
         // Each arena and each growth of the heap costs a short-lived process more than it saves.
         command.env("MALLOC_ARENA_MAX", "1").env("MALLOC_TOP_PAD_", "2097152");
-let mut child =
+        let mut child =
             command.stdin(Stdio::piped()).stdout(exit_notifier::notify_pipe()).stderr(lock.try_clone()?).spawn()?;
         let pipe = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
         // Without the thread, the process stays a zombie until this one ends.
@@ -147,8 +150,9 @@ pub fn receive<T: DeserializeOwned>() -> Result<Option<(Engine, Agents, RunId, T
     if input.fill_buf().is_ok_and(|first| first.is_empty()) {
         return Ok(None);
     }
-let orders = Orders::read(input).or_fail(Kind::Interrupted, "The starter died")?;
-    let (Setup { host, limits, max_parallel, agents, open_files }, (id, work)) = (orders.part(0)?, orders.part(1)?);
+    let orders = Orders::read(input).or_fail(Kind::Interrupted, "The starter died")?;
+    let (Setup { host, basis, limits, max_parallel, agents, open_files }, (id, work)) =
+        (orders.part(0)?, orders.part(1)?);
     let limit = Rlimit { current: open_files, ..rustix::process::getrlimit(Resource::Nofile) };
     rustix::process::setrlimit(Resource::Nofile, limit)
         .or_fail(Kind::Interrupted, "Cannot restore the limit on open files")?;
@@ -163,5 +167,7 @@ let orders = Orders::read(input).or_fail(Kind::Interrupted, "The starter died")?
         Ok(Agent { adapter: adapter.map_err(|error| error.about(&name))?, settings: settings.into_owned() })
     };
     let agents = Agents(agents.into_iter().map(unpack).collect::<Result<_>>()?);
-    Ok(Some((Engine::new(host.into_owned(), limits, max_parallel), agents, id, work)))
+    let mut engine = Engine::new(host.into_owned(), limits, max_parallel, basis.into_owned());
+    engine.runs.stays = true;
+    Ok(Some((engine, agents, id, work)))
 }

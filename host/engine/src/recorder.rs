@@ -22,7 +22,18 @@ const MOST_REFUSALS: usize = 100;
 /// A message that streams in becomes a step this often.
 const FRAGMENT_TIME: Duration = Duration::from_secs(1);
 
+/// Counts what the CLI has reported, for telling whether it gets anywhere.
+#[derive(Clone, Copy, Default)]
+pub struct Signs {
+    /// Messages, tool calls and usage, none of which comes without a model.
+    pub steps: u64,
+    pub warnings: u64,
+    /// The provider has said that it limits or has run out, so it was reached.
+    pub provider_answers: bool,
+}
+
 pub struct Recorder<'a> {
+    signs: Signs,
     runs: &'a Runs,
     limits: Limits,
     id: &'a RunId,
@@ -50,6 +61,7 @@ impl<'a> Recorder<'a> {
         Self {
             steps: transcript::Writer::new(folder.clone(), limits.event_bytes),
             progress: Progress { runner_pid: Some(std::process::id()), ..Progress::default() },
+            signs: Signs::default(),
             progress_saved: false,
             answer: String::new(),
             answer_saved: true,
@@ -74,6 +86,11 @@ impl<'a> Recorder<'a> {
 
     pub fn progress(&self) -> &Progress {
         &self.progress
+    }
+
+    pub fn signs(&self) -> Signs {
+        let limited = |health: &Health| ["rate_limited", "quota_exhausted"].contains(&health.status.as_str());
+        Signs { provider_answers: self.progress.health.as_ref().is_some_and(limited), ..self.signs }
     }
 
     pub fn stderr_tail(&self) -> &str {
@@ -128,6 +145,13 @@ impl<'a> Recorder<'a> {
             self.streamed = None;
         }
         self.progress_saved = false;
+        match what {
+            Happening::Text(_) | Happening::TextDelta(_) | Happening::ToolCall(_) | Happening::Usage(_) => {
+                self.signs.steps += 1
+            }
+            Happening::Warning(_) => self.signs.warnings += 1,
+            _ => {}
+        }
         match what {
             Happening::Session(id) => self.session(&id)?,
             Happening::Text(message) => {

@@ -33,6 +33,7 @@ pub struct Request {
     pub tier: Tier,
     pub timeout_ms: u64,
     pub isolate: Option<bool>,
+    pub folder: Option<String>,
     /// The adapter's options, with the manifest's defaults filled in.
     pub options: Map<String, Value>,
 }
@@ -55,6 +56,8 @@ struct AskArguments {
     /// Works in a private copy of the workspace and leaves a patch to apply. The tier defaults to workspace-write.
     #[schemars(extend("default" = false))]
     isolate: Option<bool>,
+    /// Works in this folder beneath the workspace, such as a package or a git worktree.
+    folder: Option<String>,
 }
 
 /// The schema of a call to this agent: the common arguments, then the options of its manifest.
@@ -79,10 +82,13 @@ impl Request {
     pub fn check(call: &Call, agent: &Agent, ceiling: &Ceiling, limits: &Limits) -> Result<Self> {
         let manifest = &agent.adapter.manifest;
         let checked = parameters(agent, ceiling).check(&call.arguments)?;
-        let AskArguments { prompt, session_id, model, tier, timeout_ms, isolate } = deserialize(&checked)?;
+        // An adapter may have an option of its own by the name `folder`.
+        let (given, common): (Map<_, _>, _) =
+            checked.into_iter().partition(|(name, _)| manifest.options.contains_key(name));
+        let AskArguments { prompt, session_id, model, tier, timeout_ms, isolate, folder } = deserialize(&common)?;
         limits.check_prompt(prompt.len() + call.instructions.as_ref().map_or(0, String::len))?;
         let alias = manifest.session.parameter.as_deref().unwrap_or("session_id");
-        let by_alias = checked.get(alias).and_then(Value::as_str).filter(|id| !id.is_empty());
+        let by_alias = common.get(alias).and_then(Value::as_str).filter(|id| !id.is_empty());
         let resume = match (session_id.as_deref(), by_alias) {
             (Some(one), Some(other)) if one != other => {
                 return Err(invalid(format!("`session_id` and `{alias}` differ; give one.")));
@@ -100,7 +106,7 @@ impl Request {
         let options = manifest
             .options
             .iter()
-            .filter_map(|(name, option)| Some((name.clone(), checked.get(name).or(option.default.as_ref())?.clone())))
+            .filter_map(|(name, option)| Some((name.clone(), given.get(name).or(option.default.as_ref())?.clone())))
             .collect();
         // An isolated run is meant to write, so it defaults to a tier that can.
         let default = if isolate == Some(true) { Tier::WorkspaceWrite } else { manifest.default_tier };
@@ -112,6 +118,7 @@ impl Request {
             tier: ceiling.choose(tier, default, &options, manifest)?,
             timeout_ms: timeout_ms.unwrap_or(agent.settings.timeout_ms),
             isolate,
+            folder,
             options,
         })
     }

@@ -1,23 +1,25 @@
 //! The runner: a detached process that owns one run, from its slot to its audit line.
 
-use bridge_adapter::Guest;
-use bridge_exec::EarlyWarden;
 use crate::execute::{Early, Execution, Leftovers};
 use crate::exit_notifier;
 use crate::recorder::Recorder;
 use crate::request::Request;
 use crate::{conclude, orders, prune};
-use bridge_base::failure::{AtPath, Kind, Result};
+use bridge_adapter::Guest;
+use bridge_base::failure::{AtPath, Kind, Result, denied};
 use bridge_base::text;
+use bridge_exec::EarlyWarden;
 use bridge_policy::Program;
 use bridge_store::{Ending, PromptRecord, Run, RunFolder};
 use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
 
 pub const ROLE: &str = "__runner";
 
 #[derive(Serialize, Deserialize)]
 pub struct Work {
     pub program: Program,
+    pub workspace: PathBuf,
     /// A prompt that is kept in the run's folder is left out, so that it takes no memory while the run waits.
     pub request: Request,
 }
@@ -25,20 +27,37 @@ pub struct Work {
 /// An error here leaves the run active, and the next process that looks at it finishes it.
 pub fn main() -> Result<()> {
     orders::detach();
-    let warden = EarlyWarden::start();
+    let mut warden = EarlyWarden::start();
     bridge_policy::look_ahead();
-    let Some((engine, agents, id, Work { program, mut request })) = orders::receive()? else { return Ok(()) };
+    let Some((engine, agents, id, Work { program, workspace, mut request })) = orders::receive()? else {
+        return Ok(());
+    };
     let [agent] = &*agents else { return Err(Kind::Interrupted.because("The orders must name one agent.")) };
-let early = Early { warden, guest: Guest::load(&agent.adapter, &engine.host.cache, engine.limits.for_guest()) };
-let run = conclude::stored(&engine, &id)?;
+    // The run may have waited, and the settings may have been tightened meanwhile.
+    let refreshed = engine.refreshed(agent, Some(&workspace));
+    let (current, agent) =
+        refreshed.as_ref().ok().and_then(Option::as_ref).map_or((&engine, agent), |(it, agent)| (it, agent));
+    warden.prepare(&current.host.policy, request.tier);
+    let early = Early { warden, guest: Guest::load(&agent.adapter, &current.host.cache, current.limits.for_guest()) };
+    let run = conclude::stored(&engine, &id)?;
     let (intent, folder) = (run.intent.clone(), engine.runs.folder(&id));
-    
+
     let (mut recorder, mut left) = (Recorder::new(&engine.runs, engine.limits, &id, &intent), Leftovers::default());
-    let ready = recorder.flush().and_then(|()| folder.reserve());
+    let allowed = match &refreshed {
+        Err(failure) => Err(failure.clone()),
+        Ok(_)
+            if current.host.policy.jail.network == intent.task.network
+                && agent.adapter.digest == intent.adapter.digest =>
+        {
+            Ok(())
+        }
+        Ok(_) => Err(denied("The run's network or adapter was changed while it waited; start it again.")),
+    };
+    let ready = allowed.and_then(|()| recorder.flush()).and_then(|()| folder.reserve());
     let ending = match ready.and_then(|()| restore_prompt(&mut request, &intent.prompt, &folder)) {
         Ok(()) => Execution {
-            host: &engine.host,
-            limits: engine.limits,
+            host: &current.host,
+            limits: current.limits,
             folder: &folder,
             id: &id,
             intent: &intent,
@@ -53,8 +72,8 @@ let run = conclude::stored(&engine, &id)?;
     let known = Run { progress: recorder.progress().clone(), ..run };
     conclude::ended(&engine, known, recorder.close(ending), left.journal.take())?;
     exit_notifier::notify();
-// The waiter has just been woken, perhaps on this core, and what is left to do is not urgent.
-std::thread::yield_now();
+    // The waiter has just been woken, perhaps on this core, and what is left to do is not urgent.
+    std::thread::yield_now();
     prune::now_and_then(&engine)
 }
 

@@ -10,27 +10,27 @@ pub struct Runs {
     state: PathBuf,
     /// The folders whose runs may be seen. None is all, for the owner's command line.
     pub roots: Option<Vec<PathBuf>>,
+    /// Set in the process of one run, which keeps to the database that knows the run, even once that is moved aside.
+    pub(crate) stays: bool,
     /// Opened on first use, so that a server starts without touching the disk.
     store: Mutex<Option<Store>>,
 }
 
 impl Runs {
     pub fn new(state: &Path) -> Self {
-        Self { state: state.into(), roots: None, store: Mutex::default() }
+        Self { state: state.into(), roots: None, stays: false, store: Mutex::default() }
     }
 
     /// Keep `work` short: other calls of this process wait for it.
     pub fn store<T>(&self, work: impl FnOnce(&Store) -> Result<T>) -> Result<T> {
         let mut slot = self.store.lock().unwrap_or_else(PoisonError::into_inner);
-        let store = slot.take().map_or_else(|| Store::open(&self.state), Ok)?;
+        let store = slot
+            .take()
+            .filter(|store| self.stays || !store.is_replaced())
+            .map_or_else(|| Store::open(&self.state), Ok)?;
         let result = work(&store);
         *slot = Some(store).filter(|store| !store.has_failed());
         result
-    }
-
-    /// The next use then opens the database that is there now.
-    pub(crate) fn close_if_replaced(&self) {
-        self.store.lock().unwrap_or_else(PoisonError::into_inner).take_if(|store| store.is_replaced());
     }
 
     pub fn folder(&self, id: &RunId) -> RunFolder {
@@ -43,6 +43,16 @@ impl Runs {
 
     /// Asks whoever has the run to stop it, and does not wait.
     pub fn request_cancel(&self, id: &RunId) -> Result<()> {
-        self.folder(id).request_cancel().inspect(|()| crate::dispatch::wake(&self.state))
+        self.folder(id).request_cancel()?;
+        self.continue_stopped(id);
+        crate::dispatch::wake(&self.state);
+        Ok(())
+    }
+
+    /// A process that a signal has stopped would never see a request.
+    pub(crate) fn continue_stopped(&self, id: &RunId) {
+        let runner =
+            || self.store(|store| store.run(id)).ok()?.filter(|run| !run.status.is_final())?.progress.runner_pid;
+        bridge_confine::continue_holders(&self.folder(id).log(), runner);
     }
 }

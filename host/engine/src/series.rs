@@ -14,10 +14,12 @@ use bridge_base::outcome::Status;
 use bridge_config::Agent;
 use bridge_config::Agents;
 use bridge_manifest::Tier;
+use bridge_policy::Policy;
 use bridge_store::{AdapterRecord, Ending, Enqueued, Intent, Run, SeriesRecord};
 use bridge_store::{Origin, PromptRecord, Task};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::json;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -40,6 +42,10 @@ pub struct Series<'a> {
 
 impl Engine {
     pub fn start_series(&self, series: &Series<'_>, work: &impl Serialize) -> Result<Started> {
+        for agent in &series.agents {
+            self.refreshed(agent, Some(series.workspace))
+                .map_err(|failure| self.refuse(agent, &Call::default(), failure))?;
+        }
         self.host.log(series.kind).check(series.task.len())?;
         self.recover()?;
         let (agents, policy) = (series.agents.iter().map(|agent| agent.name().into()).collect(), &self.host.policy);
@@ -57,14 +63,15 @@ impl Engine {
             series: Some(SeriesRecord { folder: series.folder.map(Path::to_owned), agents }),
             also_protected: Vec::new(),
         };
-        let mut for_steps = Self::new(self.host.clone(), self.limits, self.max_parallel);
-        let jail = &mut for_steps.host.policy.jail;
-        jail.unreadable.extend(series.folder.map(Path::to_owned));
-        jail.workspace_protected.extend(series.agents.iter().flat_map(|agent| agent.also_protected()));
+        let for_steps = self.with_policy(|Policy { jail, .. }| {
+            jail.unreadable.extend(series.folder.map(Path::to_owned));
+            jail.workspace_protected.extend(series.agents.iter().flat_map(|agent| agent.also_protected()));
+        });
+        let key = series.key.as_ref().map(|key| self.key_for(&json!(key)));
         let mut run = NewRun::claim(self)?;
         let (conductor, orders) =
             (run.start_process(series.role, self.host.env())?, Orders::new(&for_steps, &series.agents, &run.id, work)?);
-        if let Enqueued::Same(id) = run.store(self, &intent, series.task, series.key.as_deref())? {
+        if let Enqueued::Same(id) = run.store(self, &intent, series.task, key.as_deref())? {
             return Ok(Started { id, joined: true });
         }
         conductor.tell(&orders);
@@ -76,6 +83,7 @@ pub struct Finished {
     pub answer: String,
     /// The file that holds the answer.
     pub path: PathBuf,
+    pub warnings: Vec<String>,
 }
 
 pub struct Conductor<'a> {
@@ -89,7 +97,7 @@ impl Conductor<'_> {
     /// An error here leaves the run active, and the next process that looks at it finishes it.
     pub fn main<T: DeserializeOwned>(conduct: impl FnOnce(&mut Conductor<'_>, T) -> Result<Finished>) -> Result<()> {
         orders::detach();
-let Some((engine, agents, id, work)) = orders::receive()? else { return Ok(()) };
+        let Some((engine, agents, id, work)) = orders::receive()? else { return Ok(()) };
         let (run, start) = (conclude::stored(&engine, &id)?, Instant::now());
         let mut conductor = Conductor {
             engine: &engine,
@@ -100,9 +108,11 @@ let Some((engine, agents, id, work)) = orders::receive()? else { return Ok(()) }
         let finished = conductor.recorder.flush().and_then(|()| conduct(&mut conductor, work));
         let (canceled, mut recorder) = (conductor.is_canceled(), conductor.recorder);
         let mut ending = Ending { duration_ms: start.elapsed().as_millis() as u64, ..Ending::default() };
-        match finished.and_then(|Finished { answer, path }| recorder.outcome(answer, None, None).map(|()| path)) {
-            Ok(path) => {
-                ending.status = Status::Completed;
+        match finished.and_then(|Finished { answer, path, warnings }| {
+            recorder.outcome(answer, None, None).map(|()| (path, warnings))
+        }) {
+            Ok((path, warnings)) => {
+                (ending.status, ending.warnings) = (Status::Completed, warnings);
                 ending.details.insert(RESULT_PATH.into(), path.to_string_lossy().into());
             }
             Err(_) if canceled => ending.status = Status::Canceled,

@@ -9,14 +9,19 @@ use bridge_adapter::BUILT_IN_PROTECTED;
 use bridge_base::failure::{AtPath, Failure, Kind, Result, denied, invalid};
 use bridge_base::{Env, RunId, files, text};
 use bridge_config::Agent;
-use bridge_policy::{env, workspace};
-use bridge_store::{AdapterRecord, Ending, Enqueued, Intent, PromptRecord, RunFolder, Task};
-use serde_json::json;
+use bridge_exec::Host;
+use bridge_policy::{Policy, env};
+use bridge_store::{AdapterRecord, Ending, Enqueued, Intent, PromptRecord, RunFolder, Session, Task};
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
 
 /// Agents at full access can start agents. This ends a loop of them.
 const DEEPEST: u32 = 3;
+
+/// A shell sets these for its own use, so they may differ between two starts of one server.
+const SHELLS_OWN: [&str; 4] = ["_", "SHLVL", "PWD", "OLDPWD"];
 
 pub struct Started {
     pub id: RunId,
@@ -82,9 +87,10 @@ impl Engine {
         if let Some(objection) = nesting_objection(self.host.env()) {
             return Err(denied(objection));
         }
-        let prompt_bytes = call.arguments.get("prompt").and_then(|prompt| prompt.as_str()).map_or(0, str::len);
-        self.host.log(agent.name()).check(prompt_bytes.min(self.limits.prompt_bytes))?;
-        self.enqueue(agent, call).map_err(|failure| self.refuse(agent, call, failure))
+        let refreshed =
+            self.refreshed(agent, call.workspace.as_deref()).map_err(|failure| self.refuse(agent, call, failure))?;
+        let (engine, agent) = refreshed.as_ref().map_or((self, agent), |(engine, agent)| (engine, agent));
+        engine.enqueue(agent, call).map_err(|failure| engine.refuse(agent, call, failure))
     }
 
     /// Audits a start that was refused, and hands the failure back.
@@ -98,15 +104,14 @@ impl Engine {
         let policy = &self.host.policy;
         let mut request = Request::check(call, agent, &policy.ceiling, &self.limits)?;
         let mut run = NewRun::claim(self)?;
-        // A runner or a dispatcher opens the database that is there now.
-        self.runs.close_if_replaced();
+
         // With a slot in sight the runner starts now, and loads while the run is checked and stored.
         let is_full = self.runs.store(|store| store.count_tickets())? >= self.max_parallel as usize;
         let runner = (!is_full).then(|| run.start_process(ROLE, self.host.env())).transpose()?;
-        let workspace = match &call.workspace {
-            Some(folder) => workspace::unmoved(folder, policy)?,
-            None => agent.workspace(policy)?,
-        };
+        self.host.log(agent.name()).check(request.prompt.len())?;
+        let place = self.place(agent, call, &request)?;
+        let (workspace, for_runner) = (place.workspace.clone(), place.amended(self));
+        let policy = &for_runner.as_ref().unwrap_or(self).host.policy;
         policy.confines(request.tier)?;
         let program = agent.program(Some(&workspace), policy)?;
         self.recover()?;
@@ -126,7 +131,7 @@ impl Engine {
             },
             prompt: PromptRecord::of(&request.prompt, policy.ceiling.audit_prompts()),
             origin: call.origin.clone(),
-            isolation: self.isolation(&run.id, agent, &request, &workspace)?,
+            isolation: self.isolation(&run.id, place.session, &request, &workspace)?,
             max_parallel: self.max_parallel,
             log_dir: self.host.log_dir.clone(),
             tag: bridge_exec::new_tag(),
@@ -136,7 +141,8 @@ impl Engine {
         };
         let key = call.join_same.then(|| self.key(agent, &request, &intent));
         let prompt = if intent.prompt.kept { std::mem::take(&mut request.prompt) } else { request.prompt.clone() };
-        let orders = Orders::new(self, &[agent], &run.id, &Work { program, request })?;
+        let work = Work { program, workspace: intent.workspace.clone(), request };
+        let orders = Orders::new(for_runner.as_ref().unwrap_or(self), &[agent], &run.id, &work)?;
         // Once it is stored, what fails it ends it as a run, and not as a refusal.
         let failed = |failure| Ending { error: Some(failure), ..Ending::default() };
         match run.store(self, &intent, &prompt, key.as_deref())? {
@@ -157,27 +163,41 @@ impl Engine {
         Ok(Started { id: run.id.clone(), joined: false })
     }
 
-    /// What two calls must share to be the same run. Two servers with different grants never share one.
+    /// What two calls must share to be the same run.
     fn key(&self, agent: &Agent, request: &Request, intent: &Intent) -> String {
-        let (jail, adapter) = (&self.host.policy.jail, &agent.adapter);
-        let same = json!([
+        let adapter = &agent.adapter;
+        self.key_for(&json!([
             [text::sha256(request.prompt.trim_end()), request.instructions, request.resume, request.model],
             [request.tier, request.timeout_ms, request.isolate, request.options, intent.origin],
             [adapter.digest, adapter.manifest, agent.settings, intent.workspace, intent.task.program],
-            [jail.network, jail.mode, jail.allow_commits, intent.log_dir],
-        ]);
-        text::sha256(same.to_string())
+        ]))
+    }
+
+    /// Two servers that differ in their variables or their policy never share a run.
+    pub(crate) fn key_for(&self, call: &Value) -> String {
+        let Host { policy: Policy { places, ceiling, jail }, upstream, cache, log_dir, .. } = &self.host;
+        let variables = places.env.variables().filter(|(name, _)| !SHELLS_OWN.iter().any(|own| own == name));
+        let variables = format!("{:?}", BTreeMap::from_iter(variables));
+        let policy =
+            json!([ceiling, jail, upstream, cache, log_dir, places.path, places.open_for_writing, self.limits]);
+        text::sha256(format!("{call}{policy}{variables}"))
     }
 
     /// A session stays in the workspace, and in the private copy, that it began in.
-    fn isolation(&self, id: &RunId, agent: &Agent, request: &Request, workspace: &Path) -> Result<Option<RunId>> {
-        let known =
-            request.resume.as_ref().map(|session| self.runs.store(|store| store.session(agent.name(), session)));
-        let Some(session) = known.transpose()?.flatten() else {
+    fn isolation(
+        &self,
+        id: &RunId,
+        session: Option<Session>,
+        request: &Request,
+        workspace: &Path,
+    ) -> Result<Option<RunId>> {
+        let Some(session) = session else {
             return Ok((request.isolate == Some(true)).then(|| id.clone()));
         };
         if session.workspace != workspace {
-            return Err(denied("That session began in another workspace; resume it there, or start a new one."));
+            return Err(denied(
+                "That session began in another workspace or `folder`; resume it there, or start a new one.",
+            ));
         }
         match (session.isolation, request.isolate) {
             (None, Some(true)) => {

@@ -17,6 +17,10 @@ use std::time::{Duration, Instant};
 const TICK: Duration = Duration::from_millis(50);
 /// A CLI that has said all it will gets this long to save its session and exit.
 const LINGER: Duration = Duration::from_secs(3);
+/// A CLI that has been asked on its stdin to stop gets this long before the first signal.
+const WIND_DOWN: Duration = Duration::from_secs(2);
+/// The key in a reaction's `extra` whose text asks the CLI to stop.
+const STOP_STDIN: &str = "stop-stdin";
 /// The pipes close when the tree dies, unless an unconfined child has passed them to an outsider.
 const DRAIN: Duration = Duration::from_secs(5);
 
@@ -51,9 +55,12 @@ struct Supervisor<'a, 'b> {
     done: Option<Instant>,
     /// When a `done-after` falls due.
     quiet_until: Option<Instant>,
+    stop_text: Option<String>,
+    /// When a CLI that was asked to stop gets its signal.
+    signal_at: Option<Instant>,
 }
 
-/// `due` says when the run must stop. `each_tick` runs about twenty times a second.
+/// `due` says when the run must stop. `each_tick` runs about twenty times a second, and can fail the run.
 pub fn supervise(
     child: &Arc<Child>,
     pipes: Pipes,
@@ -61,15 +68,25 @@ pub fn supervise(
     guest: &Guest,
     recorder: &mut Recorder<'_>,
     due: &dyn Fn() -> Option<Stop>,
-    each_tick: &dyn Fn(&mut Recorder<'_>),
+    each_tick: &mut dyn FnMut(&mut Recorder<'_>) -> Option<Failure>,
 ) -> Result<Supervised> {
     // The channel is short, so a child that writes faster than we parse has to wait.
     let (sender, inputs) = mpsc::sync_channel(4);
     let limits = *recorder.limits();
     let no_thread = "Cannot start a thread";
     let stdin = Stdin::new(pipes.stdin, limits.adapter_return_bytes).or_fail(Kind::Interrupted, no_thread)?;
-    let mut this =
-        Supervisor { child, guest, recorder, stdin, parsing: None, stop: None, done: None, quiet_until: None };
+    let mut this = Supervisor {
+        child,
+        guest,
+        recorder,
+        stdin,
+        parsing: None,
+        stop: None,
+        done: None,
+        quiet_until: None,
+        stop_text: None,
+        signal_at: None,
+    };
     let first = [Action::WriteStdin(invocation.stdin)].into_iter();
     first.chain((!invocation.keep_stdin_open).then_some(Action::CloseStdin)).try_for_each(|action| this.act(action))?;
     let start = || {
@@ -109,8 +126,8 @@ pub fn supervise(
         if exited_at.is_none() && ticked.elapsed() >= TICK {
             ticked = Instant::now();
             this.catch_up(None);
-            each_tick(this.recorder);
-            this.tick(due());
+            let failed = each_tick(this.recorder);
+            this.tick(due().or(failed.map(Stop::Failed)));
         }
     }
     this.catch_up(None);
@@ -140,6 +157,8 @@ impl Supervisor<'_, '_> {
             self.quiet_until = None;
         }
         let handled = self.guest.wait(pending).map_err(Failure::from).and_then(|reaction| {
+            let stop_text = reaction.extra.iter().rfind(|(key, _)| key == STOP_STDIN);
+            self.stop_text = stop_text.and_then(|(_, json)| serde_json::from_str(json).ok()).or(self.stop_text.take());
             self.recorder.events(reaction.events)?;
             reaction.actions.into_iter().try_for_each(|action| self.act(action))
         });
@@ -166,7 +185,11 @@ impl Supervisor<'_, '_> {
         // An answer that is already whole is not lost to a time-out or a cancel that comes after it.
         let stop = if lingers || due.is_some() && self.done.is_some() { Some(Stop::Done) } else { due };
         if self.stop.is_none() && stop.is_some() {
-            self.stop = stop;
+            let text = self.stop_text.take().filter(|_| self.done.is_none() && self.stdin.queue.is_some());
+            let asked = text.is_some_and(|text| self.stdin.write(text).is_ok());
+            (self.stop, self.signal_at) = (stop, Some(Instant::now() + if asked { WIND_DOWN } else { Duration::ZERO }));
+        }
+        if self.signal_at.take_if(|at| Instant::now() >= *at).is_some() {
             self.child.stop();
         }
     }

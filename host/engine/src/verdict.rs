@@ -2,6 +2,7 @@
 
 use super::recorder::Recorder;
 use super::supervise::Stop;
+use crate::stall::Stall;
 use bridge_adapter::{Guest, contract};
 use bridge_base::failure::{Failure, Kind};
 use bridge_base::outcome::Refusal;
@@ -21,7 +22,17 @@ pub fn failure(reported: contract::Failure) -> Failure {
     kind.unwrap_or(Kind::CliFailed).because(text::one_line(&reported.message, 2000))
 }
 
-/// Returns why the run did not complete, if it did not.
+/// `earlier` is the error that the CLI had reported and not got past. Where that says what to do, more time would not help.
+pub fn timed_out(timeout_ms: u64, earlier: Option<Failure>) -> Failure {
+    let stopped = format!("The run was stopped after {timeout_ms} ms.");
+    let Some(Failure { kind, message }) = earlier.filter(|earlier| earlier.kind != Kind::Timeout) else {
+        return Kind::Timeout.because(stopped);
+    };
+    let kind = if matches!(kind, Kind::Auth | Kind::Quota | Kind::RateLimit) { kind } else { Kind::Timeout };
+    kind.because(format!("{stopped} Its last error was: {message}"))
+}
+
+/// Returns why the run did not complete, if it did not. After a time-out, the adapter's failure is left in `ending`.
 pub fn ask_adapter(
     guest: &Guest,
     exit: Exit,
@@ -62,8 +73,9 @@ pub fn ask_adapter(
         recorder.outcome(outcome.answer, outcome.session, outcome.usage)?;
         outcome.failure.map(failure).map_or(Ok(()), Err)
     };
-    let failed = { finish }().err().map(Stop::Failed);
-    stop.filter(|stop| !matches!(stop, Stop::Done)).or(failed)
+    let failed = { finish }().err();
+    ending.error = failed.clone().filter(|_| matches!(stop, Some(Stop::TimedOut)));
+    stop.filter(|stop| !matches!(stop, Stop::Done)).or(failed.map(Stop::Failed))
 }
 
 /// Completes a failure's message with what to do next.
@@ -71,6 +83,7 @@ pub fn advise(
     ending: &mut Ending,
     manifest: &Manifest,
     unreachable: &[Unreachable],
+    stall: &Stall,
     ignores_proxy: bool,
     recorder: &mut Recorder<'_>,
 ) {
@@ -81,6 +94,10 @@ pub fn advise(
     else {
         return;
     };
+    // A CLI cannot tell the proxy's refusal from its provider's, and may take it for a wrong key.
+    if stall.missed_a_provider() && matches!(kind, Kind::CliFailed | Kind::Auth | Kind::BadOutput) {
+        *kind = Kind::Denied;
+    }
     let name = &manifest.name;
     let sign_in = manifest.sign_in.clone().unwrap_or_else(|| format!("sign in to {name}"));
     let mut advice = vec![match kind {
@@ -101,7 +118,9 @@ pub fn advise(
         });
     }
     if !matches!(kind, Kind::Quota | Kind::RateLimit | Kind::SessionNotFound | Kind::AdapterFault) {
-        let refused = recorder.progress().refused.iter().filter(|it| it.kind != RefusalKind::Keyring).take(3);
+        let (suspects, all) = (stall.suspects(), &recorder.progress().refused);
+        let others = all.iter().filter(|it| it.kind != RefusalKind::Keyring && !suspects.contains(it));
+        let refused = suspects.iter().chain(others).take(3);
         advice.extend(refused.map(|it| format!("{} was refused; allow it with {}.", it.target, it.allow_with)));
         advice.extend(unreachable.first().map(|trouble| {
             format!(

@@ -2,7 +2,7 @@
 
 use crate::cli_folder::{CliFolders, SessionDatabases};
 use crate::keeper::{Journal, Keeper, Upkeep};
-use crate::refusals::{self, PathWatch};
+use crate::refusals::{self, Attempts, PathWatch};
 use crate::warden::{self, EarlyWarden};
 use crate::{Error, Host, Result};
 use bridge_adapter::CheckedPlan;
@@ -13,7 +13,7 @@ use bridge_base::outcome::Refusal;
 use bridge_base::{RunId, SessionId, files};
 use bridge_confine::{Child, Exit, Launch, Pipes, Report, Tag};
 use bridge_manifest::hosts::{Target, Verdict};
-use bridge_policy::{Allowlist, Purpose, Reach};
+use bridge_policy::{Allowlist, NetworkMode, Purpose, Reach, Role};
 use bridge_proxy::{Decider, Proxy, Unreachable};
 use std::ffi::OsString;
 use std::path::Path;
@@ -121,8 +121,21 @@ pub fn start<'a>(reach: &'a Reach, work: Work<'_>, host: &'a Host) -> Result<(Ru
 impl Running<'_> {
     /// All that the gate, the proxy and the broker have refused so far.
     pub fn refused(&self) -> Vec<Refusal> {
-        let network = refusals::of_network(&self.child, &self.proxy, self.reach.hosts());
+        let network = self.refused_connections().into_iter().map(|attempts| attempts.refusal);
         refusals::of_gate(&self.keeper, self.reach).chain(network).collect()
+    }
+
+    pub fn refused_connections(&self) -> Vec<Attempts> {
+        refusals::of_network(&self.child, &self.proxy, self.reach.hosts())
+    }
+
+    /// Whether the child may have reached its provider. Seatbelt does not tell of connections to a granted port.
+    pub fn may_have_reached_a_provider(&self) -> bool {
+        let hosts = self.reach.hosts();
+        self.proxy.reached().iter().any(|target| hosts.role(target) != Role::Side)
+            || self.child.has_used_a_grant()
+            || hosts.mode == NetworkMode::Open
+            || cfg!(target_os = "macos") && !hosts.forwarded().is_empty()
     }
 
     /// Call this once [`Child::wait`] has returned. It writes the `exit` line of a start that was announced.

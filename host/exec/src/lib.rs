@@ -13,7 +13,7 @@ pub use capture::{Captured, capture, without_proxy_notice};
 pub use door::{Finished, Run, Running, Work, start};
 pub use error::Error;
 pub use keeper::{Journal, Touch};
-pub use refusals::PathWatch;
+pub use refusals::{Attempts, PathWatch};
 pub use warden::{EarlyWarden, WARDEN, new_tag, own_command};
 
 use bridge_audit::Log;

@@ -6,8 +6,8 @@ use bridge_base::outcome::RefusalKind;
 use bridge_base::paths;
 use bridge_confine::{Child, Policy, Refused};
 use bridge_manifest::hosts::Target;
-use bridge_policy::Allowlist;
 use bridge_policy::rules::Rule;
+use bridge_policy::{Allowlist, Role};
 use bridge_policy::{Places, Reach};
 use bridge_proxy::Proxy;
 use memchr::memmem::Finder;
@@ -22,19 +22,31 @@ fn refusal(kind: RefusalKind, target: impl ToString, allow_with: impl Into<Strin
     Refusal { kind, target: target.to_string(), allow_with: allow_with.into() }
 }
 
-pub fn of_network(child: &Child, proxy: &Proxy, hosts: &Allowlist) -> Vec<Refusal> {
-    let proxied = proxy.refused().into_iter().map(|target| refusal(RefusalKind::Host, &target, hosts.advice(&target)));
-    let direct = child.refused().into_iter().map(|refused| match refused {
-        Refused::Address(address) => {
-            let target = Target::from(address);
-            // An allowed host is reached through the proxy. A tool that ignores the proxy needs an open network.
-            let local = address.ip().is_loopback();
-            refusal(RefusalKind::Host, &target, if local { hosts.advice(&target) } else { "--network open".into() })
-        }
-        Refused::Socket(path) => {
-            refusal(RefusalKind::Socket, path.display(), format!("--allow-socket {}", path.display()))
-        }
-        Refused::AbstractSocket(name) => refusal(RefusalKind::Socket, format!("@{name}"), "the tier full-access"),
+/// A connection that the jail refused, and how often it was tried.
+pub struct Attempts {
+    pub refusal: Refusal,
+    pub count: u32,
+    pub role: Role,
+}
+
+pub fn of_network(child: &Child, proxy: &Proxy, hosts: &Allowlist) -> Vec<Attempts> {
+    let of_host = |target: &Target, advice, count| Attempts {
+        refusal: refusal(RefusalKind::Host, target, advice),
+        role: hosts.role(target),
+        count,
+    };
+    let proxied = proxy.refused().into_iter().map(|(target, count)| of_host(&target, hosts.advice(&target), count));
+    let direct = child.refused().into_iter().map(|(refused, count)| {
+        let (socket, advice) = match refused {
+            Refused::Address(address) => {
+                // An allowed host is reached through the proxy. A tool that ignores the proxy needs an open network.
+                let (target, local) = (Target::from(address), address.ip().is_loopback());
+                return of_host(&target, if local { hosts.advice(&target) } else { "--network open".into() }, count);
+            }
+            Refused::Socket(path) => (path.display().to_string(), format!("--allow-socket {}", path.display())),
+            Refused::AbstractSocket(name) => (format!("@{name}"), "the tier full-access".into()),
+        };
+        Attempts { refusal: refusal(RefusalKind::Socket, socket, advice), role: Role::Side, count }
     });
     proxied.chain(direct).collect()
 }

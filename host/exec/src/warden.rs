@@ -1,10 +1,11 @@
 //! This binary as the warden of `bridge-confine`, and in its other roles.
 
-use bridge_confine::{Error, Tag, Warden};
+use bridge_confine::{Error, Namespaces, Tag, Warden};
+use bridge_manifest::Tier;
+use bridge_policy::{NetworkMode, Policy};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
-
 
 pub const WARDEN: &str = "__warden";
 
@@ -26,6 +27,13 @@ pub struct EarlyWarden(pub(crate) Option<Warden>);
 impl EarlyWarden {
     pub fn start() -> Self {
         Self(Warden::fork(WARDEN))
+    }
+
+    /// Has it begin with the jail of a run at this tier.
+    pub fn prepare(&mut self, policy: &Policy, tier: Tier) {
+        if let (Some(warden), Ok(true)) = (&mut self.0, policy.confines(tier)) {
+            warden.prepare(Namespaces::of(&policy.jail.mode, policy.jail.network == NetworkMode::Open));
+        }
     }
 }
 

@@ -1,5 +1,6 @@
-//! A repository's current state: its branch, its last commits, and each file's difference from the last commit.
+//! A repository's current state: its branch, its last commits, and each file's difference from the branch's base.
 
+use super::base::{Base, Refs};
 use super::git::{self, is_folder_entry};
 use super::mirror::Mirror;
 use super::preview::{self, visible};
@@ -8,6 +9,7 @@ use bridge_base::failure::Result;
 use bridge_base::{files, text};
 use bridge_exec::Host;
 use rustix::fs::Access;
+use std::collections::HashSet;
 use std::path::Path;
 
 const COMMITS: &str = "-10";
@@ -19,7 +21,10 @@ pub struct History {
     /// None before the first commit.
     pub commit: Option<String>,
     pub commits: Vec<String>,
-    /// Staged, unstaged and new files alike.
+    /// Where the diffs start. None if that is the last commit.
+    pub base: Option<Base>,
+    pub is_dirty: bool,
+    /// Committed, staged, unstaged and new files alike. Those with uncommitted changes are first.
     pub diffs: Vec<FileDiff>,
     /// New files that we may not read, and new repositories.
     pub unread: Vec<String>,
@@ -33,8 +38,13 @@ pub struct FileDiff {
 }
 
 impl History {
-    /// None outside git.
-    pub fn of(workspace: &Path, is_left_out: impl Fn(&Path) -> bool, host: &Host) -> Result<Option<Self>> {
+    /// None outside git. `base` replaces the main branch.
+    pub fn of(
+        workspace: &Path,
+        base: Option<&str>,
+        is_left_out: impl Fn(&Path) -> bool,
+        host: &Host,
+    ) -> Result<Option<Self>> {
         if bridge_policy::git::Repository::around(workspace, host.home()).is_none() {
             return Ok(None);
         }
@@ -50,19 +60,39 @@ impl History {
         let is_shut = |path: &Path| rustix::fs::access(path, Access::READ_OK).is_err() && !path.is_symlink();
         new.retain(|path| !is_left_out(path));
         let unread = new.extract_if(.., |path| is_folder_entry(path) || is_shut(&workspace.join(path)));
-        let unread = unread.map(|path| preview::name(&path)).collect();
+        let unread: Vec<_> = unread.map(|path| preview::name(&path)).collect();
         if !new.is_empty() {
             let add = ["--literal-pathspecs", "add", "-N", "--sparse", "--pathspec-from-file=-", "--pathspec-file-nul"];
             git.run(&add, &git::nul_separated(new.iter().take(MOST_NEW_FILES)))?;
         }
-        let base = commit.clone().map_or_else(|| git.text(&["hash-object", "-t", "tree", "--stdin"]), Ok)?;
-        let diff = git.run(&[&["-c", "core.bigFileThreshold=512k"][..], &DIFF, &[&base, "--", "."]].concat(), b"")?;
-        let mut diffs = by_file(&visible(&diff));
-        diffs.retain(|diff| !diff.names.iter().all(|name| is_left_out(name.as_ref())));
+        let refs = Refs { git, repository };
+        let base = match (base, &commit) {
+            (Some(name), _) => Some(refs.named(name, commit.as_deref())?),
+            (None, Some(commit)) => refs.usual(branch, commit)?,
+            (None, None) => None,
+        };
+        let base = base.filter(|base| Some(&base.commit) != commit.as_ref());
+        let since = |start: &str| {
+            let diff =
+                git.run(&[&["-c", "core.bigFileThreshold=512k"][..], &DIFF, &[start, "--", "."]].concat(), b"")?;
+            let mut diffs = by_file(&visible(&diff));
+            diffs.retain(|diff| !diff.names.iter().all(|name| is_left_out(name.as_ref())));
+            Ok::<_, bridge_base::failure::Failure>(diffs)
+        };
+        let mut diffs =
+            since(&commit.clone().map_or_else(|| git.text(&["hash-object", "-t", "tree", "--stdin"]), Ok)?)?;
+        let is_dirty = !diffs.is_empty() || !unread.is_empty();
+        if let Some(base) = &base {
+            let uncommitted = HashSet::<String>::from_iter(diffs.into_iter().flat_map(|diff| diff.names));
+            diffs = since(&base.commit)?;
+            diffs.sort_by_key(|diff| !diff.names.iter().any(|name| uncommitted.contains(name)));
+        }
         Ok(Some(Self {
             branch: branch.map(|name| text::one_line(name, 200)),
             commit,
             commits: commits.lines().map(|line| text::one_line(line, 200)).collect(),
+            base,
+            is_dirty,
             diffs,
             unread,
             more_new_files: new.len().saturating_sub(MOST_NEW_FILES),

@@ -1,5 +1,6 @@
 //! The host's own git, which runs confined: snapshots of a work tree, reports on it, merges and patches.
 
+mod base;
 pub mod changes;
 pub mod excludes;
 pub mod git;

@@ -77,7 +77,7 @@ impl Mirror {
         Ok(head)
     }
 
-    /// Only git can read a reftable. This is the one call on the user's own git folder, and it is confined too.
+    /// Only git can read a reftable. This call reads the user's own git folder, and is confined too.
     fn ask_for_head(&self, repository: &Repository) -> Result<Option<String>> {
         let arguments = ["rev-parse", "--revs-only", "HEAD"].map(Path::new);
         let output =

@@ -50,6 +50,9 @@ pub struct Manifest {
     pub keyring: bool,
     #[serde(default)]
     pub hosts: Vec<HostPattern>,
+    /// Allowed as `hosts` are, but the CLI works without them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub side_hosts: Vec<HostPattern>,
     #[serde(default)]
     pub workspace_protected: Vec<String>,
     #[serde(default)]

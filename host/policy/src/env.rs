@@ -79,7 +79,7 @@ impl Environment {
         }
     }
 
-    fn passed(&self) -> impl Iterator<Item = (&str, &str)> {
+    pub fn passed(&self) -> impl Iterator<Item = (&str, &str)> {
         self.named.iter().filter_map(|name| Some((name.as_str(), self.values.get(name)?.to_str()?)))
     }
 

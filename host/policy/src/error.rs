@@ -41,10 +41,14 @@ pub enum Error {
     UnfitWorkspace { folder: PathBuf, objection: String, setting: String },
     #[error("The workspace {} now leads to {}; restart bridge-host if that is meant.", .folder.display(), .real.display())]
     WorkspaceMoved { folder: PathBuf, real: PathBuf },
-    #[error("The workspace {asked} cannot be opened ({cause}); name a folder.")]
+    #[error("The folder {asked} cannot be opened ({cause}); name one that exists.")]
     NoSuchFolder { asked: String, cause: io::Error },
     #[error("{asked} is outside this server's workspaces ({roots}); the operator can add it with --workspace.")]
     OutsideWorkspaces { asked: String, roots: String },
+    #[error("The folder {asked} leads out of the workspace {}; name one beneath it.", .root.display())]
+    FolderLeadsOut { asked: String, root: PathBuf },
+    #[error("The folder {} is protected, so no run may write there; name another, or use the tier read-only.", .0.display())]
+    ProtectedFolder(PathBuf),
     #[error("Cannot tell which programs git would run, since {} does not parse ({cause}); correct it.", .config.display())]
     GitConfig { config: PathBuf, cause: String },
     #[error(

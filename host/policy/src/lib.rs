@@ -16,6 +16,7 @@ mod protected;
 mod reach;
 pub mod relocated;
 pub mod rules;
+mod subfolder;
 pub mod toolchains;
 pub mod workspace;
 
@@ -24,7 +25,7 @@ pub use ceiling::Ceiling;
 pub use error::Error;
 pub use folders::vet_manifest;
 pub use grants::Grants;
-pub use network::{Allowlist, NetworkMode};
+pub use network::{Allowlist, NetworkMode, Role};
 pub use off_limits::{OffLimits, look_ahead};
 pub use program::Program;
 pub use protected::{Protected, is_generated};

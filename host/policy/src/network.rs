@@ -25,11 +25,25 @@ pub enum NetworkMode {
     None,
 }
 
+/// What a host is to the CLI.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// It works without.
+    Side,
+    Unknown,
+    /// It serves a model or a sign-in.
+    Provider,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Allowlist {
     pub mode: NetworkMode,
     pub manifest: Vec<HostPattern>,
-    /// From `--allow-host` and from base URLs in passed variables.
+    /// The manifest's `side_hosts`.
+    pub side: Vec<HostPattern>,
+    /// From base URLs in passed variables, and from the providers that the user has set the CLI up with.
+    pub providers: Vec<HostPattern>,
+    /// From `--allow-host`.
     pub operator: Vec<HostPattern>,
     /// Each administrator's list, all of which must agree.
     pub ceilings: Vec<Vec<HostPattern>>,
@@ -41,9 +55,18 @@ impl Allowlist {
         match self.mode {
             _ if !self.within_ceilings(&target.clone().into()) => Verdict::Refused,
             NetworkMode::Open => Verdict::Allowed,
-            NetworkMode::Allowlist if listed(&self.operator) => Verdict::Allowed,
-            NetworkMode::Allowlist if listed(&self.manifest) => Verdict::PublicOnly,
+            NetworkMode::Allowlist if listed(&self.operator) || listed(&self.providers) => Verdict::Allowed,
+            NetworkMode::Allowlist if listed(&self.manifest) || listed(&self.side) => Verdict::PublicOnly,
             _ => Verdict::Refused,
+        }
+    }
+
+    pub fn role(&self, target: &Target) -> Role {
+        let listed = |list: &[HostPattern]| list.iter().any(|pattern| pattern.matches(target));
+        match () {
+            () if listed(&self.providers) || listed(&self.manifest) => Role::Provider,
+            () if listed(&self.side) => Role::Side,
+            () => Role::Unknown,
         }
     }
 
@@ -63,7 +86,8 @@ impl Allowlist {
 
     /// The loopback ports that are reachable at their usual address.
     pub fn forwarded(&self) -> Vec<SocketAddr> {
-        let mut addresses: Vec<_> = self.operator.iter().flat_map(HostPattern::loopback).collect();
+        let mut addresses: Vec<_> =
+            self.operator.iter().chain(&self.providers).flat_map(HostPattern::loopback).collect();
         addresses.retain(|address| self.judge(&(*address).into()) == Verdict::Allowed);
         addresses.sort();
         addresses.dedup();

@@ -53,6 +53,14 @@ pub fn inside(asked: &str, roots: &[PathBuf], policy: &Policy) -> Result<PathBuf
     Err(Error::OutsideWorkspaces { asked: asked.into(), roots })
 }
 
+/// As [`inside`], for a call's `folder`.
+pub fn beneath(asked: &str, root: &Path, policy: &Policy) -> Result<PathBuf> {
+    inside(asked, &[root.into()], policy).map_err(|error| match error {
+        Error::OutsideWorkspaces { asked, .. } => Error::FolderLeadsOut { asked, root: root.into() },
+        error => error,
+    })
+}
+
 /// Every folder in which an agent under this policy may have left a program. This includes the project around the
 /// current folder.
 pub fn open_to_agents(policy: &Policy) -> Vec<PathBuf> {

@@ -1,7 +1,7 @@
 //! Where a request wants to go, and whether an address is a public one.
 
 use bridge_manifest::hosts::Target;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 /// Where a request to the proxy wants to go: `host:port` for a tunnel, else an `http` URL.
 pub fn target_of(uri: &hyper::Uri, tunnel: bool) -> Option<Target> {
@@ -10,8 +10,22 @@ pub fn target_of(uri: &hyper::Uri, tunnel: bool) -> Option<Target> {
     Target::new(uri.host()?, port).filter(|_| port > 0)
 }
 
+/// Whether the addresses that `target` resolved to lead to the public internet.
+///
+/// Some VPNs answer every name with an address in 198.18.0.0/15, and carry a connection to that address on to the name's
+/// real host. Their IPv6 answers are in private ranges that differ from one to the next, so those are dropped.
+pub fn keep_public(target: &Target, addresses: &mut Vec<SocketAddr>) -> bool {
+    let is_fake =
+        |address: &SocketAddr| matches!(address.ip(), IpAddr::V4(ip) if matches!(ip.octets(), [198, 18 | 19, ..]));
+    if matches!(target.host, url::Host::Domain(_)) && addresses.iter().any(is_fake) {
+        addresses.retain(is_fake);
+        return true;
+    }
+    addresses.iter().all(|address| is_public(address.ip()))
+}
+
 /// Whether an address is on the public internet, and not on this machine or a private network.
-pub fn is_public(ip: IpAddr) -> bool {
+fn is_public(ip: IpAddr) -> bool {
     match ip.to_canonical() {
         IpAddr::V4(ip) => {
             let special =

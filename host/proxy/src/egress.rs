@@ -1,7 +1,7 @@
 //! Decides one request, and connects to where it may go.
 
 use super::Upstream;
-use crate::address::is_public;
+use crate::address::keep_public;
 use bridge_manifest::hosts::{Target, Verdict};
 use hyper::header::HeaderValue;
 use std::io;
@@ -36,7 +36,8 @@ pub struct Unreachable {
 pub struct Egress {
     decider: Box<dyn Decider>,
     upstream: Option<Upstream>,
-    refused: Mutex<Vec<Target>>,
+    refused: Mutex<Vec<(Target, u32)>>,
+    reached: Mutex<Vec<Target>>,
     unreachable: Mutex<Vec<Unreachable>>,
 }
 
@@ -61,10 +62,24 @@ fn note<T: PartialEq>(list: &Mutex<Vec<T>>, item: T) {
 
 impl Egress {
     pub fn new(decider: impl Decider, upstream: Option<Upstream>) -> Self {
-        Self { decider: Box::new(decider), upstream, refused: Mutex::default(), unreachable: Mutex::default() }
+        Self {
+            decider: Box::new(decider),
+            upstream,
+            refused: Mutex::default(),
+            reached: Mutex::default(),
+            unreachable: Mutex::default(),
+        }
     }
 
-    pub fn refused(&self) -> Vec<Target> {
+    pub fn reached(&self) -> Vec<Target> {
+        self.reached.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn note_reached(&self, target: &Target) {
+        note(&self.reached, target.clone());
+    }
+
+    pub fn refused(&self) -> Vec<(Target, u32)> {
         self.refused.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
@@ -79,14 +94,14 @@ impl Egress {
             return Err(self.refuse(target));
         }
         let route = self.upstream.as_ref().and_then(|upstream| upstream.route(target, tunnel));
-        let addresses = match (&route, &verdict) {
+        let mut addresses = match (&route, &verdict) {
             (Some(_), Verdict::Allowed) => Vec::new(),
             (Some(_), _) => resolve(target.to_string(), ADVISORY_LOOKUP_TIME).await.unwrap_or_default(),
             (None, _) => {
                 resolve(target.to_string(), CONNECT_TIME).await.map_err(|cause| self.unreachable(target, cause))?
             }
         };
-        if verdict == Verdict::PublicOnly && !addresses.iter().all(|address| is_public(address.ip())) {
+        if verdict == Verdict::PublicOnly && !keep_public(target, &mut addresses) {
             return Err(self.refuse(target));
         }
         let Some(route) = route else {
@@ -100,7 +115,12 @@ impl Egress {
     }
 
     fn refuse(&self, target: &Target) -> NoLink {
-        note(&self.refused, target.clone());
+        let mut refused = self.refused.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, attempts)) = refused.iter_mut().find(|(known, _)| known == target) {
+            *attempts = attempts.saturating_add(1);
+        } else if refused.len() < MOST_NOTES {
+            refused.push((target.clone(), 1));
+        }
         NoLink::NotAllowed(self.decider.advice(target))
     }
 

@@ -1,6 +1,7 @@
 //! The egress proxy: a confined child's only way to the network.
 
 mod address;
+mod connections;
 mod egress;
 mod http;
 mod upstream;
@@ -11,12 +12,13 @@ pub use upstream::{BadUpstream, Upstream};
 
 use bridge_confine::Listener;
 use bridge_manifest::hosts::Target;
+use connections::{Client, Connections, SWEEP_TIME};
 use egress::Egress;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
 /// The proxy serves on a thread of its own until it is dropped.
@@ -40,7 +42,13 @@ impl Proxy {
         Ok(Self { egress, _stop: stop })
     }
 
-    pub fn refused(&self) -> Vec<Target> {
+    /// The hosts to which a connection was made.
+    pub fn reached(&self) -> Vec<Target> {
+        self.egress.reached()
+    }
+
+    /// Each with the number of attempts.
+    pub fn refused(&self) -> Vec<(Target, u32)> {
         self.egress.refused()
     }
 
@@ -56,11 +64,12 @@ fn serve(
     stopped: oneshot::Receiver<()>,
 ) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let admits = Arc::new(admits);
+    let (admits, connections) = (Arc::new(admits), Arc::new(Connections::new()));
     for Listener { socket, forward_to } in listeners {
         socket.set_nonblocking(true)?;
         let _entered = runtime.enter();
         let (listener, egress, admits) = (TcpListener::from_std(socket)?, Arc::clone(egress), Arc::clone(&admits));
+        let connections = Arc::clone(&connections);
         runtime.spawn(async move {
             loop {
                 let Ok((client, peer)) = listener.accept().await else {
@@ -70,13 +79,23 @@ fn serve(
                 };
                 let _ = client.set_nodelay(true);
                 match forward_to {
-                    Some(address) => drop(tokio::spawn(forward_port(client, address))),
-                    None if admits(peer) => drop(tokio::spawn(http::serve(client, Arc::clone(&egress)))),
+                    Some(address) => {
+                        connections.add(client, |client| forward_port(client, address, Arc::clone(&egress)))
+                    }
+                    None if admits(peer) => connections.add(client, |client| http::serve(client, Arc::clone(&egress))),
                     None => {}
                 }
+                // The connections that were dropped to make room close now.
+                tokio::task::yield_now().await;
             }
         });
     }
+    runtime.spawn(async move {
+        loop {
+            tokio::time::sleep(SWEEP_TIME).await;
+            connections.drop_abandoned();
+        }
+    });
     let run = move || {
         // Nothing is ever sent, so this ends when the sender is dropped.
         let _ = runtime.block_on(stopped);
@@ -85,7 +104,8 @@ fn serve(
     thread::Builder::new().spawn(run).map(drop)
 }
 
-async fn forward_port(mut client: TcpStream, address: SocketAddr) -> io::Result<()> {
+async fn forward_port(mut client: Client, address: SocketAddr, egress: Arc<Egress>) -> io::Result<()> {
     let mut server = egress::connect(&[address]).await?;
+    egress.note_reached(&address.into());
     tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
 }

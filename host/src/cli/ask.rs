@@ -19,6 +19,12 @@ pub struct Arguments {
     name: String,
     /// The prompt; `-` or nothing reads it from stdin. Put `--` before one that starts with a dash
     prompt: Option<String>,
+    /// Add what is piped in to the prompt
+    #[arg(long)]
+    stdin: bool,
+    /// Work in this folder beneath the workspace
+    #[arg(long, value_name = "DIR")]
+    folder: Option<String>,
     /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
@@ -45,6 +51,31 @@ pub struct Arguments {
     detach: bool,
 }
 
+const UNREAD: &str = "The input on stdin was not used; add --stdin to put it after the prompt.";
+
+impl Arguments {
+    fn prompt_in_words(&self) -> Option<&str> {
+        self.prompt.as_deref().filter(|prompt| *prompt != "-")
+    }
+
+    fn whole_prompt(&self, limit: usize) -> Result<String> {
+        match self.prompt_in_words() {
+            Some(words) if self.stdin => {
+                let piped = prompt(None, limit)?;
+                Ok(if piped.trim().is_empty() { words.into() } else { format!("{words}\n\n{piped}") })
+            }
+            words => prompt(words, limit),
+        }
+    }
+
+    /// This only looks, so an idle pipe never blocks, and a shell loop that reads the same input loses none.
+    fn ignores_input(&self) -> bool {
+        let waiting =
+            || !io::stdin().is_terminal() && rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|bytes| bytes > 0);
+        self.prompt_in_words().is_some() && !self.stdin && waiting()
+    }
+}
+
 pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
     let asked = start_and_follow(arguments, settings);
     if let (Err(failure), true) = (&asked, arguments.json) {
@@ -56,7 +87,8 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
 fn start_and_follow(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
     let agent = Agent::find(&arguments.name, settings)?;
     let mut given = fields(json!({
-        "prompt": prompt(arguments.prompt.as_deref(), settings.limits.prompt_bytes)?,
+        "prompt": arguments.whole_prompt(settings.limits.prompt_bytes)?,
+    "folder": arguments.folder,
         "session_id": arguments.session,
         "model": arguments.model,
         "tier": arguments.tier,
@@ -73,6 +105,8 @@ fn start_and_follow(arguments: &Arguments, settings: &Settings) -> Result<Verdic
     let engine = Engine::for_owner(settings, &[]);
     let interrupt = Interrupt::catch()?;
     let id = engine.start(&agent, &Call { arguments: given, ..Call::default() })?.id;
+    let warn = |ignores: bool| ignores.then(|| note(format!("warning: {UNREAD}"))).is_some();
+    let warned = warn(arguments.ignores_input());
     if arguments.detach {
         if arguments.json {
             output::json(&engine.runs.status(&engine.run(&id)?, true))
@@ -86,8 +120,12 @@ fn start_and_follow(arguments: &Arguments, settings: &Settings) -> Result<Verdic
         // The last message is the answer, which is printed anyway.
         live.iter_mut().filter(|_| !run.status.is_final()).for_each(|live| live.show(&engine, run));
     })?;
+    // The other end of the pipe may have been slow.
+    let warned = warned || warn(arguments.ignores_input());
     if arguments.json {
-        output::json(&engine.runs.result(&run, 0, u64::MAX)?);
+        let mut result = engine.runs.result(&run, 0, u64::MAX)?;
+        result.notes.warnings.extend(warned.then(|| UNREAD.into()));
+        output::json(&result);
     } else {
         let (answer, _) = engine.runs.answer(&run, 0, u64::MAX)?;
         if !answer.is_empty() {

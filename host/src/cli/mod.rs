@@ -118,7 +118,13 @@ pub fn main(env: &Env) -> ExitCode {
         options.log_dir = None;
     }
     let serving = command.is_none();
-    let settings = match Settings::load(options, &sources, env) {
+    let loaded = Settings::load(options.clone(), &sources, env).or_else(|failure| match &command {
+        Some(Command::Runs(command)) if command.is_a_brake() => {
+            Settings::load_for_stopping(options, &sources, env).inspect(|_| output::note(format!("warning: {failure}")))
+        }
+        _ => Err(failure),
+    });
+    let settings = match loaded {
         Ok(settings) => settings,
         Err(failure) => return fail(&failure.message, 2),
     };

@@ -26,6 +26,9 @@ struct Shared {
     /// What the answer must respect
     #[arg(long, allow_hyphen_values = true)]
     constraints: Option<String>,
+    /// The branch, tag or commit that the change is measured from [default: the main branch]
+    #[arg(long, value_name = "REF")]
+    base: Option<String>,
     /// The model for one agent; may repeat
     #[arg(long, value_name = "ID:MODEL", value_parser = id_and_model)]
     model_override: Vec<(String, String)>,
@@ -138,6 +141,7 @@ impl Shared {
         Ok(review::Shared {
             task: task.map(|task| ask::prompt(Some(&task), settings.limits.prompt_bytes)).transpose()?,
             constraints: self.constraints.clone(),
+            base: self.base.clone(),
             models: self.model_override.iter().cloned().collect(),
             timeout_seconds: self.timeout_seconds.map(NonZeroU64::get),
             max_diff_lines: self.max_diff_lines.map(NonZeroU64::get),

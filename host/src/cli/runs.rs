@@ -7,7 +7,7 @@ use bridge_base::outcome::{ChangedFile, Status};
 use bridge_base::{RunId, text};
 use bridge_config::Settings;
 use bridge_engine::arguments::fields;
-use bridge_engine::{Engine, Merged, Operation, Pruned, view};
+use bridge_engine::{Canceled, Engine, Merged, Operation, Pruned, view};
 use bridge_store::aside::Aside;
 use bridge_store::{Run, transcript};
 use serde::Serialize;
@@ -64,6 +64,13 @@ pub enum Command {
     },
 }
 
+impl Command {
+    /// Whether it only looks at runs or stops them, which no faulty setting may prevent.
+    pub fn is_a_brake(&self) -> bool {
+        matches!(self, Self::List { .. } | Self::Show { .. } | Self::Watch { .. } | Self::Cancel { .. })
+    }
+}
+
 pub fn run(command: &Command, settings: &Settings) -> Result<Verdict> {
     let mut engine = Engine::for_owner(settings, &[]);
     match command {
@@ -84,7 +91,11 @@ pub fn run(command: &Command, settings: &Settings) -> Result<Verdict> {
             return watched;
         }
         Command::Cancel { id } => {
-            let status = engine.cancel(id, Duration::from_secs(30))?.status;
+            let canceled = engine.cancel(id, Duration::from_secs(30))?;
+            if let Canceled::Unrecorded(run) = &canceled {
+                run.warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
+            }
+            let status = canceled.status();
             say(format!("{id} is {}.", status));
             return Ok(status.is_final().into());
         }

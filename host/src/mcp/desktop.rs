@@ -111,7 +111,8 @@ pub fn desktop_tools(settings: &bridge_config::Settings) -> Result<Vec<Tool>> {
             let refuse =
                 |failure| desktop.refuse(given.get("prompt").and_then(Value::as_str).unwrap_or_default(), failure);
             let arguments = schema.parse(&given).map_err(refuse)?;
-            send(&desktop, context, &prompt(&arguments).map_err(refuse)?)
+            let newer = context.engine.newer_settings().and_then(|newer| newer.as_ref().map(Desktop::new).transpose());
+            send(newer.map_err(refuse)?.as_ref().unwrap_or(&desktop), context, &prompt(&arguments).map_err(refuse)?)
         },
     )])
 }

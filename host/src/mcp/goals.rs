@@ -66,6 +66,8 @@ struct AgentArguments {
     /// Works in a private copy, so that parallel targets do not trample each other.
     #[serde(default)]
     isolate: bool,
+    /// Works in this folder beneath the workspace.
+    folder: Option<String>,
 }
 
 #[derive(Serialize)]

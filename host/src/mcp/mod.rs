@@ -83,7 +83,8 @@ pub fn serve(settings: &Settings) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(4096).build();
     let runtime = runtime.or_fail(Kind::Interrupted, "Cannot start")?;
     let served = runtime.block_on(async {
-        match server.serve(transport::Stdio::new(longest_message)).await {
+        let stdio = transport::Stdio::new(longest_message).or_fail(Kind::Interrupted, "Cannot start")?;
+        match server.serve(stdio).await {
             Ok(running) => running.waiting().await.map(drop).or_fail(Kind::Interrupted, "The server stopped"),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             Err(error) => Err(error).or_fail(Kind::Interrupted, "The client did not open an MCP session"),

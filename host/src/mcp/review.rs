@@ -48,6 +48,8 @@ pub struct ForumArguments {
 struct SharedArguments {
     /// What the answer must respect.
     constraints: Option<String>,
+    /// The branch, tag or commit that the change is measured from. Default: the main branch.
+    base: Option<String>,
     /// A model for each agent id.
     model_overrides: Option<BTreeMap<String, String>>,
     /// Stops an agent after this long.
@@ -89,6 +91,7 @@ impl SharedArguments {
         Shared {
             task,
             constraints: self.constraints,
+            base: self.base,
             models: self.model_overrides.unwrap_or_default(),
             timeout_seconds: self.timeout_seconds,
             max_diff_lines: Some(self.max_diff_lines),
@@ -171,6 +174,8 @@ struct ReadReply<'a> {
     path: PathBuf,
     content: &'a str,
     next_offset: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hint: Option<String>,
 }
 
 fn review_read(context: &Context, arguments: ReadArguments) -> Result<Reply> {
@@ -186,7 +191,8 @@ fn review_read(context: &Context, arguments: ReadArguments) -> Result<Reply> {
     })?;
     let page = &rest[..rest.floor_char_boundary(view::PAGE_BYTES as usize)];
     let next = (page.len() < rest.len()).then(|| offset + page.len());
-    let more = next.map(|next| format!("\n\n[Call review_read with offset {next} for more.]")).unwrap_or_default();
-    let structured = ReadReply { path, content: page, next_offset: next };
+    let hint = next.map(|next| format!("Call review_read with offset {next} for more."));
+    let more = hint.as_ref().map(|hint| format!("\n\n[{hint}]")).unwrap_or_default();
+    let structured = ReadReply { path, content: page, next_offset: next, hint };
     Ok(Reply::Result(tool::result(format!("{page}{more}"), structured, false)))
 }

@@ -8,7 +8,7 @@ use bridge_base::failure::{Failure, Result, denied, invalid};
 use bridge_base::outcome::Status;
 use bridge_base::{RunId, text};
 use bridge_engine::view::RunStatus;
-use bridge_engine::{Engine, Merged, Operation};
+use bridge_engine::{Canceled, Engine, Merged, Operation};
 use bridge_store::Run;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -198,7 +198,10 @@ fn run_list(Context { engine, .. }: &Context, arguments: ListArguments) -> Resul
 }
 
 fn run_cancel(Context { engine, .. }: &Context, run: ByRunId) -> Result<Reply> {
-    Ok(Reply::json(engine.runs.status(&engine.cancel(&run.id()?, CANCEL_WAIT)?, true)))
+    Ok(match engine.cancel(&run.id()?, CANCEL_WAIT)? {
+        Canceled::Recorded(run) => Reply::json(engine.runs.status(&run, true)),
+        Canceled::Unrecorded(run) => Reply::json(run),
+    })
 }
 
 #[derive(Serialize)]

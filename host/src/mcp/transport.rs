@@ -1,23 +1,45 @@
-//! rmcp's stdio transport, behind two filters for input that would otherwise end the server.
+//! Messages on stdio, one to a line. A request that cannot be read gets an error with its id, wherever in the line that is.
 
-use rmcp::RoleServer;
-use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage, ServerJsonRpcMessage};
+use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage, RequestId, ServerJsonRpcMessage};
 use rmcp::transport::Transport;
 use rmcp::transport::async_rw::AsyncRwTransport;
-use std::io;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
-use tokio::io::{AsyncRead, ReadBuf, Stdin, Stdout};
+use rmcp::{ErrorData, RoleServer};
+use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use std::io::{self, BufRead, Read};
+use tokio::io::{Empty, Stdout};
+use tokio::sync::mpsc;
 
 /// A parsed value takes a hundred times the two bytes that can spell it. No tool takes nearly this many.
 const MOST_VALUES: usize = 100_000;
+const BOM: &[u8] = "\u{feff}".as_bytes();
 
-pub struct Stdio(AsyncRwTransport<RoleServer, FewValues, Stdout>);
+/// A message for the server, or the reply to a request that it will never see.
+type Incoming = Result<ClientJsonRpcMessage, Box<ServerJsonRpcMessage>>;
+type Sending = std::pin::Pin<Box<dyn Future<Output = io::Result<()>> + Send>>;
+
+pub struct Stdio {
+    incoming: mpsc::Receiver<Incoming>,
+    output: AsyncRwTransport<RoleServer, Empty, Stdout>,
+    /// It is kept here, since rmcp may drop a call of `receive` halfway.
+    refusing: Option<Sending>,
+}
 
 impl Stdio {
-    pub fn new(longest_message: usize) -> Self {
-        let input = FewValues { stdin: tokio::io::stdin(), values: 0, quoted: false, escaped: false };
-        Self(AsyncRwTransport::new_server(input, tokio::io::stdout()).with_max_line_length(longest_message))
+    pub fn new(longest_message: usize) -> io::Result<Self> {
+        let (sender, incoming) = mpsc::channel(1);
+        let read = move || {
+            let mut input = io::stdin().lock();
+            // An error on stdin ends the session, as its end does.
+            while let Ok(Some(found)) = read_line(&mut input, longest_message) {
+                if found.into_iter().any(|message| sender.blocking_send(message).is_err()) {
+                    break;
+                }
+            }
+        };
+        std::thread::Builder::new().spawn(read)?;
+        let output = AsyncRwTransport::new_server(tokio::io::empty(), tokio::io::stdout());
+        Ok(Self { incoming, output, refusing: None })
     }
 }
 
@@ -25,48 +47,163 @@ impl Transport<RoleServer> for Stdio {
     type Error = io::Error;
 
     fn send(&mut self, message: ServerJsonRpcMessage) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        self.0.send(message)
+        self.output.send(message)
     }
 
-    /// We ask a client nothing, and rmcp gives up on one that opens with an answer.
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
         loop {
-            match self.0.receive().await? {
-                JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_) => {}
-                message => return Some(message),
+            if let Some(refusing) = &mut self.refusing {
+                let sent = refusing.await;
+                self.refusing = None;
+                sent.ok()?;
+            }
+            match self.incoming.recv().await? {
+                Ok(message) => return Some(message),
+                Err(reply) => self.refusing = Some(Box::pin(self.output.send(*reply))),
             }
         }
     }
 
     async fn close(&mut self) -> io::Result<()> {
-        self.0.close().await
+        self.output.close().await
     }
 }
 
-/// Blanks the rest of a line that has too many values, which makes it a syntax error.
-struct FewValues {
-    stdin: Stdin,
-    values: usize,
-    quoted: bool,
-    escaped: bool,
+/// None at the end of the input.
+fn read_line(input: &mut impl BufRead, longest: usize) -> io::Result<Option<Vec<Incoming>>> {
+    let mut line = Vec::new();
+    if input.take(longest as u64).read_until(b'\n', &mut line)? == 0 {
+        return Ok(None);
+    }
+    if line.len() < longest || line.ends_with(b"\n") {
+        return Ok(Some(parse(line.strip_prefix(BOM).unwrap_or(&line).trim_ascii())));
+    }
+    // Some clients write the id last, so the rest of the line is searched without being kept.
+    let mut rest = RestOfLine { input, ended: false };
+    let envelope = Envelope::read(serde_json::Deserializer::from_reader(io::BufReader::new(line.chain(&mut rest))));
+    io::copy(&mut rest, &mut io::sink())?;
+    let problem = format!("The message is longer than {longest} bytes; shorten it, or raise limits.prompt_bytes.");
+    Ok(Some(Vec::from_iter(envelope.refusal(ErrorData::invalid_request(problem, None)))))
 }
 
-impl AsyncRead for FewValues {
-    fn poll_read(mut self: Pin<&mut Self>, task: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let start = buffer.filled().len();
-        ready!(Pin::new(&mut self.stdin).poll_read(task, buffer))?;
-        let Self { values, quoted, escaped, .. } = &mut *self;
-        for byte in &mut buffer.filled_mut()[start..] {
-            match *byte {
-                b'\n' => (*values, *quoted, *escaped) = (0, false, false),
-                _ if *values > MOST_VALUES => *byte = b' ',
-                _ if *escaped => *escaped = false,
-                b'\\' => *escaped = true,
-                b'"' => *quoted = !*quoted,
-                b',' | b'[' | b'{' if !*quoted => *values += 1,
-                _ => {}
+fn parse(line: &[u8]) -> Vec<Incoming> {
+    let envelope = |text| Envelope::read(serde_json::Deserializer::from_slice(text));
+    let invalid = |problem: String| ErrorData::invalid_request(problem, None);
+    let error = match has_few_values(line).then(|| serde_json::from_slice::<ClientJsonRpcMessage>(line)) {
+        _ if line.is_empty() => return Vec::new(),
+        None => invalid(format!("The message holds over {MOST_VALUES} values; send fewer.")),
+        // We ask a client nothing, and rmcp gives up on one that opens with an answer.
+        Some(Ok(JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_))) if !envelope(line).has_method => {
+            return Vec::new();
+        }
+        Some(Ok(request @ JsonRpcMessage::Request(_))) => return vec![Ok(request)],
+        Some(Ok(notice @ JsonRpcMessage::Notification(_))) if !envelope(line).has_id => return vec![Ok(notice)],
+        Some(_) => {
+            match (serde_json::from_slice::<Vec<Envelope>>(line), serde_json::from_slice::<serde_json::Value>(line)) {
+                (Ok(batch), _) if !batch.is_empty() => {
+                    let error = invalid("Batches are not supported; send each request on a line of its own.".into());
+                    return batch.into_iter().filter_map(|item| item.refusal(error.clone())).collect();
+                }
+                (_, Ok(_)) => invalid(
+                    "The message is no JSON-RPC 2.0 request: check its `jsonrpc`, `id`, `method` and `params`.".into(),
+                ),
+                (_, Err(cause)) => ErrorData::parse_error(
+                    format!(
+                        "The message cannot be read ({cause}). Send JSON in UTF-8, with no lone surrogate such as half of an emoji."
+                    ),
+                    None,
+                ),
             }
         }
-        Poll::Ready(Ok(()))
+    };
+    Vec::from_iter(envelope(line).refusal(error))
+}
+
+fn has_few_values(line: &[u8]) -> bool {
+    let (mut values, mut quoted, mut escaped) = (0, false, false);
+    for byte in line {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = true,
+            b'"' => quoted = !quoted,
+            b',' | b'[' | b'{' if !quoted => values += 1,
+            _ => {}
+        }
+    }
+    values <= MOST_VALUES
+}
+
+/// What can be told of a message without decoding its content, which is where a fault most often lies.
+#[derive(Default)]
+struct Envelope {
+    id: Option<RequestId>,
+    has_id: bool,
+    has_method: bool,
+}
+
+impl Envelope {
+    fn read<'a>(mut text: serde_json::Deserializer<impl serde_json::de::Read<'a>>) -> Self {
+        let mut envelope = Self::default();
+        // The fields before a syntax error still count.
+        let _ = text.deserialize_map(&mut envelope);
+        envelope
+    }
+
+    /// A notification gets no reply. A line that shows no id gets one without.
+    fn refusal(self, error: ErrorData) -> Option<Incoming> {
+        (self.has_id || !self.has_method).then(|| Err(Box::new(JsonRpcMessage::error(error, self.id))))
+    }
+}
+
+impl<'de> Deserialize<'de> for Envelope {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let mut envelope = Self::default();
+        input.deserialize_map(&mut envelope).map(|()| envelope)
+    }
+}
+
+impl<'de> Visitor<'de> for &mut Envelope {
+    type Value = ();
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, mut fields: M) -> Result<(), M::Error> {
+        #[derive(Deserialize, PartialEq)]
+        #[serde(field_identifier, rename_all = "lowercase")]
+        enum Field {
+            Id,
+            Method,
+            #[serde(other)]
+            Other,
+        }
+        while let Some(field) = fields.next_key::<Field>()? {
+            (self.has_id, self.has_method) =
+                (self.has_id || field == Field::Id, self.has_method || field == Field::Method);
+            match field {
+                Field::Id => self.id = Some(fields.next_value()?),
+                _ => drop(fields.next_value::<IgnoredAny>()?),
+            }
+        }
+        Ok(())
+    }
+}
+
+struct RestOfLine<'a, R> {
+    input: &'a mut R,
+    ended: bool,
+}
+
+impl<R: BufRead> Read for RestOfLine<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let ahead = if self.ended { &[] } else { self.input.fill_buf()? };
+        let ahead = &ahead[..ahead.len().min(buffer.len())];
+        let end = memchr::memchr(b'\n', ahead);
+        let length = end.map_or(ahead.len(), |at| at + 1);
+        buffer[..length].copy_from_slice(&ahead[..length]);
+        self.ended |= end.is_some();
+        self.input.consume(length);
+        Ok(length)
     }
 }

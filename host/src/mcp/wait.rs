@@ -98,6 +98,9 @@ struct ResultWithMetadata<'a> {
     #[serde(flatten)]
     result: view::RunResult<'a>,
     metadata: Map<String, Value>,
+    /// What the text says in brackets. Some clients show only the structured content.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    hint: String,
 }
 
 /// Reports a run. The text is the answer, an empty line, `---`, and one line of metadata.
@@ -107,21 +110,23 @@ pub fn report(engine: &Engine, run: &Run, offset: u64, paged: bool) -> Result<Ca
     let (name, id) = (&run.intent.adapter.name, &run.id);
     let answer = result.answer.as_str();
     let error = view::ending(run).and_then(|ending| ending.error.as_ref());
-    let note = match (run.status, error) {
-        (_, Some(error)) => Some(error.message.clone()),
-        (Status::Canceled, _) => Some("[The run was canceled.]".into()),
-        (Status::Queued | Status::Running, _) => {
-            Some(format!("[The run {id} is not finished. Call run_wait, then run_result.]"))
+    let state = match run.status {
+        _ if error.is_some() => None,
+        Status::Canceled => Some("The run was canceled.".into()),
+        Status::Queued | Status::Running => {
+            Some(format!("The run {id} is not finished. Call run_wait, then run_result."))
         }
-        _ => (answer.trim().is_empty() && offset == 0).then(|| format!("[{name} gave no text.]")),
+        _ => (answer.trim().is_empty() && offset == 0).then(|| format!("{name} gave no text.")),
     };
-    let more = result.next_offset.map(|next| format!("[Call run_result with offset {next} for more.]"));
-    let parts: Vec<_> =
-        [Some(answer.to_owned()).filter(|it| !it.is_empty()), more, note].into_iter().flatten().collect();
+    let more = result.next_offset.map(|next| format!("Call run_result with offset {next} for more."));
+    let hints = Vec::from_iter(more.into_iter().chain(state));
+    let bracketed = hints.iter().map(|hint| format!("[{hint}]"));
+    let parts = (!answer.is_empty()).then(|| answer.to_owned()).into_iter().chain(bracketed);
+    let parts = Vec::from_iter(parts.chain(error.map(|error| error.message.clone())));
     let text = match error {
         Some(error) if run.progress.confinement.is_none() && !result.timed_out => error.message.clone(),
         _ => format!("{}\n\n---\n{name}-bridge metadata: {metadata}", parts.join("\n\n")),
     };
-    let structured = ResultWithMetadata { result, metadata: view::adapters_metadata(run) };
+    let structured = ResultWithMetadata { result, metadata: view::adapters_metadata(run), hint: hints.join(" ") };
     Ok(tool::result(text, structured, matches!(run.status, Status::Failed | Status::Canceled)))
 }

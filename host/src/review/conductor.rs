@@ -58,7 +58,12 @@ impl Job {
         let page = context.label(reply(conductor, seat, title, &run)?).with("workspace", workspace.display());
         let path =
             library::make_stamped(folder, &library::opinion_name(workspace, &seat.id), |path| page.write_new(path))?;
-        Ok(Finished { answer: page.body, path })
+        let warn = |reason| {
+            format!(
+                "There was nothing to review as a diff: {reason}. The answer rests on the task and the files alone; `base` names an earlier start."
+            )
+        };
+        Ok(Finished { answer: page.body, path, warnings: context.no_change.iter().map(warn).collect() })
     }
 
     fn forum(&self, conductor: &mut Conductor<'_>, folder: &Folder) -> Result<Finished> {
@@ -77,7 +82,7 @@ impl Job {
         }
         folder.write_index()?;
         let verdict = folder.reply(Step::Synthesis)?.unwrap_or_default();
-        Ok(Finished { answer: verdict.body, path: folder.0.join(Step::Synthesis.reply_file()) })
+        Ok(Finished { answer: verdict.body, path: folder.0.join(Step::Synthesis.reply_file()), warnings: Vec::new() })
     }
 
     /// Runs a round's steps. If one fails, the other still finishes, since a resume will need its reply.

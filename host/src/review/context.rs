@@ -1,14 +1,16 @@
 //! The context that every step of a review gets about the task and the workspace. It is captured once.
 
+use super::Shared;
 use super::page::Page;
 use super::{library, secrets};
-use bridge_base::failure::Result;
+use bridge_base::failure::{Result, invalid};
 use bridge_base::text::{self, fenced};
 use bridge_exec::Host;
 use bridge_git::{FileDiff, History};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 
+const DIFF_LINES: u64 = 300;
 const UNKNOWN: &str = "n/a";
 const LINE_CHARACTERS: usize = 400;
 const MOST_NAMES: usize = 200;
@@ -16,27 +18,34 @@ const MOST_NAMES: usize = 200;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Context {
     pub text: String,
+    /// Why there is no change to review, if there is none.
+    pub no_change: Option<String>,
     in_git: bool,
     branch: String,
     commit: String,
 }
 
 impl Context {
-    pub fn capture(
-        task: &str,
-        constraints: Option<&str>,
-        workspace: &Path,
-        output_folder: &Path,
-        diff_lines: usize,
-        host: &Host,
-    ) -> Result<Self> {
+    pub fn capture(task: &str, shared: &Shared, workspace: &Path, output_folder: &Path, host: &Host) -> Result<Self> {
         let is_earlier_review =
             |path: &Path| workspace.join(path).strip_prefix(output_folder).is_ok_and(library::is_in_a_review);
-        let history = History::of(workspace, is_earlier_review, host)?;
+        let history = History::of(workspace, shared.base.as_deref(), is_earlier_review, host)?;
+        let no_change = match &history {
+            None => Some("the folder is not in a git repository".to_owned()),
+            Some(it) if !it.diffs.is_empty() || !it.unread.is_empty() => None,
+            Some(History { base: Some(base), .. }) => Some(format!("nothing differs from {}", base.name)),
+            Some(_) => Some("nothing is uncommitted, and the branch has no commits of its own".into()),
+        };
+        if let Some((base, reason)) = shared.base.as_ref().zip(no_change.as_ref()) {
+            let base = text::one_line(base, 100);
+            return Err(invalid(format!(
+                "There is nothing to review against `{base}`: {reason}. Name an earlier base, or leave it out."
+            )));
+        }
         let known = |value: Option<&str>| value.unwrap_or(UNKNOWN).to_owned();
         let branch = known(history.as_ref().and_then(|it| it.branch.as_deref()));
         let commit = known(history.as_ref().and_then(|it| it.commit.as_ref()?.get(..12)));
-        let constraints = constraints.map(str::trim).filter(|it| !it.is_empty()).unwrap_or("none");
+        let constraints = shared.constraints.as_deref().map(str::trim).filter(|it| !it.is_empty()).unwrap_or("none");
         let mut parts = vec![
             format!("# Task\n\n{}\n\nConstraints: {constraints}", task.trim()),
             format!("# Workspace\n\nFolder: {}", workspace.display()),
@@ -44,13 +53,14 @@ impl Context {
         match &history {
             None => parts.push("It is not in a git repository, so there is no diff.".into()),
             Some(history) => {
-                let state = if history.diffs.is_empty() && history.unread.is_empty() { "clean" } else { "dirty" };
+                let state = if history.is_dirty { "dirty" } else { "clean" };
                 parts.push(fenced(&format!("branch: {branch}\ncommit: {commit}\nstate: {state}"), "text"));
                 parts.push(list("Recent commits", &history.commits).unwrap_or("There are no commits yet.".into()));
-                parts.extend(changes(history, diff_lines));
+                parts.extend(changes(history, shared.max_diff_lines.unwrap_or(DIFF_LINES) as usize));
+                parts.extend(no_change.iter().map(|reason| format!("There is no diff to review: {reason}.")));
             }
         }
-        Ok(Self { text: parts.join("\n\n"), in_git: history.is_some(), branch, commit })
+        Ok(Self { text: parts.join("\n\n"), no_change, in_git: history.is_some(), branch, commit })
     }
 
     pub fn label(&self, page: Page) -> Page {
@@ -87,10 +97,10 @@ fn changes(history: &History, most_lines: usize) -> Vec<String> {
     let lines = || shown.iter().flat_map(|diff| diff.text.lines());
     let kept: Vec<_> = lines().take(most_lines).map(|line| text::cut(line, LINE_CHARACTERS)).collect();
     if !kept.is_empty() {
-        parts.push(format!(
-            "## Diff from the last commit, with staged and new files\n\n{}",
-            fenced(&kept.join("\n"), "diff")
-        ));
+        let start =
+            history.base.as_ref().map(|base| format!("the merge base with {} ({:.12})", base.name, base.commit));
+        let start = start.unwrap_or("the last commit".into());
+        parts.push(format!("## Diff from {start}, with staged and new files\n\n{}", fenced(&kept.join("\n"), "diff")));
     }
     let total = lines().count();
     parts.extend((total > kept.len()).then(|| format!("[cut: the first {} of {total} lines of the diff]", kept.len())));

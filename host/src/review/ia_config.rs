@@ -1,12 +1,11 @@
 //! ia-bridge-mcp's `config.json`. It is another program's file, so keys that we do not know are ignored.
 
-use bridge_base::{files, text};
+use bridge_base::files;
 use bridge_config::AgentOptions;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 const VERSION: u32 = 2;
 
@@ -66,11 +65,7 @@ fn in_order<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Vec<(String, E
 impl Config {
     /// A missing or blank file sets nothing.
     pub fn read(file: &Path) -> Result<Self, String> {
-        let bytes = match fs::File::open(file).and_then(|file| files::read_at_most(file, 1 << 20)) {
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Vec::new(),
-            read => read.map_err(|error| error.to_string())?,
-        };
-        match text::decode(&bytes).ok_or("it is not UTF-8; save it as that")? {
+        match files::typed_text(file)?.unwrap_or_default() {
             text if text.trim().is_empty() => Ok(Self::default()),
             text if !text.trim_start().starts_with('{') => Err("line 1: it must be one JSON object".into()),
             text => match serde_json::from_str::<Self>(&text).map_err(|error| error.to_string())? {

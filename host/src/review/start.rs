@@ -17,13 +17,13 @@ use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-const DIFF_LINES: u64 = 300;
-
 /// What both kinds of review take. The caller has checked the folders.
 #[derive(Default)]
 pub struct Shared {
     pub task: Option<String>,
     pub constraints: Option<String>,
+    /// What the change is measured from, in place of the main branch.
+    pub base: Option<String>,
     /// The model for each agent id.
     pub models: BTreeMap<String, String>,
     /// The time limit for each agent's run.
@@ -90,6 +90,9 @@ impl Opinion {
 impl Forum {
     pub fn start(&self, roster: &Roster, engine: &Engine) -> Result<Started> {
         match (&self.resume, self.shared.task()) {
+            (Some(_), _) if self.shared.base.is_some() => {
+                Err(invalid("A forum resumes with the diff that it began with; leave out `base`."))
+            }
             (Some(folder), _) => self.resume(&Folder(folder.clone()), roster, engine),
             (None, Some(task)) => self.begin(task, roster, engine),
             (None, None) => Err(invalid("A forum needs a task, or a folder to resume; give one.")),
@@ -150,9 +153,7 @@ impl<'a> Draft<'a> {
     }
 
     fn capture(&self, task: &str, output_folder: &Path, engine: &Engine) -> Result<Context> {
-        let constraints = self.shared.constraints.as_deref();
-        let lines = self.shared.max_diff_lines.unwrap_or(DIFF_LINES) as usize;
-        let context = Context::capture(task, constraints, &self.workspace, output_folder, lines, &engine.host)?;
+        let context = Context::capture(task, self.shared, &self.workspace, output_folder, &engine.host)?;
         engine.limits.check_prompt(context.text.len())?;
         Ok(context)
     }
@@ -164,10 +165,8 @@ impl<'a> Draft<'a> {
 
     /// `subject` is what two calls must share, beside their settings, to be the same review.
     pub(super) fn launch(&self, subject: &str, output: Output, engine: &Engine) -> Result<Started> {
-        let (policy, agents) =
-            (&engine.host.policy, Vec::from_iter(self.agents.iter().map(|it| (&*it.adapter, &it.settings))));
-        let settings = json!([policy.ceiling, policy.jail, engine.host.log_dir, engine.limits, agents]);
-        let same = json!([self.kind, subject, self.seats, self.timeout_seconds, self.workspace, settings]);
+        let agents = Vec::from_iter(self.agents.iter().map(|it| (&*it.adapter, &it.settings)));
+        let same = json!([self.kind, subject, self.seats, self.timeout_seconds, self.workspace, agents]);
         let (folder, parent) = match &output {
             Output::Forum(folder) => (Some(folder.as_path()), folder.parent()),
             Output::Opinion { folder, .. } => (None, Some(folder.as_path())),

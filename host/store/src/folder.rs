@@ -99,6 +99,11 @@ impl RunFolder {
         }
     }
 
+    /// Whether a living process has the run. This makes no file.
+    pub fn is_claimed(&self) -> bool {
+        File::open(self.log()).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
     /// As [`Self::claim`], but waits until nobody else has the run.
     pub fn claim_when_free(&self) -> Result<File> {
         files::private_dir(&self.path).and_then(|()| files::lock(&self.log())).storing(&self.path)

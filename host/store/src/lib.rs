@@ -20,7 +20,7 @@ pub use retention::Retained;
 use bridge_base::failure::AtPath;
 use bridge_base::failure::{Failure, Kind, OrFail, Result};
 use bridge_base::files;
-use bridge_base::now;
+use bridge_base::{RunId, now};
 use rusqlite::types::Type;
 use rusqlite::{Connection, ErrorCode, Row, Transaction, TransactionBehavior};
 use serde::Serialize;
@@ -50,6 +50,10 @@ impl Store {
         // SQLite does not wait for a rival while it switches to WAL, so first use takes turns.
         let _turn = files::lock(&state.join("state.lock")).storing(state)?;
         if !file.exists() {
+            // These belong to a database that was moved aside, which runs may still have open. The log may hold its last changes.
+            let aside = state.join(format!("state.db-wal.{}", RunId::fresh()));
+            files::move_if_there(&state.join("state.db-wal"), &aside).storing(state)?;
+            files::remove_if_there(&state.join("state.db-shm")).storing(state)?;
             files::private().append(true).create(true).open(&file).storing(&file)?;
         }
         let inode = file.metadata().storing(&file)?.ino();
@@ -87,9 +91,9 @@ impl Store {
         self.failed.get()
     }
 
-    /// Whether the file has been moved aside or removed since it was opened.
+    /// Whether the file has been moved aside, removed or emptied since it was opened.
     pub fn is_replaced(&self) -> bool {
-        !self.file.metadata().is_ok_and(|found| found.ino() == self.inode)
+        !self.file.metadata().is_ok_and(|found| found.ino() == self.inode && found.len() > 0)
     }
 
     fn fail(&self, error: rusqlite::Error) -> Failure {

@@ -23,6 +23,13 @@ fn listener(address: &str) -> (TcpListener, String) {
     (listener, address)
 }
 
+#[test]
+fn on_the_machines_network_no_source_route_can_be_set() {
+    let options = [("IPv4", "4", libc::IP_OPTIONS), ("IPv6", "6", libc::IPV6_RTHDR)];
+    Attempts(&options.map(|(name, family, option)| (name, format!("can route {family} {option}"))))
+        .are_denied(&World::in_mode(Mode::floor()));
+}
+
 fn only_allowed_ports_can_be_reached(mode: Mode) {
     let mut world = World::in_mode(mode);
     let ((allowed, at), (unlisted, elsewhere)) = (listener("127.0.0.1:0"), listener("127.0.0.1:0"));

@@ -8,6 +8,8 @@ use std::sync::{Arc, Mutex};
 
 in_every_mode!(the_proxy_passes_only_what_is_listed, traffic_leaves_through_the_upstream_proxy);
 
+in_both_modes!(abandoned_connections_use_up_no_descriptors);
+
 /// A web server that is also a proxy: it answers everything itself, and notes each request's head.
 struct Server {
     address: String,
@@ -155,4 +157,42 @@ fn a_failure_names_the_host_that_was_refused_and_the_keyring() {
     let result = world.run(&["ask", "agy", "x", "--json"]).json();
     assert_eq!((&result["error"]["kind"], &result["refused"][0]["kind"]), (&"auth".into(), &"keyring".into()));
     assert_has!(result["error"]["message"], "keyring is out of the jail's reach");
+}
+
+fn abandoned_connections_use_up_no_descriptors(mode: Mode) {
+    let (mut world, server, silent) =
+        (World::in_mode(mode), Server::at("127.0.0.1:0"), TcpListener::bind("127.0.0.1:0").unwrap());
+    let at = silent.local_addr().unwrap();
+    std::thread::spawn(move || Vec::from_iter(silent.incoming().take(450)));
+    world.flag(format!("--allow-host={at}")).flag(format!("--allow-host={}", server.address));
+    let abandoned = [format!("CONNECT {at}"), format!("GET http://{at}/"), at.to_string()];
+    let script = abandoned.map(|request| format!("probe abandon '{request}' 150; ")).concat();
+    let mut shell = world.program("sh");
+    shell.args(["-c", "ulimit -n 128; exec \"$@\"", "sh"]).arg(world.binary()).args(&world.flags);
+    let prompt = format!("$ {script} probe proxy 'CONNECT {}'; touch made", server.address);
+    let answer = world.finish(shell.args(["ask", "codex", "--tier=workspace-write", &prompt]), b"").ok();
+    assert!(
+        answer.starts_with("ok\nok\nok\n") && answer.contains("served") && world.read("made").is_some(),
+        "{answer}"
+    );
+}
+
+#[test]
+fn a_vpns_fake_address_for_a_manifests_host_is_no_private_address() {
+    require!(is_root() && crate::support::is_offline(), "root and a network of its own, to add an address");
+    assert!(
+        std::process::Command::new("ip")
+            .args(["address", "add", "198.18.0.7/32", "dev", "lo"])
+            .status()
+            .unwrap()
+            .success()
+    );
+    with_etc(
+        &[("hosts", "fc00::7 api.openai.com\n198.18.0.7 api.openai.com\n"), ("nsswitch.conf", "hosts: files\n")],
+        || {
+            let (world, _server) = (World::new(), Server::at("198.18.0.7:80"));
+            assert_has!(world.answer("probe proxy 'GET http://api.openai.com/'"), "served");
+            assert_has!(world.answer("probe proxy 'GET http://198.18.0.7/'"), "403 Forbidden");
+        },
+    );
 }

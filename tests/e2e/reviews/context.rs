@@ -97,3 +97,50 @@ fn an_agent_that_is_locked_to_another_folder_is_shown_nothing() {
     world.run(&["second-opinion", "Review.", "--reviewer=birch"]).ok();
     assert_eq!(steps(&world).len(), 1);
 }
+
+in_both_modes!(a_branch_is_reviewed_against_its_merge_base);
+
+fn a_branch_is_reviewed_against_its_merge_base(mode: Mode) {
+    let world = world_in(mode);
+    world.git_init();
+    let commit = |name: &str| format!("echo {name} > {name}; git add {name}; git commit -qm c");
+    let history = [commit("old"), "git checkout -qb topic".into(), commit("one"), "git tag v1".into(), commit("two")];
+    let on_main = format!("git checkout -q main; {}; git checkout -q topic; git pack-refs --all", commit("later"));
+    world.sh(&format!("{}; {on_main}", history.join("; "))).ok();
+    let added = |flags: &[&str]| {
+        Vec::from_iter(told(&world, flags).lines().filter_map(|line| line.strip_prefix("+++ b/")).map(str::to_owned))
+            .join(" ")
+    };
+    assert_has!(told(&world, &[]), "state: clean");
+    assert_has!(told(&world, &[]), "Diff from the merge base with main (");
+    assert_eq!(
+        (added(&[]), added(&["--base=v1"]), added(&["--base=HEAD~3"])),
+        ("one two".into(), "two".into(), "old one two".into())
+    );
+    world.write("uncommitted", "x");
+    assert_eq!((added(&[]), added(&["--base=HEAD"])), ("uncommitted one two".into(), "uncommitted".into()));
+
+    // On the main branch, whatever its name, the change is what its remote lacks.
+    let remote =
+        "git update-ref refs/remotes/up/stable main~1; git symbolic-ref refs/remotes/up/HEAD refs/remotes/up/stable";
+    world.sh(&format!("rm uncommitted; git checkout -q main; {remote}; git branch -m stable")).ok();
+    assert_eq!(added(&[]), "later");
+    for (base, reason) in
+        [("nowhere", "is not in this repository"), ("--all", "is not in"), ("HEAD", "nothing to review")]
+    {
+        assert_has!(world.run(&["second-opinion", "Review.", &format!("--base={base}")]).complaint(2), reason);
+    }
+}
+
+#[test]
+fn a_review_with_nothing_to_review_says_so() {
+    let world = world();
+    world.git_init();
+    assert_has!(told(&world, &[]), "There is no diff to review");
+    let (client, task) = (serve(&world), json!({"task": "Review."}));
+    let reply = to_the_end(&client, "second_opinion", task.clone());
+    assert_has!(reply.text, "nothing to review");
+    assert_has!(reply.ok()["warnings"], "nothing to review");
+    world.write("new", "x");
+    assert!(to_the_end(&client, "second_opinion", task).ok()["warnings"].is_null());
+}

@@ -51,6 +51,32 @@ fn strike(victim: Victim, client: &Client) -> usize {
     pids.len()
 }
 
+fn a_warden_killed_as_the_cli_starts_leaves_no_process(mode: Mode) {
+    let mut world = world(mode);
+    world.set("CODEX_BRIDGE_ENTRY", world.script(world.root.join("bin/slow"), "#!/bin/sh\nexec sleep 1000\n"));
+    let client = world.serve(&[]);
+    let server = [client.server.id().unwrap().cast_signed()];
+    for _ in 0..5 {
+        // The kill comes between the warden's fork and its report, which is a few milliseconds.
+        let strike = || loop {
+            let mut wardens = below(&below(&server, "__runner"), "__warden");
+            if mode.namespaces {
+                wardens = below(&wardens, "__warden");
+            }
+            if let Some(warden) = wardens.into_iter().find(|warden| !children(*warden).is_empty()) {
+                return kill(warden);
+            }
+        };
+        let id = std::thread::scope(|scope| {
+            scope.spawn(strike);
+            start(&client, "x", json!({}))
+        });
+        let result = finished(&client, &id);
+        assert_eq!(result["status"], "failed", "{result:#}");
+        assert_eq!(world.strays(), [], "{result:#}");
+    }
+}
+
 fn world(mode: Mode) -> World {
     let mut world = World::in_mode(mode);
     world.git_init();
@@ -172,6 +198,7 @@ macro_rules! with_all_layers_and_at_the_floor {
 }
 
 with_all_layers_and_at_the_floor!(
+    a_warden_killed_as_the_cli_starts_leaves_no_process,
     a_kill_in_mid_run_keeps_the_output_and_frees_the_slot,
     a_kill_at_any_point_leaves_a_true_final_state
 );

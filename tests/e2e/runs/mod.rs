@@ -2,17 +2,20 @@
 
 mod agy;
 mod apply;
+mod brakes;
 mod changes;
 mod commands;
 mod compat;
 mod crashes;
 mod dispatch;
+mod folder;
 mod formats;
 mod goals;
 mod in_copy;
 mod interrupted;
 mod isolation;
 mod queue;
+mod reloading;
 mod storage;
 mod tasks;
 mod terminal;

@@ -269,7 +269,7 @@ impl World {
     }
 
     /// The living processes that have this world's home, with their command lines: servers, runners,
-    /// CLIs and what those started. Wardens have no environment, and show as their runner's child.
+    /// wardens, CLIs and what those started.
     pub fn processes(&self) -> Vec<(i32, String)> {
         let home = format!("HOME={}\0", self.home.display());
         let ours = |pid: &i32| {

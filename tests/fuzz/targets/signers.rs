@@ -7,7 +7,7 @@
 mod signers;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let signers = signers::parse(text).unwrap_or_default();
+    let signers = Vec::from_iter(signers::parse(text).flatten());
     assert!(signers.len() <= text.lines().count());
     for signer in signers {
         signer.objection("bridge-adapter", jiff::Timestamp::UNIX_EPOCH);

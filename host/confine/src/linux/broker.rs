@@ -167,6 +167,7 @@ impl Broker {
 
     fn connect_ip(&self, socket: &OwnedFd, address: SocketAddr) -> Result<(), Errno> {
         let target = sockets::canonical(address);
+        self.notes.used_a_grant.fetch_or(self.policy.network.forward.contains(&target), Ordering::Relaxed);
         if self.kernel.own_network() {
             // The namespace has no route out, so these checks serve only to report what the child tried.
             let tcp = sockopt::socket_type(socket)? == SocketType::STREAM;
@@ -224,7 +225,9 @@ impl Broker {
         let same =
             |path: &PathBuf| fs::metadata(path).is_ok_and(|it| (it.dev(), it.ino()) == (found.dev(), found.ino()));
         let own = self.made_during_run(&found).is_some_and(|own| locked(&self.own).contains(&own));
-        if !own && !self.gate.has_bound(&rustix::fs::fstat(file)?) && !self.policy.sockets.iter().any(same) {
+        let granted = self.policy.sockets.iter().any(same);
+        self.notes.used_a_grant.fetch_or(granted, Ordering::Relaxed);
+        if !own && !granted && !self.gate.has_bound(&rustix::fs::fstat(file)?) {
             return self.refuse(Refused::Socket(fs::read_link(&handle).map_err(errno)?));
         }
         rustix::net::connect(socket, &SocketAddrUnix::new(&handle)?)
@@ -272,8 +275,10 @@ impl Broker {
 
     fn note(&self, what: Refused) {
         let mut refused = locked(&self.notes.refused);
-        if refused.len() < MOST_REFUSALS && !refused.contains(&what) {
-            refused.push(what);
+        if let Some((_, attempts)) = refused.iter_mut().find(|(known, _)| *known == what) {
+            *attempts = attempts.saturating_add(1);
+        } else if refused.len() < MOST_REFUSALS {
+            refused.push((what, 1));
         }
     }
 }

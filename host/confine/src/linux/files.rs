@@ -107,7 +107,7 @@ impl Rules {
         self.add(folder, path, AccessFs::ReadDir.into())
     }
 
-fn allow(&mut self, path: &Path, wanted: BitFlags<AccessFs>) -> Result<(), Error> {
+    fn allow(&mut self, path: &Path, wanted: BitFlags<AccessFs>) -> Result<(), Error> {
         handle(path)?.map_or(Ok(()), |fd| self.add(fd, path, wanted))
     }
 

@@ -1,7 +1,7 @@
 //! The Linux back end, in the order that the kernel sees it.
 //!
 //! In the warden: [`namespaces`], then [`mounts`]. In the child, between fork and exec: a session
-//! of its own, the run's tag, [`files`] (Landlock), no capabilities, [`seccomp`]. From then on the
+//! of its own, the run's tag, no capabilities, [`seccomp`], [`files`] (Landlock). From then on the
 //! [`broker`] answers the calls that seccomp passes to it, those that change files through the [`gate`].
 
 mod broker;
@@ -20,11 +20,11 @@ pub use broker::start as start_broker;
 pub use fork::fork_warden;
 pub use inheritance::inheritance;
 pub use seccomp::can_listen as has_gate;
-pub use tree::{Tree, end_survivors, is_confined, own_tag};
+pub use tree::{Tree, continue_holders, end_survivors, is_confined, own_tag};
 
 use crate::error::Step;
 use crate::wire::{self, Message};
-use crate::{Error, Gap, Launch, Layer, Mode, Policy, Report, Tag};
+use crate::{Error, Gap, Launch, Layer, Mode, Namespaces, Policy, Report, Tag};
 use rustix::fs::{CWD, OFlags, ResolveFlags};
 use rustix::process::Pid;
 use rustix::thread::{CapabilitySet, CapabilitySets};
@@ -86,6 +86,16 @@ impl KernelLayers {
     }
 }
 
+/// With namespaces, this returns in a new process: the init of the new PID namespace.
+pub fn enter_namespaces(wanted: Namespaces) -> Result<(), Error> {
+    match wanted {
+        Namespaces::None => Ok(()),
+        _ => {
+            namespaces::enter(wanted == Namespaces::OwnNetwork).map_err(|error| Error::NoNamespaces(error.to_string()))
+        }
+    }
+}
+
 pub struct Jail {
     kernel: Option<KernelLayers>,
     /// File systems made for this child alone, which it may write.
@@ -94,7 +104,7 @@ pub struct Jail {
 }
 
 impl Jail {
-    /// With namespaces, this returns in a new process: the init of the new PID namespace.
+    /// Call this after [`enter_namespaces`].
     pub fn enter(launch: &Launch) -> Result<Self, Error> {
         let mut jail = Self { kernel: None, private: Vec::new(), tag: launch.tag };
         if let Some(policy) = &launch.policy {
@@ -103,7 +113,7 @@ impl Jail {
                 return Err(Error::NoSandbox);
             }
             if kernel.namespaces {
-                namespaces::enter(kernel.own_network()).map_err(|error| Error::NoNamespaces(error.to_string()))?;
+                namespaces::own_mounts().map_err(|error| Error::NoNamespaces(error.to_string()))?;
                 jail.private = mounts::arrange(policy)?;
             }
             jail.kernel = Some(kernel);
@@ -122,21 +132,24 @@ impl Jail {
         _proxy: Option<SocketAddr>,
         control: &UnixStream,
     ) -> Result<(Command, Report), Error> {
-        let mut layers = match (self.kernel, &launch.policy) {
-            (Some(kernel), Some(policy)) => {
-                Some((files::ruleset(policy, &self.private, kernel)?, seccomp::Filters::compile(kernel)?))
-            }
-            _ => None,
-        };
+        let (layers, private) = (self.kernel.zip(launch.policy.clone()), self.private.clone());
         let tag = self.tag;
         let control = control.try_clone().step("share the line to the caller")?;
-        let mut restrict = move |control: &UnixStream| {
+        let restrict = move |control: &UnixStream| {
             rustix::process::setsid().step("leave the warden's session")?;
             tree::mark(tag).step("tag the run's processes")?;
-            let Some((ruleset, filters)) = layers.take() else { return Ok(()) };
+            let Some((kernel, policy)) = &layers else { return Ok(()) };
+            // Each layer takes a millisecond, so the ruleset is built meanwhile. Its thread ends before it is applied.
+            let (ruleset, listener) = std::thread::scope(|scope| {
+                let building =
+                    std::thread::Builder::new().spawn_scoped(scope, || files::ruleset(policy, &private, *kernel));
+                let building = building.step("start a thread")?;
+                drop_capabilities().step("drop capabilities")?;
+                let listener = seccomp::Filters::compile(*kernel)?.install()?;
+                Ok::<_, Error>((building.join().or(Err("it panicked")).step("build the Landlock ruleset")??, listener))
+            })?;
             files::enforce(ruleset)?;
-            drop_capabilities().step("drop capabilities")?;
-            match filters.install()? {
+            match listener {
                 Some(fd) => wire::send(control, &Message::Notifications, &[fd.as_fd()]).step("reach the broker"),
                 None => Ok(()),
             }
@@ -144,7 +157,7 @@ impl Jail {
 
         let mut command = Command::new(&launch.program);
         command.args(&launch.args);
-        // SAFETY: the warden has a single thread when it forks, so the closure may allocate.
+        // SAFETY: the warden has a single thread when it forks, so the closure may allocate and start a thread.
         unsafe {
             command.pre_exec(move || {
                 restrict(&control).map_err(|error| {
@@ -174,7 +187,7 @@ fn handle(path: &Path) -> Result<Option<OwnedFd>, Error> {
 }
 
 fn handle_at(folder: impl AsFd, path: &Path) -> Result<Option<OwnedFd>, Error> {
-use rustix::io::Errno;
+    use rustix::io::Errno;
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     match rustix::fs::openat2(folder, path, flags, rustix::fs::Mode::empty(), ResolveFlags::NO_SYMLINKS) {
         Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => Ok(None),

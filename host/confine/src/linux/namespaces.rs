@@ -13,7 +13,7 @@ use std::{fs, io, process};
 /// Returns in the new PID namespace's init. The calling process stays outside and waits for it.
 pub fn enter(own_network: bool) -> Result<(), Error> {
     let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-    let mut flags = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC;
+    let mut flags = UnshareFlags::NEWUSER | UnshareFlags::NEWPID | UnshareFlags::NEWIPC;
     flags.set(UnshareFlags::NEWNET, own_network);
     // SAFETY: the descriptor table is not among what is unshared.
     unsafe { rustix::thread::unshare_unsafe(flags) }.step("create namespaces")?;
@@ -27,14 +27,20 @@ pub fn enter(own_network: bool) -> Result<(), Error> {
         process::exit(0);
     }
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).step("tie init to the warden")?;
-    rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
-        .step("make the mounts private")?;
-    let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
-    rustix::mount::mount("proc", "/proc", "proc", flags, None).step("mount /proc")?;
     if own_network {
         raise_loopback().step("bring loopback up")?;
     }
     Ok(())
+}
+
+/// This comes once the policy is known, since working that out may have made an automounter mount a folder.
+pub fn own_mounts() -> Result<(), Error> {
+    // SAFETY: the descriptor table is not among what is unshared.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }.step("create the mount namespace")?;
+    rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .step("make the mounts private")?;
+    let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+    rustix::mount::mount("proc", "/proc", "proc", flags, None).step("mount /proc")
 }
 
 fn raise_loopback() -> io::Result<()> {

@@ -140,7 +140,9 @@ fn denied(kernel: KernelLayers) -> Result<BpfProgram, BackendError> {
         for (call, flags) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {
             calls.when(call, &[has(flags, libc::MSG_FASTOPEN)])?;
         }
-        for option in [libc::IPV6_RTHDR, libc::IPV6_2292PKTOPTIONS] {
+        // A source route would send a permitted connection by way of another address.
+        calls.when(libc::SYS_setsockopt, &[(1, Eq, libc::IPPROTO_IP), (2, Eq, libc::IP_OPTIONS)])?;
+        for option in [libc::IPV6_RTHDR, libc::IPV6_2292RTHDR, libc::IPV6_2292PKTOPTIONS] {
             calls.when(libc::SYS_setsockopt, &[(1, Eq, libc::IPPROTO_IPV6), (2, Eq, option)])?;
         }
     }

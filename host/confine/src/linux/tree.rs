@@ -6,6 +6,8 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 /// A process stuck in the kernel cannot be killed, and must not hold up its run for ever.
@@ -59,6 +61,18 @@ pub fn end_survivors(tag: Tag) {
     }
 }
 
+/// Continues each process that a signal has stopped while it has `file` open. `_likely` is for systems that cannot tell.
+pub fn continue_holders(file: &Path, _likely: impl FnOnce() -> Option<u32>) {
+    let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+    let Some(wanted) = identity(file) else { return };
+    let holds_it = |pid: Pid| {
+        // Another user's process cannot be looked into, and cannot be signalled either.
+        let mut open = std::fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid())).into_iter().flatten().flatten();
+        open.any(|entry| identity(&entry.path()) == Some(wanted))
+    };
+    signal_all(|pid| stat_field(pid, 0).is_some_and(|state| state == "T") && holds_it(pid), Signal::CONT);
+}
+
 /// Whether a process of the run may send a signal to `target`, in the sense that `kill` gives it.
 pub fn may_signal(tag: Tag, target: i32) -> Result<(), Errno> {
     let member = match target {
@@ -107,8 +121,11 @@ fn hard_limit(pid: Pid) -> Result<u64, Errno> {
 }
 
 fn parent(pid: Pid) -> Option<Pid> {
+    Pid::from_raw(stat_field(pid, 1)?.parse().ok()?)
+}
+
+/// One of the fields that follow the process's name: its state, its parent, and so on.
+fn stat_field(pid: Pid, at: usize) -> Option<String> {
     let stat = std::fs::read(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
-    // The fields that follow the name in brackets are the state and the parent.
-    let stat = String::from_utf8_lossy(&stat);
-    Pid::from_raw(stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()?)
+    Some(String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(at)?.into())
 }

@@ -5,6 +5,7 @@ use crate::{Engine, conclude, runner};
 use bridge_base::RunId;
 use bridge_base::failure::Failure;
 use bridge_base::failure::{Kind, OrFail, Result};
+use bridge_base::outcome::Status;
 use bridge_store::{Ending, Run};
 use rustix::process::{Resource, Rlimit};
 use std::collections::{HashMap, HashSet};
@@ -93,7 +94,13 @@ pub fn main(socket: &Path) -> Result<()> {
         match this.advance() {
             Ok(()) => retries = 0,
             Err(failure) if retries == MOST_RETRIES => this.fail(|_| true, &failure),
-            Err(_) => retries += u32::from(idle || retries == 0),
+            Err(failure) => {
+                retries += u32::from(idle || retries == 0);
+                // A cancel does not wait for the database to come back.
+                if let Some(engine) = this.engine.clone() {
+                    this.fail(|id| engine.runs.folder(id).cancel_requested(), &failure);
+                }
+            }
         }
     }
     // A starter that has connected meanwhile gets no answer, and starts another dispatcher.
@@ -150,7 +157,7 @@ impl Dispatcher<'_> {
         let engine = self.engine.clone().or_else(|| orders.engine().ok().map(Arc::new))?;
         let is_of_our_state = self.socket.parent() == Some(&super::Sockets::folder_in(&engine.host.state));
         let has_room = (self.waiting.len() + self.watched.len()) as u64 + SPARE_DESCRIPTORS < self.most_descriptors;
-        (is_of_our_state && has_room && is_lock_of(&lock, &id, &engine)).then(|| engine.runs.close_if_replaced())?;
+        (is_of_our_state && has_room && is_lock_of(&lock, &id, &engine)).then_some(())?;
         let run = conclude::stored(&engine, &id).ok()?;
         orders.share(&mut self.parts);
         self.waiting.insert(id, Waiting { lock, orders, run });
@@ -162,7 +169,10 @@ impl Dispatcher<'_> {
     fn fail(&mut self, which: impl Fn(&RunId) -> bool, failure: &Failure) {
         let Some(engine) = &self.engine else { return };
         for (_, Waiting { mut lock, run, .. }) in self.waiting.extract_if(|id, _| which(id)) {
-            let ending = Ending { error: Some(failure.clone()), ..Ending::default() };
+            let ending = match engine.runs.folder(&run.id).cancel_requested() {
+                true => Ending { status: Status::Canceled, ..Ending::default() },
+                false => Ending { error: Some(failure.clone()), ..Ending::default() },
+            };
             // The lock is the run's log, and there is nowhere else to say this.
             let _ = conclude::ended(engine, run, ending, None).map_err(|failure| writeln!(lock, "{failure}"));
         }
@@ -171,7 +181,7 @@ impl Dispatcher<'_> {
     /// Ends the runs that were canceled, starts those that are due, and watches those in front.
     fn advance(&mut self) -> Result<()> {
         let Some(engine) = self.engine.clone() else { return Ok(()) };
-        engine.runs.close_if_replaced();
+
         let turns = engine.runs.store(|store| store.turns())?;
         // Either another process has ended such a run, or the database has been replaced by one that does not know it.
         let mut lost = HashSet::new();
@@ -229,8 +239,7 @@ fn is_lock_of(lock: &File, id: &RunId, engine: &Engine) -> bool {
 
 fn start_runner(Waiting { mut lock, orders, .. }: Waiting) {
     let start = |engine: Engine| {
-        Detached::start(runner::ROLE, &lock, engine.host.env())
-            .or_fail(Kind::Interrupted, "Cannot start a runner")
+        Detached::start(runner::ROLE, &lock, engine.host.env()).or_fail(Kind::Interrupted, "Cannot start a runner")
     };
     match orders.engine().and_then(start) {
         Ok(runner) => runner.tell(&orders),

@@ -160,6 +160,7 @@ impl Runs {
             duration_ms: ending.map(|ending| ending.duration_ms),
             usage: run.progress.usage,
             cli_usage: ending.and_then(|ending| ending.details.get("cli_usage")),
+            workspace: &run.intent.workspace,
             tier: run.intent.tier,
             confinement: confinement(run),
             refused: &run.progress.refused,
@@ -210,7 +211,7 @@ fn notes(ending: &Ending) -> Notes<'_> {
         not_in_patch: &ending.not_in_patch,
         set_aside,
         set_aside_omitted,
-        warnings: &ending.warnings,
+        warnings: ending.warnings.clone(),
     }
 }
 
@@ -228,6 +229,7 @@ pub fn metadata(run: &Run, result: &RunResult<'_>) -> Map<String, Value> {
         run_id: result.run_id,
         session_id: result.session_id,
         next_offset: result.next_offset,
+        workspace: result.workspace,
         tier: result.tier,
         confinement: result.confinement.as_ref(),
         refused: result.refused,

@@ -66,6 +66,7 @@ pub struct RunResult<'a> {
     pub duration_ms: Option<u64>,
     pub usage: Option<Usage>,
     pub cli_usage: Option<&'a Value>,
+    pub workspace: &'a Path,
     pub tier: Tier,
     pub confinement: Option<Confinement>,
     pub refused: &'a [Refusal],
@@ -96,7 +97,7 @@ pub struct Notes<'a> {
     #[serde(skip_serializing_if = "is_zero")]
     pub set_aside_omitted: usize,
     #[serde(skip_serializing_if = "is_empty")]
-    pub warnings: &'a [String],
+    pub warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -119,6 +120,7 @@ pub(super) struct Metadata<'a> {
     pub session_id: Option<&'a SessionId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_offset: Option<u64>,
+    pub workspace: &'a Path,
     pub tier: Tier,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub confinement: Option<&'a Confinement>,

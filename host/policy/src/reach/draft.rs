@@ -120,7 +120,9 @@ impl<'a> Draft<'a> {
             Subject::Run { cli, .. } => Allowlist {
                 mode,
                 manifest: cli.adapter.manifest.hosts.clone(),
-                operator: [cli.grants.hosts.clone(), self.env.base_url_hosts()].concat(),
+                side: cli.adapter.manifest.side_hosts.clone(),
+                providers: self.env.base_url_hosts(),
+                operator: cli.grants.hosts.clone(),
                 ceilings: self.policy.ceiling.admin.iter().filter_map(|policy| policy.hosts.clone()).collect(),
             },
             // The listener is the host's own, so no administrator has to list it.

@@ -198,6 +198,11 @@ impl Reach {
         &self.env.values
     }
 
+    /// The names of the passed variables that are set and not empty.
+    pub fn passed_variables(&self) -> Vec<&str> {
+        self.env.passed().filter(|(_, value)| !value.is_empty()).map(|(name, _)| name).collect()
+    }
+
     /// Passed values that look like credentials, with their names.
     pub fn secrets(&self) -> Vec<(String, String)> {
         self.env.secrets()

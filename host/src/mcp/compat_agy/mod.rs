@@ -12,6 +12,7 @@ use arguments::{
 };
 use bridge_base::failure::{Result, invalid};
 use bridge_base::outcome::Status;
+use bridge_engine::Canceled;
 use bridge_engine::arguments::{Schema, fields};
 use bridge_engine::{Call, Engine, Started, goal_status};
 use bridge_policy::workspace;
@@ -148,7 +149,10 @@ fn agy_result(Context { engine, .. }: &Context, run: ByRunId) -> Result<Reply> {
 }
 
 fn agy_cancel(Context { engine, .. }: &Context, run: ByRunId) -> Result<Reply> {
-    record(engine, &engine.cancel(&run.id()?, Duration::ZERO)?).map(Reply::json)
+    match engine.cancel(&run.id()?, Duration::ZERO)? {
+        Canceled::Recorded(run) => record(engine, &run).map(Reply::json),
+        Canceled::Unrecorded(run) => Ok(Reply::json(run)),
+    }
 }
 
 fn agy_goal_create(Context { engine, .. }: &Context, arguments: GoalArguments) -> Result<Reply> {
