@@ -10,6 +10,7 @@ pub mod paths;
 pub mod poll;
 pub mod text;
 pub mod tree;
+pub mod yaml;
 
 pub use env::Env;
 pub use ids::{BadId, GoalId, RunId, SessionId};

@@ -115,9 +115,12 @@ impl Execution<'_> {
             unpack::ensure(agent.installed_as(program), host)?;
         }
         let cli = Cli { adapter: &agent.adapter, grants: &agent.settings.grants, folders: cli_folders };
-        let subject = Subject::Run { cli, workspace: &workspace, copy: copy.as_ref(), tier: request.tier };
+        let call = bridge_policy::setup::Call { model: request.model.as_deref(), options: Some(&request.options) };
+        let subject = Subject::Run { cli, workspace: &workspace, copy: copy.as_ref(), tier: request.tier, call };
         let reach = host.policy.authorize(bridge_policy::Request { subject, program, tmp: &folder.tmp })?;
         recorder.keep_out(reach.secrets());
+        ending.warnings.extend(reach.warnings().iter().cloned());
+        reach.warnings().iter().try_for_each(|warning| recorder.warn(warning))?;
 
         let guest = early.guest.wait(go_on)?;
         let session =
@@ -206,6 +209,11 @@ impl Execution<'_> {
         let session = session.map(|session| session.to_string());
         let fields =
             |map: &Map<String, Value>| map.iter().map(|(name, value)| (name.clone(), value.to_string())).collect();
+        // An adapter learns which variables are set, and never what they hold.
+        let names = |wanted: fn(&str) -> bool| {
+            Value::from_iter(reach.passed_variables().filter(|(_, value)| wanted(value)).map(|(name, _)| name))
+                .to_string()
+        };
         let planned = guest.plan(contract::Request {
             run_id: self.id.to_string(),
             nonce: uuid::Uuid::new_v4().simple().to_string(),
@@ -220,7 +228,10 @@ impl Execution<'_> {
             timeout_ms: request.timeout_ms,
             confined,
             workspace: cwd.display().to_string(),
-            extra: vec![("variables".into(), Value::from(reach.passed_variables()).to_string())],
+            extra: vec![
+                ("variables".into(), names(|_| true)),
+                ("true-variables".into(), names(|value| value == "true")),
+            ],
         });
         let invocation = planned?.map_err(verdict::failure)?;
 

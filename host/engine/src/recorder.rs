@@ -207,6 +207,10 @@ impl<'a> Recorder<'a> {
         self.step(StepKind::Text, None, text).and_then(|()| self.flush())
     }
 
+    pub fn warn(&mut self, text: &str) -> Result<()> {
+        self.step(StepKind::Warning, None, text)
+    }
+
     /// A series reports the sum of its runs.
     pub fn add_step_run(&mut self, step: &Progress) {
         step.refused.iter().for_each(|refusal| self.refuse(refusal.clone()));

@@ -69,7 +69,9 @@ impl Stall {
         let blocks = |suspect: &&Suspect| {
             let retried = suspect.attempts >= 3 && suspect.last - suspect.first >= RETRYING;
             let keeps_warning = suspect.warned_of.is_some_and(|at| at - suspect.first >= RETRYING);
-            keeps_warning || !self.may_have_reached && (suspect.role == Role::Provider || retried)
+            keeps_warning
+                || retried && suspect.role == Role::NamedProvider && self.signs.steps == 0
+                || !self.may_have_reached && (suspect.role >= Role::Provider || retried)
         };
         let is_stuck = self.suspects.iter().filter(blocks).any(|suspect| now - suspect.first >= PATIENCE);
         is_stuck.then(|| denied("The CLI was stopped, since it got no further without a host that the jail refuses."))
@@ -77,7 +79,7 @@ impl Stall {
 
     /// Whether the CLI was refused a provider, and reached none.
     pub fn missed_a_provider(&self) -> bool {
-        !self.may_have_reached && self.suspects.iter().any(|suspect| suspect.role == Role::Provider)
+        !self.may_have_reached && self.suspects.iter().any(|suspect| suspect.role >= Role::Provider)
     }
 
     /// The hosts that were refused since the last step, the likeliest cause of a failure first.
@@ -113,6 +115,7 @@ mod tests {
         assert_eq!(stopped_at(Role::Provider, false, &[1], &[], &[]), Some(26));
         assert_eq!(stopped_at(Role::Unknown, false, BACKING_OFF, &[], &[]), Some(26));
         assert_eq!(stopped_at(Role::Unknown, true, BACKING_OFF, BACKING_OFF, &[]), Some(26));
+        assert_eq!(stopped_at(Role::NamedProvider, true, BACKING_OFF, &[], &[]), Some(26));
         assert_eq!(stopped_at(Role::Provider, true, BACKING_OFF, BACKING_OFF, &[3]), Some(29));
     }
 

@@ -2,6 +2,7 @@
 
 pub mod hosts;
 pub mod parameter;
+pub mod setup;
 mod tier;
 pub mod variables;
 pub mod word;
@@ -11,6 +12,7 @@ pub use tier::Tier;
 use hosts::HostPattern;
 use parameter::{Parameter, Type};
 use serde::{Deserialize, Serialize};
+use setup::Setup;
 use std::collections::BTreeMap;
 use std::path::{Component, Path};
 use word::Word;
@@ -71,6 +73,8 @@ pub struct Manifest {
     pub env: Variables,
     #[serde(default)]
     pub folders: BTreeMap<String, Folder>,
+    #[serde(default, skip_serializing_if = "Setup::is_empty")]
+    pub setup: Setup,
 }
 
 fn version_flag() -> Vec<String> {
@@ -249,6 +253,7 @@ impl Manifest {
             let ours = ["PATH", "HOME", "TMPDIR"].contains(&name.as_str()) || name.starts_with("BRIDGE_HOST_");
             ensure(variables::is_name(name) && !ours, || format!("the variable `{name}` cannot be unset"))?;
         }
+        self.setup.validate(|slot| self.knows_slot(slot))?;
         self.workspace_protected.iter().try_for_each(|path| inside(path))?;
         self.folders.values().try_for_each(Folder::validate)
     }

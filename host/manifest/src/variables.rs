@@ -1,10 +1,22 @@
 //! The variables that an adapter may not pass or set.
 
-/// Variables that name a file or folder of certificates, which is made readable for the run.
+/// Variables that name files or folders of certificates, which are made readable for the run.
+pub fn certificates() -> impl Iterator<Item = &'static str> {
+    CERTIFICATES.iter().chain(OTHER_TOOLS_CERTIFICATES).copied()
+}
+
 #[rustfmt::skip]
-pub const CERTIFICATES: &[&str] = &[
+const CERTIFICATES: &[&str] = &[
     "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO",
     "CARGO_HTTP_CAINFO", "PIP_CERT", "AWS_CA_BUNDLE", "NIX_SSL_CERT_FILE",
+];
+
+/// A manifest may name these as well.
+#[rustfmt::skip]
+const OTHER_TOOLS_CERTIFICATES: &[&str] = &[
+    "GIT_SSL_CAPATH", "DENO_CERT", "NPM_CONFIG_CAFILE", "npm_config_cafile", "YARN_HTTPS_CA_FILE_PATH", "HTTPLIB2_CA_CERTS",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE", "CONDA_SSL_VERIFY", "BUNDLE_SSL_CA_CERT",
+    "HEX_CACERTS_PATH", "COMPOSER_CAFILE",
 ];
 
 /// Variables that make a program load or run other code, or that the host alone decides.

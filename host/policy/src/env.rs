@@ -1,8 +1,9 @@
 //! The child's environment. It starts empty, and gets a small base and the variables that are asked for by name.
 
+use crate::setup::{host_of_url, is_base_url};
 use bridge_base::Env;
-use bridge_manifest::hosts::{HostPattern, Target};
-use bridge_manifest::variables::CERTIFICATES;
+use bridge_manifest::hosts::HostPattern;
+use bridge_manifest::variables::certificates;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
@@ -15,7 +16,7 @@ pub const CONFINED: &str = "BRIDGE_HOST_CONFINED";
 #[rustfmt::skip]
 const BASE: &[&str] = &[
     "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ",
-    "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "NODE_USE_SYSTEM_CA", "UV_NATIVE_TLS", "DENO_TLS_CA_STORE",
 ];
 
 /// Caches that tools write unasked. The user's caches feed builds outside the jail, so a run gets its own.
@@ -44,12 +45,14 @@ pub(crate) struct Environment {
     pub values: BTreeMap<String, OsString>,
     /// The names of the variables that a manifest or the operator asked for.
     named: Vec<String>,
+    /// Those that a CLI's config names, which hold its keys whatever they are called.
+    pub keys: Vec<String>,
 }
 
 impl Environment {
     pub fn base(parent: &Env) -> Self {
-        let mut env = Self { parent: parent.clone(), values: BTreeMap::new(), named: Vec::new() };
-        BASE.iter().chain(CERTIFICATES).for_each(|name| env.inherit(name));
+        let mut env = Self { parent: parent.clone(), values: BTreeMap::new(), named: Vec::new(), keys: Vec::new() };
+        BASE.iter().copied().chain(certificates()).for_each(|name| env.inherit(name));
         env.set("TERM", "dumb");
         env.set(DEPTH, depth(parent).saturating_add(1).to_string());
         env
@@ -64,7 +67,9 @@ impl Environment {
 
     pub fn pass(&mut self, name: &str) {
         self.inherit(name);
-        self.named.push(name.into());
+        if !self.named.iter().any(|named| named == name) {
+            self.named.push(name.into());
+        }
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
@@ -85,19 +90,16 @@ impl Environment {
 
     /// The hosts of passed variables such as `OPENAI_BASE_URL`.
     pub fn base_url_hosts(&self) -> Vec<HostPattern> {
-        let is_base = |name: &str| ["_URL", "_BASE", "_ENDPOINT", "_HOST"].iter().any(|end| name.ends_with(end));
-        let host = |value: &str| {
-            let url = url::Url::parse(value).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
-            Target::new(url.host_str()?, url.port_or_known_default()?).map(HostPattern::from)
-        };
-        self.passed().filter(|(name, _)| is_base(name)).filter_map(|(_, value)| host(value)).collect()
+        self.passed().filter(|(name, _)| is_base_url(name)).filter_map(|(_, value)| host_of_url(value)).collect()
     }
 
     /// Passed values that look like credentials, with their names. They are kept out of the records.
     pub fn secrets(&self) -> Vec<(String, String)> {
         let is_secret =
             |name: &str| ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL"].iter().any(|it| name.contains(it));
-        let secrets = self.passed().filter(|(name, value)| value.len() >= 8 && is_secret(&name.to_ascii_uppercase()));
+        let secrets = self.passed().filter(|(name, value)| {
+            value.len() >= 8 && (is_secret(&name.to_ascii_uppercase()) || self.keys.iter().any(|key| key == name))
+        });
         secrets.map(|(name, value)| (name.into(), value.into())).collect()
     }
 }

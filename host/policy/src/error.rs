@@ -68,6 +68,13 @@ pub enum Error {
     #[error("--pass-env takes a variable's bare name, which `{0}…` is not; export the value instead.")]
     NotAVariable(String),
 
+    #[error("The CLI is set up{source_name} with something that cannot be carried into the run. {why}")]
+    NotCarried { source_name: String, why: String },
+    #[error("{} {objection}; allow it with --allow-read {}.", .path.display(), .path.display())]
+    KeptOut { path: PathBuf, objection: String },
+    #[error("{cli} cannot run here as it is set up: {why}")]
+    SetUp { cli: String, why: String },
+
     #[error("{what}; install it{how} or set {variable} to its path.")]
     CliMissing { what: String, how: String, variable: String },
     #[error("`{program}` can run anything, so an adapter may not name it; set {variable} if you mean it.")]

@@ -16,6 +16,7 @@ mod protected;
 mod reach;
 pub mod relocated;
 pub mod rules;
+pub mod setup;
 mod subfolder;
 pub mod toolchains;
 pub mod workspace;

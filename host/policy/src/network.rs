@@ -31,8 +31,10 @@ pub enum Role {
     /// It works without.
     Side,
     Unknown,
-    /// It serves a model or a sign-in.
+    /// It can serve a model or a sign-in.
     Provider,
+    /// The user has named it as one.
+    NamedProvider,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -64,7 +66,8 @@ impl Allowlist {
     pub fn role(&self, target: &Target) -> Role {
         let listed = |list: &[HostPattern]| list.iter().any(|pattern| pattern.matches(target));
         match () {
-            () if listed(&self.providers) || listed(&self.manifest) => Role::Provider,
+            () if listed(&self.providers) => Role::NamedProvider,
+            () if listed(&self.manifest) => Role::Provider,
             () if listed(&self.side) => Role::Side,
             () => Role::Unknown,
         }

@@ -60,6 +60,10 @@ pub fn run(name: &str, settings: &Settings, as_json: bool) -> Result<Verdict> {
         heading(&format!("Folder {name}: {}", it.path));
         output::table(&folder(it));
     }
+    if !manifest.setup.is_empty() {
+        heading("What it takes from the CLI's own set-up");
+        say(toml::to_string(&manifest.setup).unwrap_or_else(|cause| cause.to_string()).trim_end());
+    }
     Ok(Verdict::Passed)
 }
 
@@ -68,7 +72,7 @@ fn summary(manifest: &Manifest) -> Vec<[String; 2]> {
         row!["program", manifest.program],
         row!["default tier", manifest.default_tier],
         row!["session", manifest.session.style.to_string()],
-        row!["hosts", listed(&manifest.hosts)],
+        row!["hosts", listed(manifest.hosts.iter().chain(&manifest.side_hosts))],
         row!["variables passed", listed(&manifest.env.pass)],
         row!["variables set", listed(&manifest.env.set)],
         row!["keyring", if manifest.keyring { "yes, on macOS" } else { "no" }],

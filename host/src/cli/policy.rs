@@ -43,6 +43,7 @@ struct PolicyReport<'a> {
     upstream_proxy: Option<String>,
     variables: Vec<&'a String>,
     hosts: Vec<AllowedHost>,
+    warnings: &'a [String],
 }
 
 #[derive(Serialize)]
@@ -79,18 +80,22 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
     let program = found.clone().unwrap_or_default();
     let (tmp, grants) = (settings.host.state.join("tmp/RUN"), &agent.settings.grants);
     let cli = Cli { adapter: &agent.adapter, grants, folders: &tmp.with_extension("cli") };
-    let subject = Subject::Run { cli, workspace: &workspace, copy: None, tier };
+    let subject = Subject::Run { cli, workspace: &workspace, copy: None, tier, call: Default::default() };
     let reach = settings.host.policy.authorize(Request { subject, program: &program, tmp: &tmp })?;
     let confined = reach.is_confined();
     let network = if confined { settings.host.policy.jail.network } else { NetworkMode::Open };
-    let from_manifest = reach.hosts().manifest.iter().map(|host| (host, "the manifest; public addresses only"));
-    let from_operator = reach
+    let from_manifest = reach
         .hosts()
-        .operator
+        .manifest
         .iter()
-        .map(|host| (host, if grants.hosts.contains(host) { "--allow-host" } else { "a base URL variable" }));
+        .chain(&reach.hosts().side)
+        .map(|host| (host, "the manifest; public addresses only"));
+    let from_operator = reach.hosts().operator.iter().map(|host| (host, "--allow-host"));
+    let from_setup =
+        reach.hosts().providers.iter().map(|host| (host, "a base URL in a variable or in the CLI's config"));
     let hosts = from_manifest
         .chain(from_operator)
+        .chain(from_setup)
         .filter(|(host, _)| network == NetworkMode::Allowlist && reach.hosts().within_ceilings(host));
     let hosts: Vec<_> = hosts.map(|(host, why)| AllowedHost { host: host.to_string(), why }).collect();
     let mut protected = reach.protected().listed();
@@ -121,6 +126,7 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
             upstream_proxy: upstream,
             variables,
             hosts,
+            warnings: reach.warnings(),
         });
         return Ok(Verdict::Passed);
     }
@@ -163,5 +169,6 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
     }
     heading("Variables (values are not shown)");
     say(format!("  {}", listed(variables)));
+    reach.warnings().iter().for_each(|warning| say(format!("\nwarning: {warning}")));
     Ok(Verdict::Passed)
 }

@@ -1,6 +1,7 @@
 //! The variables of this shell that the server needs. Many clients start the server without them.
 
 use bridge_config::{Agent, Settings};
+use bridge_policy::setup::Needs;
 use bridge_policy::toolchains;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,14 +21,19 @@ pub struct Variables {
 
 impl Variables {
     pub fn of(agents: &[Agent], settings: &Settings) -> Self {
-        let mut places: Vec<&str> = PLACES.iter().chain(bridge_manifest::variables::CERTIFICATES).copied().collect();
+        let mut places: Vec<&str> =
+            PLACES.iter().copied().chain(bridge_manifest::variables::certificates().map(|name| name as &str)).collect();
         places.extend(toolchains::homes().map(|name| name as &str));
         let mut others: BTreeSet<String> =
             PROXIES.iter().filter(|_| settings.host.upstream.is_some()).map(|name| (*name).into()).collect();
+        let machine = &settings.host.policy.places;
         for Agent { adapter, settings } in agents {
             let manifest = &adapter.manifest;
             places.extend(manifest.folders.values().filter_map(|folder| folder.moved_by.as_deref()));
             others.extend(manifest.env.pass.iter().chain(&settings.grants.env).cloned());
+            others.extend(
+                Needs::of(manifest, Default::default(), machine, &|_| true).variables.into_iter().map(|need| need.what),
+            );
             let own = manifest.settings.keys().map(String::as_str).chain(["CWD", "TIMEOUT_MS"]);
             others.extend(own.map(|name| manifest.variable(name)));
         }

@@ -51,16 +51,14 @@ fn the_host_cannot_be_read_or_stopped(mode: Mode) {
     let mut world = World::in_mode(mode);
     // The shell's parent is the stand-in, then come the warden, the runner and the command.
     let script = "$ up() { cut -d' ' -f4 /proc/$1/stat; }; warden=$(up $PPID); runner=$(up $warden)
-        for pid in $warden $runner; do [ $pid -gt 0 ] && probe signal $pid; grep -ao 'PLANTED=[a-z]*' /proc/$pid/environ; done 2>/dev/null; true";
-    world.set("PLANTED", "secret").flag("--max-tier=full-access");
-    assert_eq!(world.ask(script, &["--tier=full-access"])["answer"], "ok\nok\nPLANTED=secret");
+        for pid in $warden $runner; do [ $pid -gt 0 ] && probe signal $pid; grep -aoE '(TZ|PLANTED)=[a-z]*' /proc/$pid/environ; done 2>/dev/null; true";
+    // They keep only the few variables that their libraries read.
+    world.set("PLANTED", "secret").set("TZ", "kept").flag("--max-tier=full-access");
+    assert_eq!(world.ask(script, &["--tier=full-access"])["answer"], "ok\nTZ=kept\nok\nTZ=kept");
     // A namespace's init ignores what it has no handler for, so there the proof is that the run goes on.
     let result = world.ask(&format!("{script}; kill -KILL $warden; echo survived"), &[]);
     let answer = result["answer"].as_str().unwrap();
-    assert!(
-        result["status"] == "completed" && answer.ends_with("survived") && !answer.contains("PLANTED"),
-        "{result:#}"
-    );
+    assert!(result["status"] == "completed" && answer.ends_with("survived") && !answer.contains("TZ="), "{result:#}");
     assert!(mode.namespaces || !answer.contains("ok"), "{answer}");
 }
 

@@ -27,7 +27,9 @@ pub(super) struct Draft<'a> {
     pub grants: Vec<Grant>,
     pub protected: Protected,
     pub env: Environment,
-    hosts: Allowlist,
+    pub hosts: Allowlist,
+
+    pub warnings: Vec<String>,
     pub folders: BTreeMap<String, PathBuf>,
     pub private: Vec<Private>,
 }
@@ -35,7 +37,7 @@ pub(super) struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub fn new(request: Request<'a>, policy: &'a Policy) -> Result<Self> {
         let (purpose, cli, workspace, copy, tier) = match request.subject {
-            Subject::Run { cli, workspace, copy, tier } => {
+            Subject::Run { cli, workspace, copy, tier, .. } => {
                 policy.ceiling.check(tier)?;
                 workspace::unmoved(copy.map_or(workspace, |copy| &copy.original), policy)?;
                 (Purpose::Run, Some(cli), Some(workspace), copy, tier)
@@ -55,6 +57,8 @@ impl<'a> Draft<'a> {
             protected: Protected::default(),
             env: Environment::base(&policy.places.env),
             hosts: Allowlist::default(),
+
+            warnings: Vec::new(),
             folders: BTreeMap::new(),
             private: Vec::new(),
             policy,
@@ -147,6 +151,7 @@ impl<'a> Draft<'a> {
             workspace: self.workspace.map(Path::to_owned),
             copy: self.copy.cloned(),
             tmp: request.tmp.into(),
+            warnings: self.warnings,
             has_upstream: !policy.jail.upstream_variables.is_empty(),
             purpose,
             tier,

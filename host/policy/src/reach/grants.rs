@@ -7,7 +7,7 @@ use crate::{Error, Result};
 use crate::{program, toolchains};
 use bridge_base::paths::{self, Trail};
 use bridge_manifest::Tier;
-use bridge_manifest::variables::CERTIFICATES;
+use bridge_manifest::variables::certificates;
 use std::path::{Path, PathBuf};
 
 impl Draft<'_> {
@@ -78,7 +78,11 @@ impl Draft<'_> {
         for path in REAL_SYSTEM.iter().filter(|path| path.exists()) {
             self.grant(Access::Read, path.clone(), "the system");
         }
-        for path in CERTIFICATES.iter().filter_map(|name| self.policy.places.env.path(name)) {
+        let named = certificates().filter_map(|name| self.policy.places.env.get(name));
+        // `SSL_CERT_DIR` is a list.
+        for path in
+            named.flat_map(|value| std::env::split_paths(value).chain([value.into()])).filter(|path| path.is_absolute())
+        {
             self.derive(&path, "certificates");
         }
         for path in git::user_files(&self.policy.places) {

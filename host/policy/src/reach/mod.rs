@@ -5,6 +5,7 @@
 mod cli;
 mod draft;
 mod grants;
+mod providers;
 
 use crate::env::Environment;
 use crate::folders::Private;
@@ -67,7 +68,7 @@ pub struct Request<'a> {
 #[derive(Clone, Copy)]
 pub enum Subject<'a> {
     /// An agent at work. With a `copy`, `workspace` is that copy's folder.
-    Run { cli: Cli<'a>, workspace: &'a Path, copy: Option<&'a PrivateCopy>, tier: Tier },
+    Run { cli: Cli<'a>, workspace: &'a Path, copy: Option<&'a PrivateCopy>, tier: Tier, call: crate::setup::Call<'a> },
     /// A CLI that is asked for its version. It has no workspace and no network.
     Version(Cli<'a>),
     /// As `Version`, but the CLI may write the folders that it unpacks itself into.
@@ -114,6 +115,7 @@ pub struct Reach {
     has_upstream: bool,
     folders: BTreeMap<String, PathBuf>,
     private: Vec<Private>,
+    warnings: Vec<String>,
 }
 
 impl Policy {
@@ -128,6 +130,9 @@ impl Policy {
             draft.add_operator_grants()?;
             draft.add_system();
             draft.add_programs();
+        }
+        draft.add_providers()?;
+        if draft.confined {
             draft.add_exceptions()?;
         }
         Ok(draft.seal())
@@ -177,6 +182,11 @@ impl Reach {
         &self.tmp
     }
 
+    /// What the user has set the CLI up with, and the run does without.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
     pub fn grants(&self) -> &[Grant] {
         &self.grants
     }
@@ -198,9 +208,9 @@ impl Reach {
         &self.env.values
     }
 
-    /// The names of the passed variables that are set and not empty.
-    pub fn passed_variables(&self) -> Vec<&str> {
-        self.env.passed().filter(|(_, value)| !value.is_empty()).map(|(name, _)| name).collect()
+    /// The passed variables that are set and not empty, with their values.
+    pub fn passed_variables(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.env.passed().filter(|(_, value)| !value.is_empty())
     }
 
     /// Passed values that look like credentials, with their names.
