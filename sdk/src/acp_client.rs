@@ -3,9 +3,17 @@
 //! [`Client`] initializes the agent, opens a session, selects a model if it was given one, and sends the prompt. It has
 //! one request open at a time, and offers the agent no file or terminal service. The adapter's [`Handler`] interprets
 //! what the agent sends.
+//!
+//! If the agent opens no session until `authenticate` is called, the client calls it once, with a method that needs no
+//! person. When the host stops a run whose prompt was sent, the agent gets `session/cancel` first.
+
+mod gemini;
+mod methods;
+mod sign_in;
 
 use serde_json::{Value, json};
 
+use self::sign_in::{Next, SignIn};
 use crate::{Failure, FailureKind, Invocation, Json, Request, Turn, acp_wire, cut};
 
 /// The ways in which one adapter's handshake differs from another's.
@@ -80,6 +88,9 @@ pub struct Client<H> {
     session: Option<String>,
     /// The request that was sent last.
     step: Step,
+    /// The method of the request that opens the session.
+    open_with: &'static str,
+    sign_in: SignIn,
     ended: bool,
 }
 
@@ -93,8 +104,17 @@ impl<H: Handler> Client<H> {
             prompt: request.prompt_as_text(),
             session: request.resumed().map(str::to_owned),
             step: Step::Initialize,
+            open_with: "session/new",
+            sign_in: SignIn::new(request),
             ended: false,
         }
+    }
+
+    /// Names the method for `authenticate`, in place of the client's own choice.
+    #[must_use]
+    pub fn with_auth_method(mut self, id: Option<&str>) -> Self {
+        self.sign_in.configured = id.map(str::to_owned);
+        self
     }
 
     /// Puts the `initialize` request on the invocation's stdin, and keeps stdin open for the later requests.
@@ -111,10 +131,24 @@ impl<H: Handler> Client<H> {
 
     /// Takes one message from the agent.
     pub fn receive(&mut self, message: &Value, turn: &mut Turn) {
-        if turn.has_failed() || self.options.ignore_stray_messages && self.is_stray(message) {
+        if self.ended && turn.has_failed() {
             return;
         }
-        if let Err(failure) = self.dispatch(message, turn) {
+        let opening = !self.ended && self.step <= Step::OpenSession;
+        let answers_open = message["method"].is_null() && message["id"] == self.id(Step::OpenSession);
+        let next = if opening { self.sign_in.receive(message, answers_open, turn) } else { Next::Pass };
+        let result = match next {
+            Next::Pass if turn.has_failed() || self.options.ignore_stray_messages && self.is_stray(message) => Ok(()),
+            Next::Pass => self.dispatch(message, turn),
+            Next::Wait => Ok(()),
+            Next::Reopen => {
+                self.send_open(turn);
+                Ok(())
+            }
+            Next::Opened(session) => self.use_session(&session, turn),
+            Next::Fail(failure) => Err(failure),
+        };
+        if let Err(failure) = result {
             self.abort(failure, turn);
         }
     }
@@ -127,6 +161,7 @@ impl<H: Handler> Client<H> {
 
     fn end(&mut self, turn: &mut Turn) {
         self.ended = true;
+        turn.set_standing_timer(None);
         turn.close_stdin();
         turn.done();
     }
@@ -166,20 +201,35 @@ impl<H: Handler> Client<H> {
     }
 
     fn take_response(&mut self, response: &Value, turn: &mut Turn) -> Result<(), Failure> {
-        if !response["error"].is_null() {
-            return Err(self.handler.classify_error(&response["error"], self.step));
+        let error = &response["error"];
+        if !error.is_null() {
+            let failure = self.handler.classify_error(error, self.step);
+            let text = failure.message.to_ascii_lowercase();
+            let canceled = error["code"] == acp_wire::CANCELED || text.contains("abort") || text.contains("cancel");
+            return if canceled && self.step == Step::Prompt { self.end_early(failure, turn) } else { Err(failure) };
         }
         let result = &response["result"];
         match self.step_answered_by(&response["id"]) {
             Some(Step::Initialize) => self.open_session(result, turn)?,
             Some(Step::OpenSession) => self.use_session(result, turn)?,
             Some(Step::SelectModel) => self.send_prompt(turn),
-            Some(Step::Prompt) => {
-                self.handler.prompt_result(result, turn)?;
-                self.end(turn);
-            }
+            Some(Step::Prompt) => match self.handler.prompt_result(result, turn) {
+                Ok(()) => self.end(turn),
+                Err(failure) => self.end_early(failure, turn)?,
+            },
             None => {}
         }
+        Ok(())
+    }
+
+    /// Ends a turn that may have been stopped by the host's own `session/cancel`, which must not hide the host's
+    /// reason. An error of the provider is returned as it is.
+    fn end_early(&mut self, failure: Failure, turn: &mut Turn) -> Result<(), Failure> {
+        if failure.health().is_some() {
+            return Err(failure);
+        }
+        turn.cut_short(failure);
+        self.end(turn);
         Ok(())
     }
 
@@ -197,15 +247,20 @@ impl<H: Handler> Client<H> {
         }
         self.handler.initialized(agent);
         let capabilities = &agent["agentCapabilities"];
-        let method = match self.session {
+        self.sign_in.initialized(agent);
+        self.open_with = match self.session {
             None => "session/new",
             Some(_) if !self.options.negotiate => "session/load",
             Some(_) if capabilities["sessionCapabilities"]["resume"].is_object() => "session/resume",
             Some(_) if capabilities["loadSession"] == true => "session/load",
             Some(_) => return Err(invalid_input("This agent cannot resume a session; leave out session_id.")),
         };
-        self.send(Step::OpenSession, method, json!({"cwd": self.workspace, "mcpServers": []}), turn);
+        self.send_open(turn);
         Ok(())
+    }
+
+    fn send_open(&mut self, turn: &mut Turn) {
+        self.send(Step::OpenSession, self.open_with, json!({"cwd": self.workspace, "mcpServers": []}), turn);
     }
 
     /// `session` is the result of the request that opened the session. It holds no id if the session was resumed.
@@ -226,6 +281,7 @@ impl<H: Handler> Client<H> {
 
     fn send_prompt(&mut self, turn: &mut Turn) {
         self.send(Step::Prompt, "session/prompt", json!({"prompt": [{"type": "text", "text": self.prompt}]}), turn);
+        turn.write_stdin_on_stop(acp_wire::cancel(self.session.as_deref().unwrap_or_default()));
     }
 
     fn send(&mut self, step: Step, method: &str, mut params: Value, turn: &mut Turn) {

@@ -1,39 +1,171 @@
 //! Failures, and the one classifier of providers' errors.
 
-use crate::{Ending, Failure, cut};
+use crate::{Failure, cut};
 
 const MESSAGE_CHARACTERS: usize = 2000;
+const NOTICE_CHARACTERS: usize = 400;
 
+/// These outweigh any status, since providers send 400, 401, 403 and 429 for an empty account.
+const NO_CREDIT: &[&str] = &[
+    "balance is too low",
+    "balance exhausted",
+    "insufficient balance",
+    "insufficient account funds",
+    "insufficient credit",
+    "insufficient funds",
+    "more credits",
+    "no payment method",
+    "out of credits",
+    "out of extra usage",
+    "out of usage",
+    "payment required",
+    "used all available credits",
+];
 const QUOTA: &[&str] = &[
     "quota",
     "resource_exhausted",
     "usage limit",
     "usage_limit",
+    "usagelimit",
     "exhausted your capacity",
-    "balance is too low",
-    "insufficient balance",
-    "insufficient credits",
-    "out of credits",
+    "billing_error",
+    "premium request allowance",
+    "spend limit",
+    "spending limit",
+    "5-hour limit",
+    "daily limit",
+    "weekly limit",
+    "monthly limit",
+    "session limit reached",
+    "you've hit your limit",
+    "you've hit your session limit",
 ];
-const RATE_LIMIT: &[&str] = &["rate limit", "rate_limit", "rate-limit", "too many requests"];
+/// These hold a fragment of [`QUOTA`], and mean something else.
+const NOT_QUOTA: &[&str] = &["disk quota", "not your usage limit", "quota project"];
+const RATE_LIMIT: &[&str] = &["rate limit", "rate_limit", "rate-limit", "too many requests", "limiting requests"];
 const AUTH: &[&str] = &[
     "unauthorized",
     "unauthenticated",
     "authentication",
+    "failed to authenticate",
     "invalid api key",
     "invalid_api_key",
+    "invalid x-api-key",
     "incorrect api key",
     "api key not valid",
+    "api key is missing",
+    "api key is invalid",
+    "missing api key",
     "no api key",
+    "bad credentials",
+    "invalid credentials",
+    "no credentials",
+    "default credentials",
     "invalid_grant",
     "refresh token",
     "token expired",
     "token has expired",
+    "token revoked",
+    "token has been revoked",
+];
+/// These ask a person to sign in. "log in" and "sign in" are compared as "login" and "signin".
+const SIGN_IN: &[&str] = &[
     "not logged in",
     "not signed in",
-    "please sign in",
-    "sign in again",
-    "log in again",
+    "not authenticated",
+    "authentication required",
+    "please authenticate",
+    "please login",
+    "please signin",
+    "must login",
+    "must signin",
+    "must be logged in",
+    "need to login",
+    "need to signin",
+    "login again",
+    "signin again",
+    "login required",
+    "signin required",
+    "login first",
+    "signin first",
+    "login to continue",
+    "signin to continue",
+    "run /login",
+    "login method",
+    "set an auth method",
+    "login/device",
+    "waiting for auth",
+];
+/// These ask a person to sign in only beside one of [`DIRECTIONS`].
+const SIGN_IN_TOPICS: &[&str] = &[
+    " login`",
+    " login'",
+    " login\"",
+    "login with ",
+    "signin with ",
+    "to login",
+    "to signin",
+    "to authenticate",
+    "to authorize",
+    "authorization code",
+    "device code",
+    "authentication page",
+];
+const DIRECTIONS: &[&str] = &["browser", "enter ", "http", "open ", "please", "press ", "run ", "use /", "visit"];
+/// The sentences with which CLIs and providers decline a request in the place of an answer.
+const NOTICES: &[(FailureKind, &[&str])] = &[
+    (
+        FailureKind::Quota,
+        &[
+            "claude ai usage limit reached",
+            "credit balance is too low",
+            "quota exceeded",
+            "upgrade your plan to continue",
+            "you have exceeded your monthly quota",
+            "you have hit your usage limit",
+            "you have no quota",
+            "you're out of extra usage",
+            "you're out of usage credits",
+            "you've hit your limit",
+            "you've hit your session limit",
+            "you've hit your usage limit",
+            "you've hit your weekly limit",
+        ],
+    ),
+    (
+        FailureKind::Auth,
+        &[
+            "authentication required",
+            "invalid api key",
+            "not logged in",
+            "not signed in",
+            "please login",
+            "please login first",
+            "please login to continue",
+            "please run /login",
+            "please signin",
+            "please signin to continue",
+            "you are not logged in",
+            "you are not signed in",
+        ],
+    ),
+];
+/// The words with which a notice goes on after its first sentence.
+const ADVICE: &[&str] =
+    &["add more", "open", "please", "request id", "resets", "run", "to continue", "try", "upgrade", "visit"];
+const UNKNOWN_SESSION: &[&str] = &[
+    "session not found",
+    "session does not exist",
+    "conversation not found",
+    "thread not found",
+    "no such session",
+    "unknown session",
+    "invalid session id",
+    "no session found",
+    "no saved session",
+    "no conversation found",
+    "no rollout found",
+    "no previous sessions",
 ];
 
 /// Why a run failed.
@@ -61,6 +193,23 @@ pub enum FailureKind {
 }
 
 impl FailureKind {
+    /// `auth`, `quota` or `rate_limit`, if an error's text or HTTP status names one of them.
+    pub(crate) fn named_by(message: &str, status: Option<u64>) -> Option<Self> {
+        let text = fold(message);
+        let holds = |fragments: &[&str]| fragments.iter().any(|part| text.contains(part));
+        // Providers send 429 for a spent quota too. 403 is ignored, because a proxy sends it for a refused host.
+        match status.filter(|status| (400..600).contains(status)).or_else(|| status_in(&text)) {
+            _ if holds(NO_CREDIT) => Some(Self::Quota),
+            Some(401) => Some(Self::Auth),
+            Some(402) => Some(Self::Quota),
+            _ if holds(QUOTA) && !holds(NOT_QUOTA) => Some(Self::Quota),
+            Some(429) => Some(Self::RateLimit),
+            _ if holds(RATE_LIMIT) => Some(Self::RateLimit),
+            _ if text.contains("proxy authentication") => None,
+            _ => (holds(AUTH) || asks_for_sign_in(&text)).then_some(Self::Auth),
+        }
+    }
+
     /// The name in the contract and in results.
     pub fn name(self) -> &'static str {
         match self {
@@ -91,19 +240,23 @@ impl Failure {
     /// Reads an error's text and its HTTP status, if known, as `auth`, `quota` or `rate_limit`,
     /// and else as `cli_failed`. Give it errors only: an ordinary answer can mention quotas too.
     pub fn classify(message: &str, status: Option<u64>) -> Self {
-        let text = cut(message, MESSAGE_CHARACTERS).to_ascii_lowercase();
-        let holds = |fragments: &[&str]| fragments.iter().any(|part| text.contains(part));
-        // Providers send 429 for a spent quota too. 403 is ignored, because a proxy sends it for a refused host.
-        let kind = match status.or_else(|| status_in(&text)) {
-            Some(401) => FailureKind::Auth,
-            Some(402) => FailureKind::Quota,
-            _ if holds(QUOTA) && !text.contains("disk quota") => FailureKind::Quota,
-            Some(429) => FailureKind::RateLimit,
-            _ if holds(RATE_LIMIT) => FailureKind::RateLimit,
-            _ if holds(AUTH) && !text.contains("proxy authentication") => FailureKind::Auth,
-            _ => FailureKind::CliFailed,
+        Self::new(FailureKind::named_by(message, status).unwrap_or(FailureKind::CliFailed), message)
+    }
+
+    /// The failure, if `answer` is nothing but a known notice that the quota is spent or that nobody is signed in.
+    /// Unlike [`classify`](Self::classify), this can be given an ordinary answer.
+    pub fn from_notice(answer: &str) -> Option<Self> {
+        let text = fold(Some(answer.trim()).filter(|text| text.len() <= NOTICE_CHARACTERS)?);
+        let text = text.strip_prefix("error: ").unwrap_or(&text);
+        let text = text.strip_prefix("402 ").unwrap_or(text);
+        let ends_as_notice = |rest: &str| {
+            let words = rest.trim_start_matches(|c: char| !c.is_alphabetic());
+            let new_sentence = !rest.trim_start_matches(' ').starts_with(char::is_alphanumeric);
+            words.is_empty() || new_sentence && ADVICE.iter().any(|advice| words.starts_with(advice))
         };
-        Self::new(kind, message)
+        let is_notice = |sentence: &&str| text.strip_prefix(sentence).is_some_and(ends_as_notice);
+        let (kind, _) = NOTICES.iter().find(|(_, sentences)| sentences.iter().any(is_notice))?;
+        Some(Self::new(*kind, answer))
     }
 
     /// Whether the failure is of this kind.
@@ -137,48 +290,23 @@ fn status_in(text: &str) -> Option<u64> {
     None
 }
 
-impl Ending {
-    /// Whether the host stopped a CLI that lingered after `done` or `done_after`.
-    pub fn stopped_when_done(&self) -> bool {
-        self.stopped.as_deref() == Some("done")
-    }
+/// The start of `text`, spelled as the lists of fragments are.
+pub(crate) fn fold(text: &str) -> String {
+    let text = cut(text, MESSAGE_CHARACTERS).to_ascii_lowercase().replace('’', "'");
+    let text = text.strip_prefix("log in").map_or_else(|| text.clone(), |rest| format!("login{rest}"));
+    text.replace(" log in", " login").replace("sign in", "signin").replace("sign-in", "signin")
+}
 
-    /// The failure that the exit status implies, if any. The end of stderr supplies its reason.
-    pub(crate) fn failure(&self) -> Option<Failure> {
-        let how = match (self.stopped.as_deref(), self.exit_code, self.signal) {
-            (Some("done"), ..) | (None, Some(0), _) => return None,
-            (Some("timeout"), ..) => {
-                return Some(Failure::new(FailureKind::Timeout, "The run timed out."));
-            }
-            (Some(reason), ..) => format!("was stopped ({reason})"),
-            (None, Some(code), _) => format!("exited with code {code}"),
-            (None, None, Some(signal)) => format!("was ended by signal {signal}"),
-            (None, None, None) => "ended without an exit code".to_owned(),
-        };
-        let reason = self.reason();
-        Some(match Failure::classify(&reason, None) {
-            known if !known.is(FailureKind::CliFailed) => known,
-            _ => self.explain(FailureKind::CliFailed, &format!("The CLI {how}")),
-        })
-    }
+/// `text` must have been folded.
+pub(crate) fn asks_for_sign_in(text: &str) -> bool {
+    let holds = |fragments: &[&str]| fragments.iter().any(|part| text.contains(part));
+    holds(SIGN_IN) || holds(SIGN_IN_TOPICS) && holds(DIRECTIONS)
+}
 
-    pub(crate) fn explain(&self, kind: FailureKind, what: &str) -> Failure {
-        match self.reason().as_str() {
-            "" => Failure::new(kind, &format!("{what}.")),
-            reason => Failure::new(kind, &format!("{what}: {reason}")),
-        }
-    }
-
-    /// A few lines of stderr, from the last line that starts with "error". Without such a line, the last lines.
-    fn reason(&self) -> String {
-        const LINES: usize = 6;
-        let lines = self.stderr.lines().map(str::trim);
-        let lines: Vec<_> = lines.filter(|line| !line.is_empty()).collect();
-        let opens_error = |line: &&str| line.get(..5).is_some_and(|s| s.eq_ignore_ascii_case("error"));
-        let start = lines.iter().rposition(opens_error);
-        let start = start.unwrap_or(lines.len().saturating_sub(LINES));
-        let shown = lines.iter().skip(start).take(LINES);
-        let shown: Vec<_> = shown.map(|line| cut(line, 300)).collect();
-        shown.join("\n")
-    }
+/// Whether a line says that the session `id` is unknown. The id may stand in the middle of the phrase.
+pub(crate) fn names_unknown_session(line: &str, id: &str) -> bool {
+    let (text, id) = (fold(line), fold(id));
+    let words = text.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()));
+    let text = words.filter(|word| *word != id && *word != "was").collect::<Vec<_>>().join(" ");
+    UNKNOWN_SESSION.iter().any(|phrase| text.contains(phrase))
 }

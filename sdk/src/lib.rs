@@ -38,12 +38,15 @@ pub mod acp_wire;
 mod failure;
 mod json;
 mod plan;
+mod prose;
 #[doc(hidden)]
 pub mod runtime;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
 mod text;
 mod turn;
+mod usage;
+mod verdict;
 
 /// The bindings generated from the WIT world, for what the rest of this crate does not cover.
 #[allow(unsafe_code, missing_docs, reason = "generated code")]
@@ -82,7 +85,7 @@ pub trait Adapter: Sized + 'static {
     fn plan(request: &Request) -> Result<(Self, Invocation), Failure>;
 
     /// Takes a line of stdout. By default a JSON object goes to [`json`](Self::json), a broken
-    /// one is reported as [`Turn::garbled`], and other text is ignored.
+    /// one is reported as [`Turn::garbled`], and other text as [`Turn::prose`].
     fn stdout(&mut self, line: &str, turn: &mut Turn) {
         if let Some(event) = turn.parse(line) {
             self.json(&event, turn);

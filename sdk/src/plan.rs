@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::bindings::{Piece, Word};
-use crate::{Failure, FailureKind, Invocation, Request, is_uuid};
+use crate::{Failure, FailureKind, Invocation, Json, Request, is_uuid};
 
 impl Request {
     /// The value of one of the manifest's options; null if it has neither a value nor a default.
@@ -24,6 +24,24 @@ impl Request {
     /// The value of one of the manifest's settings; null if it has neither a value nor a default.
     pub fn setting(&self, name: &str) -> Value {
         field(&self.config, name)
+    }
+
+    /// The names of the manifest's passed variables that are set and not empty for this run. Their values are not given.
+    pub fn variables(&self) -> Vec<String> {
+        field(&self.extra, "variables").items().iter().filter_map(Value::as_str).map(str::to_owned).collect()
+    }
+
+    /// Whether one of the manifest's passed variables is set and not empty for this run.
+    pub fn has_variable(&self, name: &str) -> bool {
+        self.variables().iter().any(|variable| variable == name)
+    }
+
+    /// Whether a passed variable is exactly `true`. If the host does not tell, any variable that is set counts.
+    pub fn variable_is_true(&self, name: &str) -> bool {
+        match field(&self.extra, "true-variables") {
+            Value::Array(names) => names.iter().any(|variable| variable == name),
+            _ => self.has_variable(name),
+        }
     }
 
     /// The id of the session to resume, if there is one.

@@ -13,7 +13,7 @@ impl<A: Adapter> Guest for Component<A> {
 
     fn plan(request: Request) -> Result<(Invocation, Run), Failure> {
         let (adapter, invocation) = A::plan(&request)?;
-        Ok((invocation, Run::new(Running::new(adapter))))
+        Ok((invocation, Run::new(Running::new(adapter, &request))))
     }
 }
 
@@ -21,8 +21,8 @@ impl<A: Adapter> Guest for Component<A> {
 pub struct Running<A>(RefCell<Option<(A, Turn)>>);
 
 impl<A> Running<A> {
-    pub(crate) fn new(adapter: A) -> Self {
-        Self(RefCell::new(Some((adapter, Turn::default()))))
+    pub(crate) fn new(adapter: A, request: &Request) -> Self {
+        Self(RefCell::new(Some((adapter, Turn::of(request)))))
     }
 }
 
@@ -30,12 +30,13 @@ impl<A: Adapter> GuestRun for Running<A> {
     fn feed(&self, channel: Channel, lines: String) -> Reaction {
         let mut state = self.0.borrow_mut();
         let Some((adapter, turn)) = state.as_mut() else {
-            return Turn::default().take_reaction();
+            return Turn::default().take_reaction(channel);
         };
         for whole in whole_lines(&lines) {
             let line = whole.strip_suffix('\n').map_or(whole, |line| line.strip_suffix('\r').unwrap_or(line));
-            if channel == Channel::Stdout {
-                turn.cancel_timer();
+            match channel {
+                Channel::Stdout => turn.cancel_timer(),
+                Channel::Stderr => turn.count_stderr_line(),
             }
             match channel {
                 Channel::Stdout if A::SKIP.iter().any(|start| line.starts_with(start)) => {}
@@ -44,7 +45,7 @@ impl<A: Adapter> GuestRun for Running<A> {
                 Channel::Stderr => adapter.stderr(line, turn),
             }
         }
-        turn.take_reaction()
+        turn.take_reaction(channel)
     }
 
     fn finish(&self, ending: Ending) -> Outcome {

@@ -32,7 +32,7 @@ pub use hostile::{check_damaged_output, check_hostile_output};
 pub const NONCE: &str = "0123456789abcdef0123456789abcdef";
 
 /// Makes a request from an object with any of `prompt`, `instructions`, `session`, `resume`,
-/// `model`, `tier`, `options`, `config`, `nonce` and `confined`. By default it is confined and at
+/// `model`, `tier`, `options`, `config`, `extra`, `nonce` and `confined`. By default it is confined and at
 /// `workspace-write`. The manifest's defaults are not filled in.
 pub fn request(fields: &Value) -> Request {
     let text = |name: &str| fields[name].as_str().map(str::to_owned);
@@ -59,7 +59,7 @@ pub fn request(fields: &Value) -> Request {
         timeout_ms: 1_800_000,
         confined: fields["confined"] != false && fields["tier"] != "full-access",
         workspace: "/workspace".to_owned(),
-        extra: Vec::new(),
+        extra: pairs("extra"),
     }
 }
 
@@ -124,6 +124,8 @@ pub struct Replay {
     pub events: Vec<Happening>,
     /// The actions in order.
     pub actions: Vec<Action>,
+    /// What the host would write to stdin before it stops the CLI.
+    pub stop_stdin: Option<String>,
     /// The run's outcome.
     pub outcome: Outcome,
 }
@@ -178,6 +180,19 @@ impl Recording {
         paths.iter().map(Self::load).collect()
     }
 
+    /// The same case with more output at its end.
+    #[must_use]
+    pub fn then(mut self, channel: Channel, lines: &str) -> Self {
+        self.lines.push((channel, format!("{lines}\n")));
+        self
+    }
+
+    /// The same output, after which the CLI exited with this code.
+    #[must_use]
+    pub fn exited(self, code: i32) -> Self {
+        Self { exit_code: Some(code), stopped: None, ..self }
+    }
+
     /// The same output, after which the host stopped the CLI for this reason.
     #[must_use]
     pub fn stopped(self, reason: &'static str) -> Self {
@@ -186,11 +201,13 @@ impl Recording {
 
     /// Plans the request, feeds the output line by line and finishes, as the host would.
     pub fn replay<A: Adapter>(&self) -> Replay {
-        let planned = A::plan(&request(&self.header["request"]));
-        let run = Running::new(planned.expect("the adapter refused the request").0);
+        let request = request(&self.header["request"]);
+        let run = Running::new(A::plan(&request).expect("the adapter refused the request").0, &request);
+        let mut stop_stdin = None;
         let (mut events, mut actions, mut stderr) = (Vec::new(), Vec::new(), String::new());
         for (channel, line) in &self.lines {
             let reaction = run.feed(*channel, line.clone());
+            stop_stdin = crate::plan::field(&reaction.extra, "stop-stdin").as_str().map(str::to_owned).or(stop_stdin);
             events.extend(reaction.events);
             actions.extend(reaction.actions);
             if *channel == Channel::Stderr {
@@ -206,7 +223,7 @@ impl Recording {
             extra: Vec::new(),
         });
         events.extend(outcome.events.iter().cloned());
-        Replay { events: events.into_iter().map(|event| event.what).collect(), actions, outcome }
+        Replay { events: events.into_iter().map(|event| event.what).collect(), actions, stop_stdin, outcome }
     }
 }
 
@@ -214,6 +231,11 @@ impl Replay {
     /// The kind of the failure, if the run failed.
     pub fn failure(&self) -> Option<&str> {
         self.outcome.failure.as_ref().map(|failure| failure.kind.as_str())
+    }
+
+    /// The message of the failure, or `""`.
+    pub fn message(&self) -> &str {
+        self.outcome.failure.as_ref().map_or("", |failure| &failure.message)
     }
 
     /// One of the outcome's details, or null.

@@ -5,8 +5,9 @@ use std::mem::take;
 
 use serde_json::{Value, json};
 
-use crate::bindings::{Action, Event, Happening, Health, Reaction, Refusal, ToolCall, ToolState};
-use crate::{Ending, Failure, FailureKind, Outcome, Usage, cut, parse_line};
+use crate::bindings::{Action, Channel, Event, Happening, Health, Reaction, Refusal, ToolCall, ToolState};
+use crate::verdict::Evidence;
+use crate::{Ending, Failure, FailureKind, Outcome, Request, Usage, cut, parse_line};
 
 /// The most of an answer that an adapter should hold. The host's own limit is lower by default.
 pub const MAX_ANSWER_BYTES: usize = 32 << 20;
@@ -26,26 +27,52 @@ pub struct Turn {
     answer: String,
     /// Whether more fragments of the message in `answer` may come.
     streaming: bool,
-    overflowed: bool,
     /// The latest calls, oldest first.
     tools: VecDeque<ToolCall>,
     usage: Option<Usage>,
     health: &'static str,
     details: BTreeMap<&'static str, String>,
-    failure: Option<Failure>,
-    /// A refusal or a garbled line, which fails the run unless an answer follows it.
-    pending_failure: Option<Failure>,
-    complete: bool,
+    evidence: Evidence,
+    /// What the host is to write before it stops the CLI, if that is new since the last reaction.
+    stop_stdin: Option<String>,
+    /// A timer that is set again after every batch of lines.
+    standing_timer: Option<u32>,
 }
 
 impl Turn {
-    /// The JSON object on a line. A broken one is noted as [`garbled`](Self::garbled).
+    pub(crate) fn of(request: &Request) -> Self {
+        let mut turn = Self::default();
+        turn.evidence.resumed = request.resumed().map(str::to_owned);
+        turn
+    }
+
+    /// The JSON object on a line. A broken one is noted as [`garbled`](Self::garbled), and other text as
+    /// [`prose`](Self::prose).
     pub fn parse(&mut self, line: &str) -> Option<Value> {
-        let parsed = line.trim_start().starts_with('{').then(|| parse_line(line))?;
+        if !line.trim_start().starts_with('{') {
+            // The rest of a broken line may hold private reasoning.
+            if !self.evidence.pending_failure.as_ref().is_some_and(|failure| failure.is(FailureKind::BadOutput)) {
+                self.prose(line);
+            }
+            return None;
+        }
+        let parsed = parse_line(line);
         if parsed.is_none() {
             self.garbled();
         }
         parsed
+    }
+
+    /// Notes text on stdout that is meant for a person and is no answer. If the run fails with no progress after it
+    /// and no better reason, the failure quotes it.
+    pub fn prose(&mut self, text: &str) {
+        self.evidence.recent.stdout.push(text);
+    }
+
+    /// Notes that the agent is getting on, so that no earlier error is blamed for a time-out. Messages and tool calls
+    /// do this themselves; call it for what is not reported, such as reasoning.
+    pub fn progress(&mut self) {
+        self.evidence.progress();
     }
 
     /// Reports the session id that the CLI gave. An empty, overlong or repeated id is ignored.
@@ -61,6 +88,7 @@ impl Turn {
     pub fn text(&mut self, message: &str) {
         let shown = take(&mut self.streaming);
         if !message.trim().is_empty() {
+            self.progress();
             self.answer(message);
             if !shown {
                 self.event(Happening::Text(message.to_owned()));
@@ -73,17 +101,20 @@ impl Turn {
         if fragment.is_empty() {
             return;
         }
+        self.progress();
+        self.authenticated();
         if !self.streaming {
-            let pending_failure = self.pending_failure.take();
+            let pending_failure = self.evidence.pending_failure.take();
             self.answer("");
-            (self.pending_failure, self.streaming) = (pending_failure, true);
+            (self.evidence.pending_failure, self.streaming) = (pending_failure, true);
         }
         // The message counts as an answer once it holds more than white space.
-        if self.pending_failure.is_some() && !fragment.trim().is_empty() && self.answer.trim_start().is_empty() {
-            self.pending_failure = None;
+        if self.evidence.pending_failure.is_some() && !fragment.trim().is_empty() && self.answer.trim_start().is_empty()
+        {
+            self.evidence.pending_failure = None;
         }
-        self.overflowed |= self.answer.len() + fragment.len() > MAX_ANSWER_BYTES;
-        if !self.overflowed {
+        self.evidence.overflowed |= self.answer.len() + fragment.len() > MAX_ANSWER_BYTES;
+        if !self.evidence.overflowed {
             self.answer.push_str(fragment);
         }
         self.event(Happening::TextDelta(fragment.to_owned()));
@@ -94,8 +125,8 @@ impl Turn {
         self.authenticated();
         text.clone_into(&mut self.answer);
         self.streaming = false;
-        self.overflowed = false;
-        self.pending_failure = None;
+        self.evidence.overflowed = false;
+        self.evidence.pending_failure = None;
     }
 
     /// The answer that has been reported so far.
@@ -109,6 +140,7 @@ impl Turn {
         if self.open_call(&id).is_some() {
             return;
         }
+        self.progress();
         self.authenticated();
         self.streaming = false;
         let call = ToolCall {
@@ -132,6 +164,7 @@ impl Turn {
             let output = cut(output, CONTENT_CHARACTERS);
             let ended = ToolCall { output, ..call.clone() };
             self.event(Happening::ToolCall(ended));
+            self.progress();
         }
     }
 
@@ -173,7 +206,7 @@ impl Turn {
     pub fn refusal(&mut self, target: &str, allow_with: &str) {
         let target = cut(target, SUMMARY_CHARACTERS);
         let message = format!("The agent gave no answer after the CLI denied {target}.");
-        self.pending_failure = Some(Failure::new(FailureKind::Denied, &message));
+        self.evidence.pending_failure = Some(Failure::new(FailureKind::Denied, &message));
         self.streaming = false;
         let allow_with = allow_with.to_owned();
         self.event(Happening::Refusal(Refusal { target, allow_with }));
@@ -189,29 +222,40 @@ impl Turn {
     /// the run is `bad_output`.
     pub fn garbled(&mut self) {
         let message = "The CLI wrote a line that could not be read.";
-        self.pending_failure.get_or_insert_with(|| Failure::new(FailureKind::BadOutput, message));
+        self.evidence.pending_failure.get_or_insert_with(|| Failure::new(FailureKind::BadOutput, message));
     }
 
     /// Reports an error from which the CLI may recover. It becomes a warning, and updates the provider's health.
+    /// If the run then times out or breaks off with no [`progress`](Self::progress), this error is its failure.
     pub fn setback(&mut self, failure: &Failure) {
         self.report_health(failure);
         self.warning(&failure.message);
+        self.evidence.recent.error = Some(failure.clone());
     }
 
     /// Fails the run, in place of any earlier failure, and reports the provider's health.
     pub fn fail(&mut self, failure: Failure) {
         self.report_health(&failure);
-        self.failure = Some(failure);
+        if !failure.is(FailureKind::Timeout) {
+            self.evidence.recent.error = Some(failure.clone());
+        }
+        self.evidence.failure = Some(failure);
+    }
+
+    /// Fails a run whose turn ended early: it was aborted, or reached a limit of its own. A CLI says the same when the
+    /// host stops it, so a time-out, a reported failure or an error of the provider just before takes precedence.
+    pub fn cut_short(&mut self, failure: Failure) {
+        self.evidence.cut_short = Some(failure);
     }
 
     /// Clears the reported failure, for a CLI that carried on after it.
     pub fn recover(&mut self) {
-        self.failure = None;
+        (self.evidence.failure, self.evidence.cut_short) = (None, None);
     }
 
     /// Whether a failure has been reported and not cleared.
     pub fn has_failed(&self) -> bool {
-        self.failure.is_some()
+        self.evidence.failure.is_some() || self.evidence.cut_short.is_some()
     }
 
     /// Sets a value for the manifest's `metadata` and `audit` lists; `cli_usage` is for the CLI's
@@ -227,7 +271,7 @@ impl Turn {
     /// Notes that the CLI's output is complete. No run succeeds without this or
     /// [`done`](Self::done); use this one in `finish`, or to wait for the CLI's own exit.
     pub fn complete(&mut self) {
-        self.complete = true;
+        self.evidence.complete = true;
     }
 
     /// Notes the stream's final event, and has the host stop the CLI if it lingers.
@@ -247,6 +291,12 @@ impl Turn {
         self.actions.push(Action::WriteStdin(text.into()));
     }
 
+    /// Sets what the host writes to stdin when it must stop the run, in place of any earlier text. The CLI then gets up
+    /// to two seconds to wind down before it is signaled. The invocation must have kept stdin open.
+    pub fn write_stdin_on_stop(&mut self, text: impl Into<String>) {
+        self.stop_stdin = Some(text.into());
+    }
+
     /// Closes a stdin that the invocation kept open.
     pub fn close_stdin(&mut self) {
         self.actions.push(Action::CloseStdin);
@@ -258,12 +308,16 @@ impl Turn {
         self.events.push(Event { what, extra });
     }
 
-    /// Builds the outcome. Its failure is the first of these that applies: a reported failure; an exit
-    /// other than 0, unless the host stopped the CLI after `done`; an incomplete stream; a refusal or a
-    /// garbled line with no answer after it.
+    /// Builds the outcome.
+    ///
+    /// If the host gave up on the run (`timeout` or `refused-host`), the failure is the last error with no progress
+    /// after it, whether it was reported or only written as text. Without one, a time-out is `timeout`.
+    ///
+    /// Otherwise it is the first of these that applies: a reported failure; a turn that was cut short; an exit other
+    /// than 0, unless the host stopped the CLI after `done`; an incomplete stream; a refusal or a garbled line with no
+    /// answer after it; a blank answer. Where the adapter gave no reason, the last setback or the CLI's own words do.
     pub fn outcome(mut self, ending: &Ending) -> Outcome {
-        let failure = self.failure.take().or_else(|| ending.failure());
-        let failure = failure.or_else(|| self.stream_failure(ending));
+        let failure = take(&mut self.evidence).verdict(ending, !self.answer.trim().is_empty());
         if let Some(failure) = &failure {
             self.report_health(failure);
         }
@@ -289,20 +343,24 @@ impl Turn {
         self.actions.retain(|action| !matches!(action, Action::DoneAfter(_)));
     }
 
-    pub(crate) fn take_reaction(&mut self) -> Reaction {
-        Reaction { events: take(&mut self.events), actions: take(&mut self.actions), extra: Vec::new() }
+    /// As [`done_after`](Self::done_after), but output restarts the timer and only `None` cancels it.
+    pub(crate) fn set_standing_timer(&mut self, milliseconds: Option<u32>) {
+        self.standing_timer = milliseconds;
     }
 
-    fn stream_failure(&mut self, ending: &Ending) -> Option<Failure> {
-        if !self.complete {
-            let what = "The CLI's output ended before its final event";
-            Some(ending.explain(FailureKind::BadOutput, what))
-        } else if self.overflowed {
-            let message = "The answer is longer than 32 MiB.";
-            Some(Failure::new(FailureKind::BadOutput, message))
-        } else {
-            self.pending_failure.take()
-        }
+    /// Sets the failure that the run has if it breaks off now, without reporting it.
+    pub(crate) fn expect_failure(&mut self, failure: Option<Failure>) {
+        self.evidence.recent.error = failure;
+    }
+
+    pub(crate) fn count_stderr_line(&mut self) {
+        self.evidence.recent.stderr_lines = self.evidence.recent.stderr_lines.saturating_add(1);
+    }
+
+    pub(crate) fn take_reaction(&mut self, channel: Channel) -> Reaction {
+        self.actions.extend(self.standing_timer.filter(|_| channel == Channel::Stdout).map(Action::DoneAfter));
+        let extra = self.stop_stdin.take().map(|text| ("stop-stdin".to_owned(), json!(text).to_string()));
+        Reaction { events: take(&mut self.events), actions: take(&mut self.actions), extra: Vec::from_iter(extra) }
     }
 
     fn open_call(&mut self, id: &str) -> Option<&mut ToolCall> {
@@ -337,18 +395,4 @@ fn summary(call: &ToolCall) -> Value {
         "args": cut(&call.input, SUMMARY_CHARACTERS),
         "isError": call.state == ToolState::Failed,
     })
-}
-
-#[allow(clippy::derivable_impls, reason = "the type is generated")]
-impl Default for Usage {
-    fn default() -> Self {
-        Self {
-            input_tokens: None,
-            cached_tokens: None,
-            output_tokens: None,
-            reasoning_tokens: None,
-            cost_usd: None,
-            whole_session: false,
-        }
-    }
 }

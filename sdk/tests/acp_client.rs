@@ -19,7 +19,8 @@ impl Handler for Echo {
         Permission { allowed: false, target: String::new() }
     }
 
-    fn prompt_result(&mut self, _result: &Value, _turn: &mut Turn) -> Result<(), Failure> {
+    fn prompt_result(&mut self, _result: &Value, turn: &mut Turn) -> Result<(), Failure> {
+        turn.text("Done.");
         Ok(())
     }
 

@@ -20,7 +20,8 @@ impl Adapter for Acp {
         }
         let model = request.model.clone().filter(|_| !model_in_args);
         let options = Options { negotiate: true, ignore_stray_messages: true, prompt_id: 4, model };
-        let client = Client::new(request, options, Updates::new(request));
+        let client = Client::new(request, options, Updates::new(request))
+            .with_auth_method(request.setting("auth_method").as_str());
         let invocation = client.connect(invocation);
         Ok((Self(client), invocation))
     }
@@ -30,5 +31,7 @@ impl Adapter for Acp {
     }
 }
 
+#[cfg(test)]
+mod sign_in_tests;
 #[cfg(test)]
 mod tests;

@@ -5,7 +5,7 @@ use bridge_sdk::{Adapter, Json, Value, json, parse_line};
 
 use super::Acp;
 
-bridge_sdk::standard_tests!(Acp);
+bridge_sdk::standard_tests!(Acp, [prose_is_quoted_and_classified]);
 
 const AGENTS: [&str; 2] = ["copilot", "opencode"];
 
@@ -230,4 +230,46 @@ fn cost_covers_this_run_alone_or_is_unknown() {
     };
     assert_eq!((resumed(cost(1.0)), resumed(say("earlier"))), (Some(0.5), None));
     assert_eq!(prompted("a", "read-only", &[cost(1.5), stop("end_turn")]).outcome.usage.unwrap().cost_usd, Some(1.5));
+}
+
+#[test]
+fn copilots_repeated_quota_errors_are_no_answer() {
+    let spent = say("Error: You have exceeded your monthly quota (Request ID: 1)");
+    let events =
+        [say("Info: Disabled tools: task"), spent.clone(), spent.clone(), spent, say("Info: x"), stop("end_turn")];
+    let replay = prompted("GitHub Copilot", "read-only", &events);
+    assert_eq!((replay.failure(), replay.outcome.answer.as_str()), (Some("quota"), ""));
+}
+
+#[test]
+fn a_notice_from_any_agent_is_no_answer_unless_the_model_wrote_it() {
+    let notice = [say("You have exceeded "), say("your monthly quota.")];
+    let run = |last| prompted("a", "read-only", &[&notice[..], &[last]].concat());
+    assert_eq!(run(stop("end_turn")).failure(), Some("quota"));
+    let written = result(4, json!({"stopReason": "end_turn", "usage": {"outputTokens": 7}}));
+    assert_eq!(run(written.clone()).failure(), None);
+    assert_eq!(
+        prompted("Copilot", "read-only", &[say("Error: the quota check is inverted."), written]).failure(),
+        None
+    );
+}
+
+#[test]
+fn copilots_canceled_turn_is_no_success() {
+    let events = [say("Half"), say("Info: Operation cancelled by user"), stop("end_turn")];
+    let replay = prompted("Copilot", "read-only", &events);
+    assert_eq!((replay.failure(), replay.outcome.answer.as_str()), (Some("denied"), "Half"));
+}
+
+#[test]
+fn a_stop_cancels_the_turn_and_the_agents_reply_does_not_hide_a_time_out() {
+    let opened = [result(1, json!({"protocolVersion": 1})), result(2, json!({"sessionId": "s"}))];
+    assert_eq!(replay(json!({}), &opened[..1]).stop_stdin, None);
+    for reply in [stop("cancelled"), stop("end_turn"), json!({"id": 4, "error": {"code": -32800}})] {
+        let replay =
+            Recording::of_events(&json!({}), &[&opened[..], &[reply]].concat()).stopped("timeout").replay::<Acp>();
+        assert_eq!((replay.failure(), replay.actions.last()), (Some("timeout"), Some(&Action::Done)));
+        let cancel = json!({"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": "s"}});
+        assert_eq!(replay.stop_stdin, Some(format!("{cancel}\n")));
+    }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bridge_sdk::acp_client::{Handler, Permission, Step};
-use bridge_sdk::acp_wire::AUTH_REQUIRED;
+use bridge_sdk::acp_wire::{self, AUTH_REQUIRED};
 use bridge_sdk::{Failure, FailureKind, Json, Request, Tier, Turn, Usage, Value, cut};
 
 const MAX_OPEN_CALLS: usize = 256;
@@ -29,6 +29,8 @@ pub struct Updates {
     notices_in_messages: bool,
     /// A chunk that looks like one of Copilot's errors. It counts as ordinary text if more text or a tool call follows.
     held_error: Option<String>,
+    /// Copilot has said that the turn was canceled. It may still give `end_turn` as the stop reason.
+    canceled: bool,
     /// The session's cost before this run, if that is known.
     cost_before: Option<f64>,
     /// The session's cost as the agent last reported it.
@@ -39,7 +41,7 @@ impl Handler for Updates {
     const AGENT_SETTINGS: &'static str = "the agent's own settings";
 
     fn initialized(&mut self, result: &Value) {
-        self.notices_in_messages = result["agentInfo"]["name"] == "Copilot";
+        self.notices_in_messages = result["agentInfo"]["name"].text().to_ascii_lowercase().contains("copilot");
     }
 
     fn history_update(&mut self, update: &Value) {
@@ -51,6 +53,7 @@ impl Handler for Updates {
             "agent_message_chunk" => {
                 self.report_chunk(update["messageId"].text(), update["content"]["text"].text(), turn);
             }
+            "agent_thought_chunk" => turn.progress(),
             "tool_call" | "tool_call_update" => self.report_call(update, turn),
             "usage_update" => self.cost = dollars(update).or(self.cost),
             _ => {}
@@ -74,17 +77,22 @@ impl Handler for Updates {
             turn.usage(usage(&result["usage"], cost));
         }
         turn.detail("stop_reason", &result["stopReason"]);
-        if let Some(error) = &self.held_error {
-            return Err(Failure::classify(error, None));
+        // Output tokens prove that the model wrote the text, unless it may have spent them on something else.
+        let from_model = result["usage"]["outputTokens"].as_u64() > Some(0) && turn.tool_calls().next().is_none();
+        match self.held_error.take() {
+            Some(text) if from_model && turn.answer_so_far().is_empty() && Failure::from_notice(&text).is_none() => {
+                turn.text(&text);
+            }
+            Some(error) => return Err(Failure::classify(&error, None)),
+            None if from_model => {}
+            None => Failure::from_notice(turn.answer_so_far()).map_or(Ok(()), Err)?,
         }
-        let idle = turn.answer_so_far().trim().is_empty() && turn.tool_calls().next().is_none();
-        let (kind, message) = match result["stopReason"].text() {
-            "end_turn" if idle && self.calls.is_empty() => (FailureKind::BadOutput, "The agent gave no answer."),
+        let (kind, message) = match if self.canceled { "cancelled" } else { result["stopReason"].text() } {
             "end_turn" => return Ok(()),
             "max_tokens" => (FailureKind::BadOutput, "The model ran out of tokens."),
             "max_turn_requests" => (FailureKind::CliFailed, "The agent reached its limit of model requests."),
             "refusal" => (FailureKind::Denied, "The agent refused to go on."),
-            // This client never cancels, but some agents report a denied tool as a cancellation.
+            // Unless the host canceled the turn, which it then reports itself, this mostly follows a denied tool.
             "cancelled" => (FailureKind::Denied, "The agent canceled its turn."),
             _ => (FailureKind::BadOutput, "The agent stopped for a reason that the protocol does not have."),
         };
@@ -92,18 +100,16 @@ impl Handler for Updates {
     }
 
     fn classify_error(&self, error: &Value, step: Step) -> Failure {
-        let data = &error["data"];
-        let details = [data, &data["details"], &data["message"]].into_iter().find_map(Value::as_str);
-        let message = [error["message"].text(), details.unwrap_or_default()].join(" ");
+        let message = acp_wire::error_text(error);
         // Some agents give the provider's HTTP status as the code.
         let classified = Failure::classify(&message, error["code"].as_u64());
         match step {
             _ if !classified.is(FailureKind::CliFailed) => classified,
-            _ if error["code"] == AUTH_REQUIRED => Failure::new(FailureKind::Auth, &message),
             // Few agents use the protocol's code for an unknown session.
             Step::OpenSession if self.resuming => {
                 Failure::new(FailureKind::SessionNotFound, &format!("The agent could not open the session: {message}"))
             }
+            _ if error["code"] == AUTH_REQUIRED => Failure::new(FailureKind::Auth, &message),
             Step::SelectModel => {
                 let message = format!("The agent refused the model; pick another. It said: {message}");
                 Failure::new(FailureKind::InvalidInput, &message)
@@ -127,16 +133,20 @@ impl Updates {
         if text.is_empty() {
             return;
         }
-        if let Some(held) = self.held_error.take() {
-            self.append(id, &held, turn);
-        }
-        let notice = self.message_id.is_none() && (text.starts_with("Info: ") || text.starts_with("Warning: "));
-        if self.notices_in_messages && notice {
+        let opens_with = |label: &str| self.notices_in_messages && text.starts_with(label);
+        let between_messages = self.message_id.is_none() || self.held_error.is_some();
+        if opens_with("Info: Operation cancelled") {
+            self.canceled = true;
+        } else if between_messages && (opens_with("Info: ") || opens_with("Warning: ")) {
             turn.warning(text);
-        } else if self.notices_in_messages && text.starts_with("Error: ") {
+        } else if opens_with("Error: ") {
+            // Copilot repeats the error for each attempt.
+            turn.setback(&Failure::classify(text, None));
             self.held_error = Some(text.to_owned());
         } else {
+            self.held_error.take().into_iter().for_each(|held| self.append(id, &held, turn));
             self.append(id, text, turn);
+            self.canceled = false;
         }
     }
 

@@ -9,7 +9,7 @@ use std::mem::take;
 use bridge_sdk::bindings::{ToolCall, ToolState};
 use bridge_sdk::{
     Adapter, Ending, Failure, FailureKind, Invocation, Json, MAX_ANSWER_BYTES, Outcome, Request, Tier, Turn, Usage,
-    Value, cut, json, parse_line,
+    Value, cut, json, parse_line, total,
 };
 
 const MARKER_START: &str = "AGY_RUN_COMPLETE_";
@@ -27,6 +27,8 @@ struct Agy {
     /// The latest reply ended with the marker, and no work began after it.
     marked: bool,
     steps_had_usage: bool,
+    /// The latest step whose usage was counted, in case its last update comes twice.
+    counted_step: Option<u64>,
     result: Option<Value>,
     /// stderr and stdout arrive in no fixed order, so notices from stderr are kept until the run ends.
     denial_notice: Option<String>,
@@ -70,7 +72,9 @@ impl Adapter for Agy {
     }
 
     fn stdout(&mut self, line: &str, turn: &mut Turn) {
-        if let Some(event) = turn.parse(line) {
+        if !line.trim_start().starts_with('{') {
+            turn.parse(&strip_markers(line));
+        } else if let Some(event) = turn.parse(line) {
             self.json(&event, turn);
         }
         if self.marked && self.result.is_none() {
@@ -113,7 +117,7 @@ impl Adapter for Agy {
         match self.result.take() {
             Some(result) => self.conclude(&result, &mut turn),
             None if self.marked && ending.stopped_when_done() => turn.complete(),
-            None if self.timed_out => turn.fail(Failure::new(FailureKind::Timeout, TIMED_OUT)),
+            None if self.timed_out => turn.fail(self.time_out()),
             None => self.error_notice.into_iter().for_each(|error| turn.fail(error)),
         }
         let tools = turn.tool_calls().map(tool_used).collect();
@@ -145,6 +149,9 @@ impl Agy {
                     self.reply_step = step["step_index"].as_u64();
                 }
                 let fragment = step["text_delta"].text();
+                if !fragment.is_empty() {
+                    turn.progress();
+                }
                 self.marked &= fragment.trim().is_empty();
                 if self.reply.len() + fragment.len() <= MAX_ANSWER_BYTES {
                     self.reply.push_str(fragment);
@@ -167,13 +174,15 @@ impl Agy {
                 }
             }
             "error_message" => {
-                let message = strip_markers(step["text_delta"].text());
+                self.end_reply(turn);
+                let message = strip_markers(&(step["text_delta"].display() + &step["error"].display()));
                 turn.setback(&Failure::classify(&message, None));
             }
             _ => {}
         }
-        if finished && step["usage"].is_object() {
-            self.steps_had_usage = true;
+        let index = step["step_index"].as_u64();
+        if finished && step["usage"].is_object() && (index.is_none() || index != self.counted_step) {
+            (self.steps_had_usage, self.counted_step) = (true, index);
             turn.add_usage(usage(&step["usage"], false));
         }
     }
@@ -213,25 +222,37 @@ impl Agy {
         let unexplained = |failure: &Failure| failure.is(FailureKind::CliFailed);
         let failure = match self.failure(result) {
             failure if !answered && !denied.is_empty() => failure.filter(|failure| !unexplained(failure)),
-            None if !answered => Some(Failure::new(FailureKind::BadOutput, "agy reported success but gave no answer.")),
+            None if !answered => {
+                let blank = Failure::new(FailureKind::BadOutput, "agy reported success but gave no answer.");
+                self.error_notice.take().or(Some(blank))
+            }
             failure => failure,
         };
-        if let Some(failure) = failure.filter(|_| !turn.has_failed()) {
-            turn.fail(failure);
+        match failure.filter(|_| !turn.has_failed()) {
+            Some(failure) if failure.is(FailureKind::BadOutput) || unexplained(&failure) && is_interrupted(result) => {
+                turn.cut_short(failure);
+            }
+            Some(failure) => turn.fail(failure),
+            None => {}
         }
     }
 
-    fn failure(self, result: &Value) -> Option<Failure> {
+    /// The failure for agy's own time-out: the provider's error, if stderr names one.
+    fn time_out(&self) -> Failure {
+        let cause = self.error_notice.clone().filter(|error| !error.is(FailureKind::CliFailed));
+        cause.unwrap_or_else(|| Failure::new(FailureKind::Timeout, TIMED_OUT))
+    }
+
+    fn failure(&self, result: &Value) -> Option<Failure> {
         let (status, reason) = (result["status"].text(), result["finished_reason"].text());
         let error = strip_markers(&result["error"].display());
-        let interrupted = matches!(status, "INTERRUPTED" | "CANCELED") || reason == "interrupted";
         // After a marked reply, an interruption means that the host or agy stopped waiting for background tasks.
-        if self.marked && (interrupted || error.contains("context canceled")) {
+        if self.marked && is_interrupted(result) {
             return None;
         }
         // Some versions report their own time-out as `SUCCESS`, with a line on stderr.
         if self.timed_out || reason == "print_timeout" || error.contains("timed out waiting for response") {
-            return Some(Failure::new(FailureKind::Timeout, TIMED_OUT));
+            return Some(self.time_out());
         }
         if status == "SUCCESS" && reason.is_empty() {
             return None;
@@ -239,9 +260,15 @@ impl Agy {
         let stated = (!error.is_empty()).then(|| Failure::classify(&error, None));
         let message = strip_markers(&format!("agy ended with the status {status} {reason}"));
         let bare = Failure::new(FailureKind::CliFailed, &message);
-        let candidates = stated.into_iter().chain(self.error_notice).chain([bare]);
+        let candidates = stated.into_iter().chain(self.error_notice.clone()).chain([bare]);
         candidates.min_by_key(|failure| failure.is(FailureKind::CliFailed))
     }
+}
+
+fn is_interrupted(result: &Value) -> bool {
+    matches!(result["status"].text(), "INTERRUPTED" | "CANCELED")
+        || result["finished_reason"] == "interrupted"
+        || result["error"].display().contains("context canceled")
 }
 
 /// Removes markers, those of the conversation's earlier runs too, and the markup around them.
@@ -282,9 +309,10 @@ fn tool_used(call: &ToolCall) -> Value {
     json!({"type": kind, "state": state, "info": info})
 }
 
+/// agy leaves cache reads out of both its input and its total. Its output includes thinking.
 fn usage(usage: &Value, whole_session: bool) -> Usage {
     Usage {
-        input_tokens: usage["input_tokens"].as_u64(),
+        input_tokens: total([&usage["input_tokens"], &usage["cache_read_tokens"]]),
         cached_tokens: usage["cache_read_tokens"].as_u64(),
         output_tokens: usage["output_tokens"].as_u64(),
         reasoning_tokens: usage["thinking_tokens"].as_u64(),

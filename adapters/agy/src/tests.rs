@@ -5,7 +5,7 @@ use bridge_sdk::{Json, Value, json, parse_line};
 
 use super::Agy;
 
-bridge_sdk::standard_tests!(Agy, [reasoning_stays_private]);
+bridge_sdk::standard_tests!(Agy, [prose_is_quoted_and_classified, reasoning_stays_private]);
 
 const MARKER: &str = "AGY_RUN_COMPLETE_0123456789abcdef0123456789abcdef";
 
@@ -137,4 +137,26 @@ fn usage_on_resume_is_that_of_this_run() {
 #[test]
 fn a_new_conversation_in_place_of_the_resumed_one_is_stopped() {
     assert!(replay_case::<Agy>("unknown-session").actions.contains(&Action::Done));
+}
+
+#[test]
+fn input_includes_cache_reads_and_a_step_counts_once() {
+    let mut reply = marked_reply();
+    reply["step_update"]["usage"] =
+        json!({"input_tokens": 200, "cache_read_tokens": 1000, "output_tokens": 9, "thinking_tokens": 4});
+    let usage = stopped(&[reply.clone(), reply]).outcome.usage.unwrap();
+    assert_eq!((usage.input_tokens, usage.cached_tokens, usage.output_tokens), (Some(1200), Some(1000), Some(9)));
+}
+
+#[test]
+fn neither_time_out_hides_an_error_step() {
+    let steps = [step(1, "agent_response", "ACTIVE", "Half"), step(2, "error_message", "DONE", "Quota reached")];
+    for (last, stop) in
+        [(json!({"status": "INTERRUPTED"}), "timeout"), (json!({"finished_reason": "print_timeout"}), "done")]
+    {
+        let run = |steps: &[Value]| {
+            Recording::of_events(&json!({}), &[steps, &[result(last.clone())]].concat()).stopped(stop).replay::<Agy>()
+        };
+        assert_eq!((run(&steps).failure(), run(&steps[..1]).failure()), (Some("quota"), Some("timeout")));
+    }
 }

@@ -49,19 +49,14 @@ impl Adapter for Codex {
             "thread.started" => turn.session(event["thread_id"].text()),
             "item.started" => start_tool(&event["item"], turn),
             "item.completed" => complete_item(&event["item"], turn),
-            // codex also reports retries as errors, so a later message or `turn.completed` clears this failure.
-            "error" => {
-                let failure = Failure::classify(event["message"].text(), None);
-                turn.setback(&failure);
-                turn.fail(failure);
-            }
+            // codex reports retries as errors too. An error from which it does not recover is the run's failure.
+            "error" => turn.setback(&Failure::classify(event["message"].text(), None)),
             "turn.failed" | "thread.failed" => {
                 turn.fail(Failure::classify(event["error"]["message"].text(), None));
                 turn.done();
             }
             "turn.completed" => {
                 report_usage(&event["usage"], turn);
-                turn.recover();
                 turn.done();
             }
             _ => {}
@@ -97,10 +92,8 @@ fn start_tool(item: &Value, turn: &mut Turn) {
 
 fn complete_item(item: &Value, turn: &mut Turn) {
     match item["type"].text() {
-        "agent_message" => {
-            turn.recover();
-            turn.text(item["text"].text());
-        }
+        "agent_message" => turn.text(item["text"].text()),
+        "reasoning" | "todo_list" => turn.progress(),
         "error" => turn.warning(item["message"].text()),
         _ => {
             let Some((name, input)) = tool(item) else {

@@ -1,11 +1,12 @@
 use bridge_sdk::json;
-use bridge_sdk::testing::{self, command_line, replay_case, replay_events};
+use bridge_sdk::testing::{self, Recording, command_line, replay_case, replay_events};
 
 use super::Codex;
 
 bridge_sdk::standard_tests!(
     Codex,
     [
+        prose_is_quoted_and_classified,
         reasoning_stays_private,
         a_tool_call_starts_and_ends_under_one_id,
         the_prompt_goes_to_stdin_intact,
@@ -51,4 +52,21 @@ fn a_retried_error_does_not_fail_the_run() {
     ];
     let replay = replay_events::<Codex>(&events);
     assert_eq!((replay.failure(), replay.health()), (None, Some("authenticated")));
+}
+
+#[test]
+fn a_retry_explains_a_time_out_only_until_codex_gets_on() {
+    let retry = json!({"type": "error", "message": "Reconnecting... 2/5 (unexpected status 401)"});
+    for (item, kind) in [("error", "auth"), ("reasoning", "timeout"), ("command_execution", "timeout")] {
+        let events = [retry.clone(), json!({"type": "item.completed", "item": {"type": item}})];
+        assert_eq!(
+            Recording::of_events(&json!({}), &events).stopped("timeout").replay::<Codex>().failure(),
+            Some(kind)
+        );
+    }
+}
+
+#[test]
+fn a_turn_without_a_message_is_no_success() {
+    assert_eq!(replay_events::<Codex>(&[json!({"type": "turn.completed"})]).failure(), Some("bad_output"));
 }

@@ -8,16 +8,14 @@ use bridge_sdk::{
 struct Copilot {
     /// The exit code in the final event, if it is not 0.
     failed_with: Option<i32>,
+    /// The latest turn was aborted. copilot may still report the exit code 0.
+    aborted: bool,
 }
 bridge_sdk::export!(Copilot);
 
 impl Adapter for Copilot {
-    const SKIP: &'static [&'static str] = &[
-        r#"{"type":"user.message""#,
-        r#"{"type":"assistant.reasoning"#,
-        r#"{"type":"tool.execution_partial_result""#,
-        r#"{"type":"tool.shell_output""#,
-    ];
+    const SKIP: &'static [&'static str] =
+        &[r#"{"type":"user.message""#, r#"{"type":"tool.execution_partial_result""#, r#"{"type":"tool.shell_output""#];
 
     fn plan(request: &Request) -> Result<(Self, Invocation), Failure> {
         // A resume does not use `--session-id`, which creates the session if copilot does not know it.
@@ -40,6 +38,14 @@ impl Adapter for Copilot {
         Ok((Self::default(), invocation))
     }
 
+    fn stdout(&mut self, line: &str, turn: &mut Turn) {
+        if line.starts_with(r#"{"type":"assistant.reasoning"#) {
+            turn.progress();
+        } else if let Some(event) = turn.parse(line) {
+            self.json(&event, turn);
+        }
+    }
+
     fn json(&mut self, event: &Value, turn: &mut Turn) {
         let data = &event["data"];
         // What a sub-agent says is a tool's output, not the answer.
@@ -50,8 +56,23 @@ impl Adapter for Copilot {
         match event["type"].text() {
             "assistant.message_delta" if from_main_agent => turn.text_delta(data["deltaContent"].text()),
             "assistant.message" if from_main_agent => {
-                turn.recover();
+                // A message that is not blank shows that copilot went on after an error. One that was still on its
+                // way does not undo an abort.
+                if !self.aborted && !data["content"].text().trim().is_empty() {
+                    turn.recover();
+                }
                 turn.text(data["content"].text());
+            }
+            "assistant.turn_start" if from_main_agent => self.aborted = false,
+            "assistant.reasoning" | "assistant.reasoning_delta" => turn.progress(),
+            "assistant.idle" | "session.idle" if from_main_agent && data["aborted"] == true && !turn.has_failed() => {
+                turn.cut_short(Failure::new(FailureKind::CliFailed, "copilot's turn was aborted."));
+            }
+            "abort" if from_main_agent => {
+                self.aborted = true;
+                let message =
+                    format!("copilot's turn was aborted ({}).", data["reason"].as_str().unwrap_or("no reason"));
+                turn.cut_short(Failure::new(FailureKind::CliFailed, &message));
             }
             "tool.execution_start" => {
                 let input = data["arguments"].display();
@@ -92,7 +113,7 @@ impl Adapter for Copilot {
                 whole_session: true,
             });
         }
-        match self.failed_with {
+        match self.failed_with.filter(|_| ending.stopped.is_none() || ending.stopped_when_done()) {
             Some(code) => turn.outcome(&Ending { exit_code: Some(code), stopped: None, ..ending.clone() }),
             None => turn.outcome(ending),
         }
@@ -110,7 +131,7 @@ fn end_tool(data: &Value, turn: &mut Turn) {
 }
 
 fn failure(data: &Value, message_key: &str) -> Failure {
-    let message = data[message_key].text();
+    let message = data[message_key].as_str().unwrap_or(data["errorCode"].text());
     let classified = Failure::classify(message, data["statusCode"].as_u64());
     match data["errorType"].text() {
         "quota" => Failure::new(FailureKind::Quota, message),

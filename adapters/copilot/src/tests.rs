@@ -6,6 +6,7 @@ use super::Copilot;
 bridge_sdk::standard_tests!(
     Copilot,
     [
+        prose_is_quoted_and_classified,
         reasoning_stays_private,
         a_tool_call_starts_and_ends_under_one_id,
         the_prompt_goes_to_stdin_intact,
@@ -54,4 +55,21 @@ fn a_sub_agent_does_not_give_the_answer() {
         json!({"type": "result", "exitCode": 0}),
     ];
     assert_eq!(replay_events::<Copilot>(&events).outcome.answer, "mine");
+}
+
+#[test]
+fn an_aborted_turn_is_no_success_whatever_the_exit_code() {
+    let message = json!({"type": "assistant.message", "data": {"content": "Half"}});
+    let abort = json!({"type": "abort", "data": {"reason": "user_initiated"}});
+    let events = [message.clone(), abort, message, json!({"type": "result", "exitCode": 0})];
+    let aborted = Recording::of_events(&json!({}), &events);
+    assert_eq!(aborted.replay::<Copilot>().message(), "copilot's turn was aborted (user_initiated).");
+    assert_eq!(aborted.stopped("timeout").replay::<Copilot>().failure(), Some("timeout"));
+}
+
+#[test]
+fn a_time_out_while_copilot_retries_has_the_cause_of_the_retry() {
+    let mut waiting = Recording::of_case("quota").stopped("timeout");
+    waiting.lines.retain(|(_, line)| !line.contains("session.error"));
+    assert_eq!(waiting.replay::<Copilot>().failure(), Some("quota"));
 }

@@ -5,7 +5,7 @@
 
 use bridge_sdk::acp_client::{Client, Handler, Options, Permission, Step};
 use bridge_sdk::acp_wire::{self, AUTH_REQUIRED};
-use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Tier, Turn, Usage, Value, total};
+use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Tier, Turn, Usage, Value, cut, total};
 
 /// The run ends after this many rate limits in a row, because gemini would keep retrying for minutes.
 const MAX_RATE_LIMITS_IN_A_ROW: u32 = 3;
@@ -39,7 +39,8 @@ impl Adapter for Gemini {
             self.json(&event, turn);
         } else if line.contains("URL to authorize") && !line.starts_with('{') {
             // gemini would wait five minutes for an authorization code.
-            self.0.abort(Failure::new(FailureKind::Auth, "gemini is not signed in to Google."), turn);
+            let message = format!("gemini is not signed in to Google. It said: {}", cut(line.trim(), 300));
+            self.0.abort(Failure::new(FailureKind::Auth, &message), turn);
         }
     }
 
@@ -64,14 +65,8 @@ impl Handler for Updates {
             // After a retry, gemini sends the answer again from its start.
             "agent_thought_chunk" if update["_meta"]["retry"] == true => turn.text(""),
             // The model's own thoughts start with `**`, so they are not mistaken for this notice.
-            "agent_thought_chunk" if text.starts_with("[Retry ") && is_about_a_limit(text) => {
-                let failure = Failure::new(FailureKind::RateLimit, "Google's API keeps answering 429.");
-                self.rate_limits_in_a_row += 1;
-                if self.rate_limits_in_a_row >= MAX_RATE_LIMITS_IN_A_ROW {
-                    return Err(failure);
-                }
-                turn.setback(&failure);
-            }
+            "agent_thought_chunk" if text.starts_with("[Retry ") => self.note_retry(text, turn)?,
+            "agent_thought_chunk" => turn.progress(),
             "usage_update" => self.rate_limits_in_a_row = 0,
             "tool_call" => {
                 turn.tool_started(update["toolCallId"].text(), update["kind"].text(), update["title"].text())
@@ -92,19 +87,18 @@ impl Handler for Updates {
 
     fn prompt_result(&mut self, result: &Value, turn: &mut Turn) -> Result<(), Failure> {
         let usage = &result["usage"];
-        turn.detail("cli_usage", usage);
-        turn.usage(Usage {
-            input_tokens: usage["inputTokens"].as_u64(),
-            cached_tokens: usage["cachedReadTokens"].as_u64(),
-            output_tokens: total([&usage["outputTokens"], &usage["thoughtTokens"]]),
-            reasoning_tokens: usage["thoughtTokens"].as_u64(),
-            ..Usage::default()
-        });
+        if usage.is_object() {
+            turn.detail("cli_usage", usage);
+            turn.usage(Usage {
+                input_tokens: usage["inputTokens"].as_u64(),
+                cached_tokens: usage["cachedReadTokens"].as_u64(),
+                output_tokens: total([&usage["outputTokens"], &usage["thoughtTokens"]]),
+                reasoning_tokens: usage["thoughtTokens"].as_u64(),
+                ..Usage::default()
+            });
+        }
         match result["stopReason"].text() {
-            // gemini also reports `end_turn` for a reply that was blocked or broken.
-            "end_turn" if turn.answer_so_far().trim().is_empty() && turn.tool_calls().next().is_none() => {
-                Err(Failure::new(FailureKind::BadOutput, "gemini ended the turn without a word."))
-            }
+            // gemini also reports `end_turn` for a reply that was blocked or broken. That leaves the answer blank.
             "end_turn" => Ok(()),
             other => {
                 let message = format!("gemini stopped before the end of its answer ({other}).");
@@ -126,9 +120,22 @@ impl Handler for Updates {
     }
 }
 
-fn is_about_a_limit(retry_notice: &str) -> bool {
-    let failure = Failure::classify(retry_notice, None);
-    failure.is(FailureKind::Quota) || failure.is(FailureKind::RateLimit)
+impl Updates {
+    fn note_retry(&mut self, notice: &str, turn: &mut Turn) -> Result<(), Failure> {
+        let failure = Failure::classify(notice, None);
+        if !failure.is(FailureKind::Quota) && !failure.is(FailureKind::RateLimit) {
+            turn.setback(&failure);
+            return Ok(());
+        }
+        // Google calls every 429 `RESOURCE_EXHAUSTED`, but gemini retries only those that it expects to pass.
+        let failure = Failure::new(FailureKind::RateLimit, &format!("Google's API keeps answering 429: {notice}"));
+        self.rate_limits_in_a_row += 1;
+        if self.rate_limits_in_a_row >= MAX_RATE_LIMITS_IN_A_ROW {
+            return Err(failure);
+        }
+        turn.setback(&failure);
+        Ok(())
+    }
 }
 
 #[cfg(test)]

@@ -6,7 +6,12 @@ use super::Gemini;
 
 bridge_sdk::standard_tests!(
     Gemini,
-    [reasoning_stays_private, a_session_id_that_is_not_a_uuid_is_refused, usage_on_resume_is_this_run_alone]
+    [
+        prose_is_quoted_and_classified,
+        reasoning_stays_private,
+        a_session_id_that_is_not_a_uuid_is_refused,
+        usage_on_resume_is_this_run_alone
+    ]
 );
 
 #[test]
@@ -92,5 +97,17 @@ fn silence_and_an_early_stop_are_failures() {
 fn its_own_sandbox_is_off_only_in_the_jail() {
     for confined in [true, false] {
         assert_eq!(variable::<Gemini>(&json!({"confined": confined}), "GEMINI_SANDBOX").is_some(), confined);
+    }
+}
+
+#[test]
+fn a_retry_explains_a_time_out_only_until_gemini_gets_on() {
+    let retry = update("agent_thought_chunk", "[Retry 1/10] fetch failed. Retrying in 5s...");
+    for (next, kind) in [("plan", "cli_failed"), ("agent_thought_chunk", "timeout")] {
+        let events = [opened(), retry.clone(), update(next, "**Reading**"), ended("cancelled")];
+        assert_eq!(
+            Recording::of_events(&json!({}), &events).stopped("timeout").replay::<Gemini>().failure(),
+            Some(kind)
+        );
     }
 }

@@ -6,7 +6,7 @@ struct Grok;
 bridge_sdk::export!(Grok);
 
 impl Adapter for Grok {
-    const SKIP: &'static [&'static str] = &[r#"{"type":"available_commands""#, r#"{"type":"thought""#];
+    const SKIP: &'static [&'static str] = &[r#"{"type":"available_commands""#];
 
     fn plan(request: &Request) -> Result<(Self, Invocation), Failure> {
         request.require_uuid()?;
@@ -31,6 +31,14 @@ impl Adapter for Grok {
         Ok((Self, invocation))
     }
 
+    fn stdout(&mut self, line: &str, turn: &mut Turn) {
+        if line.starts_with(r#"{"type":"thought""#) {
+            turn.progress();
+        } else if let Some(event) = turn.parse(line) {
+            self.json(&event, turn);
+        }
+    }
+
     fn json(&mut self, event: &Value, turn: &mut Turn) {
         match event["type"].text() {
             "text" => turn.text_delta(event["data"].text()),
@@ -39,9 +47,16 @@ impl Adapter for Grok {
                 end_tool(event, turn);
             }
             "tool_call_update" => end_tool(event, turn),
+            "thought" => turn.progress(),
+            // This counts one model call. The final event, if it comes, has the sum.
+            "usage" if event["usage"].is_object() => turn.add_usage(usage(event)),
+            "max_turns_reached" => {
+                turn.cut_short(Failure::new(FailureKind::CliFailed, "grok reached its limit of turns."));
+            }
             "error" => {
                 report_usage(event, turn);
-                turn.fail(Failure::classify(event["message"].text(), None));
+                let message = event["message"].text();
+                turn.fail(unknown_session(message).unwrap_or_else(|| Failure::classify(message, None)));
                 turn.done();
             }
             "end" => {
@@ -55,10 +70,17 @@ impl Adapter for Grok {
     }
 
     fn stderr(&mut self, line: &str, turn: &mut Turn) {
-        if line.starts_with("Error: Session does not exist") {
-            turn.fail(Failure::new(FailureKind::SessionNotFound, line));
+        if let Some(failure) = line.strip_prefix("Error: ").and_then(unknown_session) {
+            turn.fail(failure);
         }
     }
+}
+
+/// Some versions look for a session on their maker's servers if they do not have it, and report why that failed.
+fn unknown_session(error: &str) -> Option<Failure> {
+    let starts = ["Session does not exist", "Failed to restore session", "Failed to authenticate for session restore"];
+    let unknown = starts.iter().any(|start| error.starts_with(start));
+    unknown.then(|| Failure::new(FailureKind::SessionNotFound, error))
 }
 
 fn end_tool(event: &Value, turn: &mut Turn) {
@@ -76,29 +98,37 @@ fn end_tool(event: &Value, turn: &mut Turn) {
 /// grok exits 0 whatever its stop reason, so a failure has to be read from that reason.
 fn check_stop_reason(stop_reason: &str, turn: &mut Turn) {
     let (kind, message) = match stop_reason {
-        "end_turn" => return,
-        "cancelled" => (FailureKind::Denied, "grok ended the turn at a tool that needs approval.".to_owned()),
+        // Early versions spell the reasons in camel case.
+        "end_turn" | "EndTurn" => return,
+        "cancelled" | "Cancelled" => {
+            (FailureKind::Denied, "grok ended the turn at a tool that needs approval.".to_owned())
+        }
         other => (FailureKind::CliFailed, format!("grok stopped before the end of its answer ({other}).")),
     };
     if !turn.has_failed() {
-        turn.fail(Failure::new(kind, &message));
+        turn.cut_short(Failure::new(kind, &message));
     }
 }
 
 fn report_usage(event: &Value, turn: &mut Turn) {
-    let usage = &event["usage"];
-    if usage.is_object() {
-        let input = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
-        turn.detail("cli_usage", usage);
-        turn.usage(Usage {
-            input_tokens: total(input.map(|key| &usage[key])),
-            cached_tokens: usage["cache_read_input_tokens"].as_u64(),
-            output_tokens: usage["output_tokens"].as_u64(),
-            reasoning_tokens: usage["reasoning_tokens"].as_u64(),
-            cost_usd: event["total_cost_usd"].as_f64(),
-            whole_session: false,
-        });
+    if event["usage"].is_object() {
+        turn.detail("cli_usage", &event["usage"]);
+        turn.usage(usage(event));
     }
+}
+
+fn usage(event: &Value) -> Usage {
+    let usage = &event["usage"];
+    let input = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
+    let counted = Usage {
+        input_tokens: total(input.map(|key| &usage[key])),
+        cached_tokens: usage["cache_read_input_tokens"].as_u64(),
+        output_tokens: usage["output_tokens"].as_u64(),
+        reasoning_tokens: usage["reasoning_tokens"].as_u64(),
+        cost_usd: event["total_cost_usd"].as_f64(),
+        whole_session: false,
+    };
+    counted.with_reasoning_counted(usage["total_tokens"].as_u64())
 }
 
 #[cfg(test)]

@@ -8,6 +8,22 @@ use bridge_sdk::{Adapter, Ending, Failure, FailureKind, Invocation, MAX_ANSWER_B
 /// The default toolsets. They need no user to answer questions, and write neither memories nor scheduled jobs.
 const TOOLSETS: &str = "--toolsets=terminal,file,web,vision,todo,skills,session_search";
 
+/// The starts of the texts that hermes prints in the place of an answer, though it exits with 0.
+const NO_ANSWER: &[&str] = &[
+    "Codex response remained incomplete after ",
+    "I apologize, but I encountered an error while processing the model response: ",
+    "I apologize, but I encountered repeated errors: ",
+    "Incomplete REASONING_SCRATCHPAD after ",
+    "Model generated invalid tool call: ",
+    "Operation interrupted: ",
+    "Response truncated due to output length limit",
+    "⚠️ **Thinking Budget Exhausted**",
+    "⚠️ No reply: ",
+];
+const NO_PROVIDER: &str = "no API keys or providers found";
+/// hermes prints this when it runs out of turns, and then a summary of its unfinished work.
+const OUT_OF_TURNS: &str = "⚠️  Reached maximum iterations";
+
 #[derive(Default)]
 struct Hermes {
     printed: String,
@@ -15,6 +31,7 @@ struct Hermes {
     reasoning: bool,
     /// A line of the answer looked like reasoning, and was left out.
     dropped_line: bool,
+    out_of_turns: bool,
     /// The session id has arrived. hermes writes it last.
     ended: bool,
 }
@@ -55,12 +72,18 @@ impl Adapter for Hermes {
 
     fn stdout(&mut self, line: &str, turn: &mut Turn) {
         let (drawn, answer_started) = (line.ends_with("\r\n"), !self.printed.is_empty());
-        if drawn && line.starts_with("┌─ Reasoning ") {
-            *self = Self { reasoning: true, ended: self.ended, ..Self::default() };
+        if line.starts_with(OUT_OF_TURNS) && !answer_started && !(drawn && self.reasoning) {
+            self.out_of_turns = true;
+        } else if drawn && line.starts_with("┌─ Reasoning ") {
+            turn.progress();
+            *self = Self { reasoning: true, ended: self.ended, out_of_turns: self.out_of_turns, ..Self::default() };
         } else if drawn && self.reasoning {
             self.dropped_line |= answer_started;
         } else if drawn && !answer_started {
-            line.trim_start().strip_prefix('⚠').into_iter().for_each(|notice| turn.warning(notice));
+            match line.trim_start().strip_prefix('⚠') {
+                Some(notice) => turn.warning(notice),
+                None => turn.prose(line),
+            }
         } else if self.printed.len() + line.len() > MAX_ANSWER_BYTES {
             turn.fail(Failure::new(FailureKind::BadOutput, "The answer is longer than 32 MiB."));
         } else if answer_started || !line.trim().is_empty() {
@@ -80,21 +103,27 @@ impl Adapter for Hermes {
     fn finish(self, mut turn: Turn, ending: &Ending) -> Outcome {
         // A line without its ending may be the start of a line of reasoning.
         let whole = self.printed.ends_with('\n');
-        let text = if whole { self.printed.trim_end() } else { "" };
+        let text = if whole || !self.reasoning { self.printed.trim_end() } else { "" };
         if text.is_empty() || turn.has_failed() {
             return turn.outcome(ending);
         }
-        // Only the exit code tells an answer from an error.
+        // Mostly, only the exit code tells an answer from an error.
         match (ending.stopped.as_deref(), ending.exit_code) {
-            (None, Some(0)) if self.ended => {
+            (None, Some(0)) if text == "(empty)" || NO_ANSWER.iter().any(|start| text.starts_with(start)) => {
+                turn.fail(failure(text));
+            }
+            (None, Some(0)) if self.ended && whole => {
                 if self.dropped_line {
                     turn.warning("Lines that end in CRLF were left out: hermes ends its reasoning so too.");
                 }
                 turn.text(text);
                 turn.complete();
+                if self.out_of_turns {
+                    turn.cut_short(Failure::new(FailureKind::CliFailed, "hermes reached its limit of turns."));
+                }
             }
-            (None, Some(1)) => turn.fail(failure(text)),
-            _ => {}
+            (None, Some(1)) if self.ended || text.contains(NO_PROVIDER) => turn.fail(failure(text)),
+            _ => turn.prose(text),
         }
         turn.outcome(ending)
     }
@@ -109,8 +138,10 @@ fn as_plain_text(prompt: String) -> String {
 }
 
 fn failure(text: &str) -> Failure {
-    if text.contains("no API keys or providers found") {
-        Failure::new(FailureKind::Auth, "hermes has no provider set up.")
+    if text.contains(NO_PROVIDER) {
+        Failure::new(FailureKind::Auth, text)
+    } else if text.starts_with("Billing or credits exhausted") {
+        Failure::new(FailureKind::Quota, text)
     } else {
         Failure::classify(text, None)
     }

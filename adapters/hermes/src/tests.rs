@@ -4,7 +4,7 @@ use bridge_sdk::testing::{self, Recording, Replay, command_line};
 
 use super::Hermes;
 
-bridge_sdk::standard_tests!(Hermes);
+bridge_sdk::standard_tests!(Hermes, [prose_is_quoted_and_classified]);
 
 /// The first line of the box that hermes draws around its reasoning.
 fn reasoning_box() -> String {
@@ -91,4 +91,16 @@ fn options_become_arguments() {
     let line = command_line::<Hermes>(&json!({"model": "m", "options": {"provider": "p", "toolsets": "t"}}));
     let end = "--toolsets={option:toolsets} --yolo --model={model} --provider={option:provider} --query={prompt}";
     assert!(line.ends_with(end), "{line}");
+}
+
+#[test]
+fn what_hermes_prints_for_an_unfinished_turn_is_no_success() {
+    for text in [
+        "(empty)\n",
+        "⚠️ No reply: the model returned empty content.\n",
+        "Response truncated due to output length limit\n",
+        "⚠️  Reached maximum iterations (90). Requesting summary...\nSo far I read two files.\n",
+    ] {
+        assert_eq!(replay(text).failure(), Some("cli_failed"), "{text}");
+    }
 }

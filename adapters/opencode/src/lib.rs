@@ -16,8 +16,10 @@ struct Opencode {
     ended: bool,
     /// A tool was denied in this step. opencode takes no further step after that.
     denied: bool,
-    /// The rate limit or quota error for which opencode is waiting to retry.
-    limited: Option<Failure>,
+    /// The latest step has given text, and has neither finished nor called a tool.
+    answered: bool,
+    /// The log has shown a retry since the latest step began.
+    retry_logged: bool,
 }
 bridge_sdk::export!(Opencode);
 
@@ -67,12 +69,22 @@ impl Adapter for Opencode {
         turn.session(event["sessionID"].text());
         match event["type"].text() {
             "step_start" => {
+                // Version 1 starts a step once the model replies. Version 2 starts one for each attempt, and may
+                // report that after the attempt's error.
+                if self.retry_logged {
+                    turn.progress();
+                }
                 *self = Self::default();
-                turn.recover();
             }
-            "text" if part["synthetic"] != true && !self.denied => turn.text(part["text"].text()),
+            "text" if part["synthetic"] != true && !self.denied => {
+                self.answered |= !part["text"].text().trim().is_empty();
+                turn.text(part["text"].text());
+            }
+            "reasoning" => turn.progress(),
             "tool_use" => self.report_tool(part, turn),
             "step_finish" => self.finish_step(part, turn),
+            "retry" => note_retry(&failure(&event["error"]), turn),
+            "error" if is_abort(&event["error"]) => turn.cut_short(failure(&event["error"])),
             "error" => turn.fail(failure(&event["error"])),
             _ => {}
         }
@@ -84,20 +96,15 @@ impl Adapter for Opencode {
         } else if let Some((fields, error)) = line.split_once(" error.error=")
             && ["message=\"stream error\"", " small=false", " mode=primary"].iter().all(|it| fields.contains(it))
         {
-            let failure = Failure::classify(error.trim_matches('"'), None);
-            turn.setback(&failure);
-            if failure.is(FailureKind::RateLimit) || failure.is(FailureKind::Quota) {
-                self.limited = Some(failure);
-                turn.done_after(LONGEST_RETRY_MS);
-            }
+            self.retry_logged = true;
+            note_retry(&Failure::classify(error.trim_matches('"'), None), turn);
         }
     }
 
     fn finish(self, mut turn: Turn, ending: &Ending) -> Outcome {
-        if self.ended {
+        // opencode may exit before it has written the last `step_finish`.
+        if self.ended || self.answered && ending.exited_cleanly() {
             turn.complete();
-        } else if let Some(failure) = self.limited.filter(|_| !turn.has_failed()) {
-            turn.fail(failure);
         }
         turn.outcome(ending)
     }
@@ -106,9 +113,12 @@ impl Adapter for Opencode {
 impl Opencode {
     /// opencode reports a call only after it has ended.
     fn report_tool(&mut self, part: &Value, turn: &mut Turn) {
-        let (id, name, state) = (part["callID"].text(), part["tool"].text(), &part["state"]);
+        let id = part["callID"].as_str().unwrap_or(part["id"].text());
+        let (name, state) = (part["tool"].text(), &part["state"]);
         let (input, error) = (state["input"].display(), state["error"].text());
-        let succeeded = state["status"] == "completed" && state["metadata"]["exit"].as_i64().unwrap_or(0) == 0;
+        let exit_code = state["metadata"]["exit"].as_i64().or(state["metadata"]["metadata"]["exit"].as_i64());
+        let succeeded = state["status"] == "completed" && exit_code.unwrap_or(0) == 0;
+        self.answered = false;
         turn.tool_started(id, name, &input);
         turn.tool_ended(id, succeeded, &[state["output"].text(), error].concat());
         if error.starts_with("The user rejected permission") {
@@ -122,21 +132,30 @@ impl Opencode {
     fn finish_step(&mut self, part: &Value, turn: &mut Turn) {
         let (tokens, reason) = (&part["tokens"], part["reason"].text());
         turn.detail("cli_usage", tokens);
+        let input = [&tokens["input"], &tokens["cache"]["read"], &tokens["cache"]["write"]];
+        // Earlier versions count reasoning in the output too, which then adds up to the total without it.
+        let counted_once = tokens["total"].as_u64() == total(input.into_iter().chain([&tokens["output"]]));
+        let output = [&tokens["output"]].into_iter().chain((!counted_once).then_some(&tokens["reasoning"]));
         turn.add_usage(Usage {
-            input_tokens: total([&tokens["input"], &tokens["cache"]["read"], &tokens["cache"]["write"]]),
+            input_tokens: total(input),
             cached_tokens: tokens["cache"]["read"].as_u64(),
-            output_tokens: total([&tokens["output"], &tokens["reasoning"]]),
+            output_tokens: total(output),
             reasoning_tokens: tokens["reasoning"].as_u64(),
             cost_usd: part["cost"].as_f64(),
             whole_session: false,
         });
         match reason {
-            "length" => turn.fail(Failure::new(FailureKind::BadOutput, "The model ran out of output tokens.")),
+            "stop" | "tool-calls" => turn.recover(),
+            "length" => turn.cut_short(Failure::new(FailureKind::BadOutput, "The model ran out of output tokens.")),
             "content-filter" | "error" if !turn.has_failed() => {
-                turn.fail(Failure::new(FailureKind::CliFailed, &format!("The provider ended the answer: {reason}.")));
+                turn.cut_short(Failure::new(
+                    FailureKind::CliFailed,
+                    &format!("The provider ended the answer: {reason}."),
+                ));
             }
             _ => {}
         }
+        self.answered = false;
         self.ended = self.denied || reason != "tool-calls";
     }
 }
@@ -148,14 +167,38 @@ fn project_instructions(workspace: &str) -> String {
     format!(r#""instructions":[{}]"#, path.replace('{', "\\u007b").replace('}', "\\u007d"))
 }
 
-fn failure(error: &Value) -> Failure {
-    let data = &error["data"];
-    let message = data["message"].as_str().unwrap_or(error["name"].text());
-    match error["name"].text() {
-        "ProviderAuthError" => Failure::new(FailureKind::Auth, message),
-        _ if data["responseBody"].text().contains("UsageLimitError") => Failure::new(FailureKind::Quota, message),
-        _ => Failure::classify(message, data["statusCode"].as_u64()),
+fn note_retry(failure: &Failure, turn: &mut Turn) {
+    turn.setback(failure);
+    if failure.is(FailureKind::RateLimit) || failure.is(FailureKind::Quota) {
+        turn.done_after(LONGEST_RETRY_MS);
     }
+}
+
+/// A signal ends version 2's own server first, so its client reports a broken transport.
+fn is_abort(error: &Value) -> bool {
+    error["name"] == "MessageAbortedError"
+        || error["type"] == "aborted"
+        || error["type"] == "unknown" && error["message"].text().starts_with("Transport: ")
+}
+
+/// Version 1 gives an error a `name` and `data`. Version 2 gives it a `type`, with its other fields beside that.
+fn failure(error: &Value) -> Failure {
+    let (name, data) = (error["name"].as_str().unwrap_or(error["type"].text()), &error["data"]);
+    let message = data["message"].as_str().or(error["message"].as_str()).unwrap_or(name);
+    let body = data["responseBody"].display() + &error["response"]["body"].display();
+    let classified = Failure::classify(message, data["statusCode"].as_u64().or(error["status"].as_u64()));
+    let kind = match name {
+        _ if body.contains("UsageLimitError") || body.contains("CreditsError") => FailureKind::Quota,
+        _ if classified.is(FailureKind::Quota) => FailureKind::Quota,
+        "ProviderAuthError" | "provider.auth" => FailureKind::Auth,
+        "provider.rate-limit" => FailureKind::RateLimit,
+        // The other limits are those of a plan or a budget, such as `provider.free-limit`.
+        _ if name == "provider.quota" || name.starts_with("provider.") && name.ends_with("-limit") => {
+            FailureKind::Quota
+        }
+        _ => return classified,
+    };
+    Failure::new(kind, message)
 }
 
 #[cfg(test)]

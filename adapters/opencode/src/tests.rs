@@ -1,10 +1,17 @@
-use bridge_sdk::bindings::{Action, Piece};
+use bridge_sdk::bindings::{Action, Channel, Piece, ToolState};
 use bridge_sdk::testing::{self, Recording, command_line, replay_case, replay_events, variable};
 use bridge_sdk::{Adapter, Value, json, serde_json};
 
 use super::{LONGEST_LINGER_MS, LONGEST_RETRY_MS, Opencode};
 
-bridge_sdk::standard_tests!(Opencode, [a_tool_call_starts_and_ends_under_one_id, the_prompt_goes_to_stdin_intact]);
+#[test]
+fn the_standard_checks_for_a_format_without_a_final_event_pass() {
+    testing::standard::recordings_replay::<Opencode>();
+    testing::standard::a_tool_call_starts_and_ends_under_one_id::<Opencode>();
+    testing::standard::the_prompt_goes_to_stdin_intact::<Opencode>();
+    testing::standard::prose_is_quoted_and_classified::<Opencode>();
+    testing::check_damaged_output::<Opencode>("recordings");
+}
 
 fn text(text: &str) -> Value {
     json!({"type": "text", "part": {"text": text}})
@@ -97,4 +104,55 @@ fn a_long_wait_for_a_limit_ends_as_that_limit() {
         waiting.lines.extend(Recording::of_case("pong").lines);
         assert_eq!(waiting.replay::<Opencode>().failure(), None);
     }
+}
+
+#[test]
+fn a_clean_exit_after_text_needs_no_last_step_finish() {
+    let (start, tool) = (json!({"type": "step_start"}), json!({"type": "tool_use", "part": {"id": "1"}}));
+    let case = |events: &[Value]| Recording::of_events(&json!({}), events);
+    let good = case(&[start.clone(), tool.clone(), finish("tool-calls"), start.clone(), text("done")]);
+    assert_eq!(good.replay::<Opencode>().failure(), None);
+    for bad in [
+        good.clone().exited(1),
+        good.clone().stopped("done"),
+        good.then(Channel::Stdout, r#"{"type":"tool_u"#),
+        case(&[start.clone(), text("Looking."), tool]),
+        case(&[text("Looking."), finish("tool-calls"), start]),
+    ] {
+        assert!(bad.replay::<Opencode>().failure().is_some(), "{bad:?}");
+    }
+}
+
+#[test]
+fn version_2_names_an_error_by_its_type_and_may_start_the_step_after_it() {
+    for (name, kind) in [
+        ("provider.quota", "quota"),
+        ("provider.free-limit", "quota"),
+        ("provider.rate-limit", "rate_limit"),
+        ("provider.auth", "auth"),
+        ("provider.no-route", "cli_failed"),
+    ] {
+        let case = |event| {
+            let error = json!({"type": event, "error": {"type": name, "message": "No."}});
+            Recording::of_events(&json!({}), &[error, json!({"type": "step_start"})])
+        };
+        for case in [case("error").exited(1), case("retry").stopped("timeout")] {
+            let replay = case.replay::<Opencode>();
+            assert_eq!((replay.failure(), replay.message()), (Some(kind), "No."));
+        }
+    }
+}
+
+#[test]
+fn version_2_has_a_tool_calls_id_and_exit_code_in_other_places() {
+    let state = json!({"status": "completed", "metadata": {"metadata": {"exit": 3}}});
+    let replay = replay_events::<Opencode>(&[json!({"type": "tool_use", "part": {"id": "a", "state": state}})]);
+    assert_eq!(replay.tool_calls()[1], ("a", ToolState::Failed));
+}
+
+#[test]
+fn reasoning_that_the_output_includes_is_not_added_again() {
+    let mut step = finish("stop");
+    step["part"]["tokens"] = json!({"total": 130, "input": 100, "output": 30, "reasoning": 20});
+    assert_eq!(replay_events::<Opencode>(&[step]).outcome.usage.unwrap().output_tokens, Some(30));
 }

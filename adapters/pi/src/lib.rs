@@ -41,6 +41,7 @@ impl Adapter for Pi {
         match event["type"].text() {
             "session" => turn.session(event["id"].text()),
             "message_update" if update["type"] == "text_delta" => turn.text_delta(update["delta"].text()),
+            "message_update" if update["type"].text().ends_with("_delta") => turn.progress(),
             "message_end" if event["message"]["role"] == "assistant" => end_message(&event["message"], turn),
             "tool_execution_start" => {
                 turn.tool_started(call, event["toolName"].text(), &event["args"].display());
@@ -49,10 +50,10 @@ impl Adapter for Pi {
                 let output = event["result"]["content"].text_blocks();
                 turn.tool_ended(call, event["isError"] != true, &output);
             }
-            "auto_retry_start" => turn.warning(event["errorMessage"].text()),
+            "auto_retry_start" => turn.setback(&Failure::classify(event["errorMessage"].text(), None)),
             "agent_settled" => {
                 if event["aborted"] == true && !turn.has_failed() {
-                    turn.fail(Failure::new(FailureKind::CliFailed, "pi aborted the turn."));
+                    turn.cut_short(Failure::new(FailureKind::CliFailed, "pi aborted the turn."));
                 }
                 turn.done();
             }
@@ -74,8 +75,9 @@ fn end_message(message: &Value, turn: &mut Turn) {
     turn.add_usage(usage(&message["usage"]));
     turn.recover();
     match message["stopReason"].text() {
-        "error" | "aborted" => turn.fail(Failure::classify(message["errorMessage"].text(), None)),
-        "length" => turn.warning("The model reached its output limit, so the message is cut short."),
+        "error" => turn.fail(Failure::classify(message["errorMessage"].text(), None)),
+        "aborted" => turn.cut_short(Failure::new(FailureKind::CliFailed, "pi aborted the turn.")),
+        "length" => turn.cut_short(Failure::new(FailureKind::BadOutput, "The model ran out of output tokens.")),
         _ => {}
     }
 }

@@ -6,7 +6,12 @@ use super::Pi;
 
 bridge_sdk::standard_tests!(
     Pi,
-    [reasoning_stays_private, a_tool_call_starts_and_ends_under_one_id, the_prompt_goes_to_stdin_intact]
+    [
+        prose_is_quoted_and_classified,
+        reasoning_stays_private,
+        a_tool_call_starts_and_ends_under_one_id,
+        the_prompt_goes_to_stdin_intact
+    ]
 );
 
 #[test]
@@ -50,4 +55,23 @@ fn a_retry_that_works_clears_the_error() {
     recording.lines.retain(|(_, line)| !line.contains("agent_settled"));
     recording.lines.extend(Recording::of_case("pong").lines);
     assert_eq!(recording.replay::<Pi>().failure(), None);
+}
+
+#[test]
+fn a_retry_explains_a_time_out_only_until_pi_gets_on() {
+    let mut waiting = Recording::of_case("429").stopped("timeout");
+    waiting.lines.truncate(waiting.lines.iter().position(|(_, line)| line.contains("auto_retry_start")).unwrap() + 1);
+    assert_eq!(waiting.replay::<Pi>().failure(), Some("rate_limit"));
+    let thinking = json!({"type": "message_update", "assistantMessageEvent": {"type": "thinking_delta"}});
+    assert_eq!(waiting.then(Channel::Stdout, &thinking.to_string()).replay::<Pi>().failure(), Some("timeout"));
+}
+
+#[test]
+fn an_answer_that_was_cut_at_the_output_limit_is_no_success() {
+    let mut cut = Recording::of_case("pong");
+    cut.lines
+        .iter_mut()
+        .for_each(|(_, line)| *line = line.replace(r#""stopReason":"stop""#, r#""stopReason":"length""#));
+    let replay = cut.replay::<Pi>();
+    assert_eq!((replay.failure(), replay.outcome.answer.as_str()), (Some("bad_output"), "pong"));
 }

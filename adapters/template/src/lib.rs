@@ -1,11 +1,12 @@
 //! Any CLI that takes a prompt and writes plain text, as the operator's config describes it.
 
-use bridge_sdk::{Adapter, Ending, Failure, FailureKind, Invocation, Json, Outcome, Request, Turn, cut};
+use bridge_sdk::{Adapter, Ending, Failure, FailureKind, Invocation, Json, Outcome, Request, Turn};
+
+/// Output of at most this many lines may be a notice or an error from start to end.
+const SHORT_LINES: usize = 40;
 
 struct Template {
     answers_in_file: bool,
-    /// The last line of stdout that is not blank. It is kept because some CLIs print their error there.
-    last_line: String,
 }
 bridge_sdk::export!(Template);
 
@@ -37,43 +38,40 @@ impl Adapter for Template {
             ))
         } else {
             let invocation = if in_argument { invocation.prompt(prompt) } else { invocation.stdin(prompt) };
-            Ok((Self { answers_in_file, last_line: String::new() }, invocation))
+            Ok((Self { answers_in_file }, invocation))
         }
     }
 
     fn stdout(&mut self, line: &str, turn: &mut Turn) {
-        if !line.trim().is_empty() {
-            self.last_line = cut(line, 300);
-        }
-        if !self.answers_in_file {
+        if self.answers_in_file {
+            turn.prose(line);
+        } else {
             turn.text_delta(&format!("{line}\n"));
         }
     }
 
     fn finish(self, mut turn: Turn, ending: &Ending) -> Outcome {
-        if let Some(answer) = ending.output_file.as_ref().filter(|_| self.answers_in_file) {
+        if !self.answers_in_file {
+            // Some CLIs print their error on stdout.
+            let printed = turn.answer_so_far().trim();
+            let is_short = printed.lines().nth(SHORT_LINES).is_none();
+            let suspect = if is_short { printed } else { printed.lines().next_back().unwrap_or_default() }.to_owned();
+            turn.prose(&suspect);
+        } else if let Some(answer) = &ending.output_file {
             turn.text(answer);
         }
-        let ending = Ending { stderr: format!("{}\n{}", ending.stderr, self.last_line), ..ending.clone() };
-        if ending.exit_code == Some(0) && ending.stopped.is_none() && turn.answer_so_far().trim().is_empty() {
-            turn.fail(self.no_answer(&ending));
+        // Plain text does not tell an answer from a notice, so only the known notices are caught.
+        if let Some(notice) = Failure::from_notice(turn.answer_so_far()) {
+            turn.fail(notice);
         }
         turn.complete();
-        let mut outcome = turn.outcome(&ending);
+        let mut outcome = turn.outcome(ending);
         outcome.answer.truncate(outcome.answer.trim_end().len());
-        outcome
-    }
-}
-
-impl Template {
-    fn no_answer(&self, ending: &Ending) -> Failure {
-        let mut tail: Vec<_> = ending.stderr.lines().rev().filter(|line| !line.trim().is_empty()).take(3).collect();
-        tail.reverse();
-        let (tail, place) = (tail.join("\n"), if self.answers_in_file { "in its output file" } else { "on stdout" });
-        match Failure::classify(&tail, None) {
-            known if !known.is(FailureKind::CliFailed) => known,
-            _ => Failure::new(FailureKind::BadOutput, &format!("The CLI left no answer {place}. {tail}")),
+        if let Some(failure) = outcome.failure.as_mut().filter(|failure| failure.is(FailureKind::BadOutput)) {
+            let place = if self.answers_in_file { "in its output file" } else { "on stdout" };
+            failure.message = failure.message.replacen("gave no answer", &format!("left no answer {place}"), 1);
         }
+        outcome
     }
 }
 

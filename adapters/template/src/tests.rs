@@ -1,3 +1,4 @@
+use bridge_sdk::bindings::Channel::Stdout;
 use bridge_sdk::testing::{self, Recording};
 use bridge_sdk::{Value, json};
 
@@ -62,4 +63,16 @@ fn in_file_mode_stdout_is_never_the_answer() {
 fn a_run_that_was_stopped_is_no_success() {
     let stopped = Recording::of_case("stdout").stopped("timeout");
     assert_eq!(stopped.replay::<Template>().failure(), Some("timeout"));
+}
+
+#[test]
+fn a_login_prompt_is_no_answer_however_the_run_ends() {
+    let printing = |text| Recording::of_events(&json!({}), &[]).then(Stdout, text);
+    let prompt = printing("Not logged in.\nRun `cli login`.");
+    for case in [prompt.clone(), prompt.clone().exited(1), prompt.stopped("timeout")] {
+        let replay = case.replay::<Template>();
+        assert_eq!((replay.failure(), replay.message()), (Some("auth"), "Not logged in.\nRun `cli login`."));
+    }
+    assert_eq!(printing("Not logged in users see the front page.").replay::<Template>().failure(), None);
+    assert!(printing("Update to 2.0 first.\nBye.").exited(1).replay::<Template>().message().contains("Update to 2.0"));
 }

@@ -5,9 +5,11 @@
 
 use serde_json::json;
 
-use super::{check_hidden, check_hostile_output, check_recordings, check_tool_call, plan, refusal, replay_case};
+use super::{
+    Recording, check_hidden, check_hostile_output, check_recordings, check_tool_call, plan, refusal, replay_case,
+};
 use crate::Adapter;
-use crate::bindings::ToolState;
+use crate::bindings::{Channel, ToolState};
 
 /// Defines a `#[test]` for each listed function of [`testing::standard`](crate::testing::standard). It always adds the
 /// two that every adapter with a final event needs: [`recordings_replay`] and
@@ -80,4 +82,22 @@ pub fn usage_on_resume_is_this_run_alone<A: Adapter>() {
 pub fn usage_on_resume_covers_the_whole_session<A: Adapter>() {
     let usage = replay_case::<A>("resume").outcome.usage.expect("the adapter reported no usage");
     assert_eq!((usage.input_tokens, usage.whole_session), (Some(22), true));
+}
+
+/// A run whose only output is text for a person fails and quotes it, whatever the channel and the ending.
+pub fn prose_is_quoted_and_classified<A: Adapter>() {
+    for (text, is_auth) in [
+        ("A new version is available: 9.1.0", false),
+        ("Usage: cli [options]\n  --key KEY  The key for authentication", false),
+        ("Welcome!\nPlease log in to continue.", true),
+    ] {
+        for channel in [Channel::Stdout, Channel::Stderr] {
+            let case = Recording::of_events(&json!({}), &[]).then(channel, text);
+            for case in [case.clone(), case.clone().exited(1), case.clone().exited(2), case.stopped("timeout")] {
+                let replay = case.replay::<A>();
+                assert!(text.lines().all(|line| replay.message().contains(line.trim())), "{case:?}: {replay:?}");
+                assert_eq!(replay.failure() == Some("auth"), is_auth, "{case:?}");
+            }
+        }
+    }
 }
