@@ -26,7 +26,7 @@ impl Request {
         field(&self.config, name)
     }
 
-    /// The names of the manifest's passed variables that are set and not empty for this run. Their values are not given.
+    /// The names, without values, of the manifest's passed variables that are set and not empty for this run.
     pub fn variables(&self) -> Vec<String> {
         field(&self.extra, "variables").items().iter().filter_map(Value::as_str).map(str::to_owned).collect()
     }

@@ -39,7 +39,8 @@ impl Adapter for Gemini {
             self.json(&event, turn);
         } else if line.contains("URL to authorize") && !line.starts_with('{') {
             // gemini would wait five minutes for an authorization code.
-            let message = format!("gemini is not signed in to Google. It said: {}", cut(line.trim(), 300));
+            let prompt = line.find("Please").map_or(line, |after_escapes| &line[after_escapes..]);
+            let message = format!("gemini is not signed in to Google. It said: {}", cut(prompt.trim(), 300));
             self.0.abort(Failure::new(FailureKind::Auth, &message), turn);
         }
     }
@@ -138,5 +139,7 @@ impl Updates {
     }
 }
 
+#[cfg(test)]
+mod sign_in_tests;
 #[cfg(test)]
 mod tests;

@@ -1,6 +1,6 @@
 //! Any CLI that takes a prompt and writes plain text, as the operator's config describes it.
 
-use bridge_sdk::{Adapter, Ending, Failure, FailureKind, Invocation, Json, Outcome, Request, Turn};
+use bridge_sdk::{Adapter, Ending, Failure, FailureKind, Invocation, Json, Outcome, Request, Turn, cut};
 
 /// Output of at most this many lines may be a notice or an error from start to end.
 const SHORT_LINES: usize = 40;
@@ -52,10 +52,7 @@ impl Adapter for Template {
 
     fn finish(self, mut turn: Turn, ending: &Ending) -> Outcome {
         if !self.answers_in_file {
-            // Some CLIs print their error on stdout.
-            let printed = turn.answer_so_far().trim();
-            let is_short = printed.lines().nth(SHORT_LINES).is_none();
-            let suspect = if is_short { printed } else { printed.lines().next_back().unwrap_or_default() }.to_owned();
+            let suspect = possible_error(turn.answer_so_far(), ending);
             turn.prose(&suspect);
         } else if let Some(answer) = &ending.output_file {
             turn.text(answer);
@@ -73,6 +70,19 @@ impl Adapter for Template {
         }
         outcome
     }
+}
+
+/// The part of stdout that may say why the run failed, since some CLIs print their error there.
+fn possible_error(printed: &str, ending: &Ending) -> String {
+    let lines = printed.lines().rev().filter(|line| !line.trim().is_empty());
+    let mut lines: Vec<_> = lines.take(SHORT_LINES + 1).map(|line| cut(line, 1000)).collect();
+    // A run that the host stopped was getting on if it wrote after its error. A login prompt may take a few lines.
+    let is_prompt = || lines.iter().take(4).any(|line| Failure::classify(line, None).is(FailureKind::Auth));
+    if lines.len() > SHORT_LINES || ending.stopped.is_some() && !is_prompt() {
+        lines.truncate(1);
+    }
+    lines.reverse();
+    lines.join("\n")
 }
 
 #[cfg(test)]

@@ -76,3 +76,11 @@ fn a_login_prompt_is_no_answer_however_the_run_ends() {
     assert_eq!(printing("Not logged in users see the front page.").replay::<Template>().failure(), None);
     assert!(printing("Update to 2.0 first.\nBye.").exited(1).replay::<Template>().message().contains("Update to 2.0"));
 }
+
+#[test]
+fn only_an_error_at_the_end_of_stdout_explains_a_time_out() {
+    for (text, kind) in [("Working\nAPI Error: 429", "rate_limit"), ("API Error: 429\nWorking", "timeout")] {
+        let slow = Recording::of_events(&json!({}), &[]).then(Stdout, text).stopped("timeout");
+        assert_eq!(slow.replay::<Template>().failure(), Some(kind));
+    }
+}
