@@ -315,9 +315,16 @@ impl Turn {
     ///
     /// Otherwise it is the first of these that applies: a reported failure; a turn that was cut short; an exit other
     /// than 0, unless the host stopped the CLI after `done`; an incomplete stream; a refusal or a garbled line with no
-    /// answer after it; a blank answer. Where the adapter gave no reason, the last setback or the CLI's own words do.
+    /// answer after it; neither an answer nor a tool call. Where the adapter gave no reason, the last setback or the
+    /// CLI's own words do.
     pub fn outcome(mut self, ending: &Ending) -> Outcome {
-        let failure = take(&mut self.evidence).verdict(ending, !self.answer.trim().is_empty());
+        let blank = self.answer.trim().is_empty();
+        // A turn may do its work with tools and say nothing, unless an error is what silenced it.
+        let worked = !self.tools.is_empty() && self.evidence.recent.error.is_none();
+        let failure = take(&mut self.evidence).verdict(ending, !blank || worked);
+        if blank && failure.is_none() {
+            self.warning("The agent used tools, and ended its turn without a word.");
+        }
         if let Some(failure) = &failure {
             self.report_health(failure);
         }

@@ -87,8 +87,14 @@ fn a_run_that_breaks_off_while_it_retries_has_that_error() {
 #[test]
 fn a_final_event_without_an_answer_is_no_success() {
     assert_eq!(kind(case(&[("text", " "), ("end", "")])), "bad_output");
-    assert_eq!(kind(case(&[("tool", "1"), ("end", "")])), "bad_output");
+    assert_eq!(kind(case(&[("tool", "1"), ("retry", "429"), ("end", "")])), "rate_limit");
     assert_eq!(kind(case(&[("end", "")]).then(Stdout, "Not logged in")), "auth");
+}
+
+#[test]
+fn a_turn_that_only_used_tools_completes_with_a_warning() {
+    let replay = case(&[("tool", "1"), ("end", "")]).replay::<Example>();
+    assert!(replay.failure().is_none() && replay.shows("without a word"));
 }
 
 #[test]

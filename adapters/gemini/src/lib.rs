@@ -99,7 +99,7 @@ impl Handler for Updates {
             });
         }
         match result["stopReason"].text() {
-            // gemini also reports `end_turn` for a reply that was blocked or broken. That leaves the answer blank.
+            // gemini also reports `end_turn` for a reply that was blocked or broken, which `Turn` fails as blank.
             "end_turn" => Ok(()),
             other => {
                 let message = format!("gemini stopped before the end of its answer ({other}).");
