@@ -2,10 +2,11 @@
 
 use bridge_sdk::{Adapter, Ending, Failure, FailureKind, Invocation, Json, Outcome, Request, Turn, cut};
 
+/// Output of at most this many lines may be a notice or an error from start to end.
+const SHORT_LINES: usize = 40;
+
 struct Template {
     answers_in_file: bool,
-    /// The last line of stdout that is not blank. It is kept because some CLIs print their error there.
-    last_line: String,
 }
 bridge_sdk::export!(Template);
 
@@ -37,44 +38,51 @@ impl Adapter for Template {
             ))
         } else {
             let invocation = if in_argument { invocation.prompt(prompt) } else { invocation.stdin(prompt) };
-            Ok((Self { answers_in_file, last_line: String::new() }, invocation))
+            Ok((Self { answers_in_file }, invocation))
         }
     }
 
     fn stdout(&mut self, line: &str, turn: &mut Turn) {
-        if !line.trim().is_empty() {
-            self.last_line = cut(line, 300);
-        }
-        if !self.answers_in_file {
+        if self.answers_in_file {
+            turn.prose(line);
+        } else {
             turn.text_delta(&format!("{line}\n"));
         }
     }
 
     fn finish(self, mut turn: Turn, ending: &Ending) -> Outcome {
-        if let Some(answer) = ending.output_file.as_ref().filter(|_| self.answers_in_file) {
+        if !self.answers_in_file {
+            let suspect = possible_error(turn.answer_so_far(), ending);
+            turn.prose(&suspect);
+        } else if let Some(answer) = &ending.output_file {
             turn.text(answer);
         }
-        let ending = Ending { stderr: format!("{}\n{}", ending.stderr, self.last_line), ..ending.clone() };
-        if ending.exit_code == Some(0) && ending.stopped.is_none() && turn.answer_so_far().trim().is_empty() {
-            turn.fail(self.no_answer(&ending));
+        // Plain text does not tell an answer from a notice, so only the known notices are caught.
+        if let Some(notice) = Failure::from_notice(turn.answer_so_far()) {
+            turn.fail(notice);
         }
         turn.complete();
-        let mut outcome = turn.outcome(&ending);
+        let mut outcome = turn.outcome(ending);
         outcome.answer.truncate(outcome.answer.trim_end().len());
+        if let Some(failure) = outcome.failure.as_mut().filter(|failure| failure.is(FailureKind::BadOutput)) {
+            let place = if self.answers_in_file { "in its output file" } else { "on stdout" };
+            failure.message = failure.message.replacen("gave no answer", &format!("left no answer {place}"), 1);
+        }
         outcome
     }
 }
 
-impl Template {
-    fn no_answer(&self, ending: &Ending) -> Failure {
-        let mut tail: Vec<_> = ending.stderr.lines().rev().filter(|line| !line.trim().is_empty()).take(3).collect();
-        tail.reverse();
-        let (tail, place) = (tail.join("\n"), if self.answers_in_file { "in its output file" } else { "on stdout" });
-        match Failure::classify(&tail, None) {
-            known if !known.is(FailureKind::CliFailed) => known,
-            _ => Failure::new(FailureKind::BadOutput, &format!("The CLI left no answer {place}. {tail}")),
-        }
+/// The part of stdout that may say why the run failed, since some CLIs print their error there.
+fn possible_error(printed: &str, ending: &Ending) -> String {
+    let lines = printed.lines().rev().filter(|line| !line.trim().is_empty());
+    let mut lines: Vec<_> = lines.take(SHORT_LINES + 1).map(|line| cut(line, 1000)).collect();
+    // A run that the host stopped was getting on if it wrote after its error. A login prompt may take a few lines.
+    let is_prompt = || lines.iter().take(4).any(|line| Failure::classify(line, None).is(FailureKind::Auth));
+    if lines.len() > SHORT_LINES || ending.stopped.is_some() && !is_prompt() {
+        lines.truncate(1);
     }
+    lines.reverse();
+    lines.join("\n")
 }
 
 #[cfg(test)]
