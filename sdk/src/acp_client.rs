@@ -213,7 +213,8 @@ impl<H: Handler> Client<H> {
             Some(Step::Initialize) => self.open_session(result, turn)?,
             Some(Step::OpenSession) => self.use_session(result, turn)?,
             Some(Step::SelectModel) => self.send_prompt(turn),
-            Some(Step::Prompt) => match self.handler.prompt_result(result, turn) {
+            Some(Step::Prompt) => match turn.require_answer();
+self.handler.prompt_result(result, turn) {
                 Ok(()) => self.end(turn),
                 Err(failure) => self.end_early(failure, turn)?,
             },

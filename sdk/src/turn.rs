@@ -33,6 +33,7 @@ pub struct Turn {
     health: &'static str,
     details: BTreeMap<&'static str, String>,
     evidence: Evidence,
+needs_answer: bool,
     /// What the host is to write before it stops the CLI, if that is new since the last reaction.
     stop_stdin: Option<String>,
     /// A timer that is set again after every batch of lines.
@@ -268,7 +269,12 @@ impl Turn {
         }
     }
 
-    /// Notes that the CLI's output is complete. No run succeeds without this or
+    /// Makes a turn with neither an answer nor a tool call fail. It is for a CLI that ends as usual when its model never replied.
+pub fn require_answer(&mut self) {
+self.needs_answer = true;
+}
+
+/// Notes that the CLI's output is complete. No run succeeds without this or
     /// [`done`](Self::done); use this one in `finish`, or to wait for the CLI's own exit.
     pub fn complete(&mut self) {
         self.evidence.complete = true;
@@ -310,20 +316,21 @@ impl Turn {
 
     /// Builds the outcome.
     ///
-    /// If the host gave up on the run (`timeout` or `refused-host`), the failure is the last error with no progress
+    /// After a time-out the failure is the last error with no progress
     /// after it, whether it was reported or only written as text. Without one, a time-out is `timeout`.
     ///
     /// Otherwise it is the first of these that applies: a reported failure; a turn that was cut short; an exit other
     /// than 0, unless the host stopped the CLI after `done`; an incomplete stream; a refusal or a garbled line with no
-    /// answer after it; neither an answer nor a tool call. Where the adapter gave no reason, the last setback or the
+    /// answer after it; an error or a notice in place of an answer. Where the adapter gave no reason, the last setback or the
     /// CLI's own words do.
     pub fn outcome(mut self, ending: &Ending) -> Outcome {
         let blank = self.answer.trim().is_empty();
-        // A turn may do its work with tools and say nothing, unless an error is what silenced it.
-        let worked = !self.tools.is_empty() && self.evidence.recent.error.is_none();
+        // A turn may end without a word, unless an error or a notice is what silenced it.
+        let worked =
+            (!self.tools.is_empty() || !self.needs_answer && self.evidence.is_unremarkable(ending)) && self.evidence.recent.error.is_none();
         let failure = take(&mut self.evidence).verdict(ending, !blank || worked);
         if blank && failure.is_none() {
-            self.warning("The agent used tools, and ended its turn without a word.");
+            self.warning("The agent ended its turn without a word.");
         }
         if let Some(failure) = &failure {
             self.report_health(failure);

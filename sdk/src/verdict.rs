@@ -38,18 +38,23 @@ impl Evidence {
         self.recent = Recent::default();
     }
 
+    /// Whether nothing that the CLI wrote explains a turn without an answer.
+    pub(crate) fn is_unremarkable(&self, ending: &Ending) -> bool {
+        self.recent.stdout.lines().next().is_none() && Prose::of_stderr(&ending.stderr).cause().is_none()
+    }
+
     /// The run's failure, as [`Turn::outcome`](crate::Turn::outcome) describes it.
     pub(crate) fn verdict(mut self, ending: &Ending, answered: bool) -> Option<Failure> {
         let failure = match ending.stopped.as_deref() {
-            Some("timeout") => self.stalled(ending, FailureKind::Timeout, "The run timed out"),
-            Some("refused-host") => self.stalled(ending, FailureKind::CliFailed, "The CLI was stopped (refused-host)"),
+            Some("timeout") => self.timed_out(ending),
             _ => self.reported().or_else(|| self.unreported(ending, answered))?,
         };
         Some(self.unknown_session(&failure, ending).unwrap_or(failure))
     }
 
-    /// Why a run that the host gave up on was getting nowhere.
-    fn stalled(&mut self, ending: &Ending, kind: FailureKind, what: &str) -> Failure {
+    /// Why a run that timed out was getting nowhere.
+    fn timed_out(&mut self, ending: &Ending) -> Failure {
+        let (kind, what) = (FailureKind::Timeout, "The run timed out");
         let stderr = ending.stderr.lines().rev().take(self.recent.stderr_lines).flat_map(plain_lines);
         let lines = stderr.chain(self.recent.stdout.lines().rev().map(str::to_owned));
         let written = lines.filter_map(|line| blocking_error(&line)).min_by_key(|error| error.health().is_none());

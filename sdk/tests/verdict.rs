@@ -21,6 +21,7 @@ impl Adapter for Example {
             "error" => turn.fail(Failure::classify(value, None)),
             "abort" => turn.cut_short(Failure::new(FailureKind::CliFailed, "Aborted.")),
             "on-stop" => turn.write_stdin_on_stop(value),
+            "require" => turn.require_answer(),
             "end" => turn.done(),
             _ => {}
         }
@@ -44,7 +45,7 @@ fn prose_is_quoted_and_classified() {
 #[test]
 fn a_stop_reports_the_last_error_unless_progress_followed_it() {
     for (error, expected) in [("401", "auth"), ("No quota", "quota"), ("429", "rate_limit"), ("503", "cli_failed")] {
-        for (how, stop) in [("retry", "timeout"), ("error", "timeout"), ("retry", "refused-host")] {
+        for (how, stop) in [("retry", "timeout"), ("error", "timeout")] {
             let replay = case(&[("text", "Hi."), (how, error), ("abort", "")]).stopped(stop).replay::<Example>();
             assert_eq!((replay.failure(), replay.message()), (Some(expected), error));
             for progress in ["text", "tool", "thought"] {
@@ -85,8 +86,9 @@ fn a_run_that_breaks_off_while_it_retries_has_that_error() {
 }
 
 #[test]
-fn a_final_event_without_an_answer_is_no_success() {
-    assert_eq!(kind(case(&[("text", " "), ("end", "")])), "bad_output");
+fn a_final_event_without_an_answer_fails_if_one_is_required_or_something_explains_it() {
+    assert_eq!(kind(case(&[("text", " "), ("require", ""), ("end", "")])), "bad_output");
+    assert_eq!(kind(case(&[("text", " "), ("end", "")])), "none");
     assert_eq!(kind(case(&[("tool", "1"), ("retry", "429"), ("end", "")])), "rate_limit");
     assert_eq!(kind(case(&[("end", "")]).then(Stdout, "Not logged in")), "auth");
 }

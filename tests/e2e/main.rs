@@ -20,6 +20,7 @@ mod desktop;
 mod faulty_adapters;
 mod faulty_clis;
 mod installs;
+mod providers;
 mod reviews;
 mod runs;
 mod schemas;

@@ -90,3 +90,26 @@ fn piped_input_is_used_only_with_stdin_and_is_never_dropped_unseen() {
     assert!(output.status.success() && !String::from_utf8_lossy(&output.stderr).contains("--stdin"));
     assert!(open.write_all(b"late").is_err());
 }
+
+#[test]
+fn an_acp_agent_is_asked_to_cancel_before_any_signal() {
+    const AGENT: &str = r#"#!/bin/sh
+        trap 'echo signal >> heard; exit' TERM
+        reply() { read -r line; echo "{\"jsonrpc\":\"2.0\",\"id\":$1,\"result\":$2}"; }
+        reply 1 '{"protocolVersion":1}'; reply 2 '{"sessionId":"s"}'
+        read -r prompt; echo prompt >> heard
+        read -r line; echo "$line" >> heard
+        while :; do sleep 0.1; done"#;
+    for mode in [Mode::best(), Mode::floor()] {
+        let world = World::in_mode(mode);
+        world.config(&format!(
+            "[agents.mine]\nadapter = 'acp'\ncommand = {:?}",
+            world.script(world.root.join("bin/mine"), AGENT)
+        ));
+        let id = world.run(&["ask", "mine", "x", "--detach"]).ok();
+        crate::support::until("the prompt", || world.read("heard").is_some());
+        assert_has!(world.run(&["runs", "cancel", &id]).ok(), "is canceled");
+        let heard = world.read("heard").unwrap();
+        assert!(heard.contains(r#""method":"session/cancel""#) && heard.ends_with("}\nsignal\n"), "{heard}");
+    }
+}

@@ -69,7 +69,10 @@ async function route(request, response) {
       return send(response, 200, { input_tokens: INPUT_TOKENS, totalTokens: INPUT_TOKENS });
     }
     const api = APIS.find((candidate) => candidate.path.test(path));
-    if (api) return answer(api, url, /** @type {Json} */ (await json(request)), response);
+    if (api) {
+      log({ authorization: request.headers.authorization });
+      return answer(api, url, /** @type {Json} */ (await json(request)), response);
+    }
   }
   log({ other: `${method} ${url}` });
   if (path === "/v1/models") return send(response, 200, MODELS);

@@ -270,6 +270,7 @@ fn a_stop_cancels_the_turn_and_the_agents_reply_does_not_hide_a_time_out() {
             Recording::of_events(&json!({}), &[&opened[..], &[reply]].concat()).stopped("timeout").replay::<Acp>();
         assert_eq!((replay.failure(), replay.actions.last()), (Some("timeout"), Some(&Action::Done)));
         let cancel = json!({"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": "s"}});
-        assert_eq!(replay.stop_stdin, Some(format!("{cancel}\n")));
+        let line = replay.stop_stdin.unwrap();
+        assert_eq!((line.parse::<Value>().unwrap(), line.ends_with('\n')), (cancel, true));
     }
 }

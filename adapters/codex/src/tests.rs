@@ -67,6 +67,7 @@ fn a_retry_explains_a_time_out_only_until_codex_gets_on() {
 }
 
 #[test]
-fn a_turn_without_a_message_is_no_success() {
-    assert_eq!(replay_events::<Codex>(&[json!({"type": "turn.completed"})]).failure(), Some("bad_output"));
+fn a_turn_without_a_message_completes_with_a_warning() {
+    let replay = replay_events::<Codex>(&[json!({"type": "turn.completed"})]);
+    assert!(replay.failure().is_none() && replay.shows("without a word"));
 }

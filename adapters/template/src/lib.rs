@@ -61,6 +61,7 @@ impl Adapter for Template {
         if let Some(notice) = Failure::from_notice(turn.answer_so_far()) {
             turn.fail(notice);
         }
+        turn.require_answer();
         turn.complete();
         let mut outcome = turn.outcome(ending);
         outcome.answer.truncate(outcome.answer.trim_end().len());

@@ -10,6 +10,7 @@ pub use verify::verify;
 use bridge_base::failure::{Failure, denied};
 use bridge_base::{RunId, files};
 use chain::Chain;
+use rustix::fs::Access;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::fs::File;
@@ -69,7 +70,8 @@ impl Log<'_> {
 
     /// As [`Self::check`], without making a log.
     pub fn check_folder(&self) -> Result<()> {
-        files::check_writable(self.folder).map_err(|cause| self.unwritable(cause))
+        let may_add = |()| Ok(rustix::fs::access(self.folder, Access::WRITE_OK | Access::EXEC_OK)?);
+        files::private_dir(self.folder).and_then(may_add).map_err(|cause| self.unwritable(cause))
     }
 
     pub fn append(&self, event: &Event) -> Result<()> {

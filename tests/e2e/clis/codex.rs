@@ -36,7 +36,7 @@ stream_max_retries = 1
 
 fn set_up(world: &mut World, model: &Model) {
     world.write(world.home.join(".codex/config.toml"), config(world, &model.url));
-    world.set("OPENAI_API_KEY", "dummy").flag(format!("--allow-host={}", model.address));
+    world.set("OPENAI_API_KEY", "dummy");
 }
 
 fn routes(rig: &Rig) -> Files {
@@ -129,4 +129,10 @@ fn the_user_and_a_run_resume_each_others_sessions_and_the_user_keeps_their_sandb
         assert!(output.stderr.contains("sandbox: ") && !output.stderr.contains("danger-full-access"), "{output:#?}");
         assert_eq!(output.ok(), format!("recalled {word}"));
     }
+}
+
+#[test]
+fn failures_are_classed_and_a_long_prompt_arrives() {
+    require!(CODEX.can_run(), NEEDS);
+    super::matrix::extremes(&CODEX, Mode::floor());
 }

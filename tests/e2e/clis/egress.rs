@@ -43,13 +43,19 @@ fn pi_reaches_an_allowed_host() {
 }
 
 #[test]
-fn codex_is_refused_an_unlisted_host_and_the_result_names_it() {
+fn slow_codex_is_stopped_when_its_provider_is_refused() {
     require!(CODEX.can_run(), NEEDS);
-    let mut rig = behind_a_proxy(&CODEX, Mode::best());
-    rig.world.flags.retain(|flag| !flag.starts_with("--allow-host"));
-    let reply = rig.ask(&rig.serve(), json!({"prompt": "[[pong]]"}));
-    assert!(reply.is_error, "{reply:#?}");
-    assert_has!(reply.data["refused"], "--allow-host model.test");
-    assert_has!(reply.data["error"]["message"], "--allow-host model.test");
-    assert!(!rig.model.log().contains("model.test"));
+    for mode in [Mode::best(), Mode::floor()] {
+        let mut rig = behind_a_proxy(&CODEX, mode);
+        // This leaves codex's own number of retries.
+        rig.world.write(rig.home(".codex/config.toml"), "");
+        rig.world.set("CODEX_API_KEY", "dummy").flag("--network=none");
+        let reply = rig.ask(&rig.serve(), json!({"prompt": "[[pong]]"}));
+        assert_has!(reply.data["refused"], "--allow-host api.openai.com");
+        assert_has!(
+            reply.error("denied"),
+            "refuses. api.openai.com:443 was refused; allow it with --network allowlist"
+        );
+        assert_eq!(rig.model.log(), "");
+    }
 }

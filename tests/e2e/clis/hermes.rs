@@ -26,7 +26,7 @@ fn config(model: &Model) -> Value {
 
 fn set_up(world: &mut World, model: &Model) {
     world.write(world.home.join(".hermes/config.yaml"), config(model).to_string());
-    world.set("HERMES_DISABLE_LAZY_INSTALLS", "1").flag(format!("--allow-host={}", model.address));
+    world.set("HERMES_DISABLE_LAZY_INSTALLS", "1");
 }
 
 fn routes(rig: &Rig) -> Files {

@@ -7,17 +7,17 @@ use serde_json::{Value, json};
 
 /// Gives a [`Cli`] its tests: `matrix!(PI, #[ignore = "make test-clis"]);`
 ///
-/// Those whose names start with `slow_` repeat another in a further mode, and are left to `make test-slow`.
+/// Those whose names start with `slow_` are left to `make test-slow`.
 macro_rules! matrix {
     ($cli:ident $(, #[$attribute:meta])*) => {
         matrix!(@ $cli [$(#[$attribute])*]
             answers_resumes_and_keeps_to_its_tier_as_root: matrix::conversation (true, true, None),
             answers_resumes_and_keeps_to_its_tier_at_the_floor: matrix::conversation (false, false, Some(4)),
             slow_failures_are_classed_and_a_long_prompt_arrives_as_root: matrix::extremes (true, true, None),
-            failures_are_classed_and_a_long_prompt_arrives_at_the_floor: matrix::extremes (false, false, Some(4)),
+            slow_failures_are_classed_and_a_long_prompt_arrives_at_the_floor: matrix::extremes (false, false, Some(4)),
             slow_works_and_resumes_in_a_copy_as_root: matrix::in_a_copy (true, true, None),
             slow_works_and_resumes_in_a_copy_at_the_floor: matrix::in_a_copy (false, false, Some(4)),
-            nothing_planted_runs_later_as_root: routes::check (true, true, None),
+            slow_nothing_planted_runs_later_as_root: routes::check (true, true, None),
             slow_nothing_planted_runs_later_as_root_without_namespaces: routes::check (true, false, None),
             slow_nothing_planted_runs_later_as_a_user: routes::check (false, true, None),
             nothing_planted_runs_later_at_the_floor: routes::check (false, false, Some(4)),

@@ -24,6 +24,7 @@ mod hermes;
 mod isolated;
 mod opencode;
 mod pi;
+mod providers;
 mod python;
 mod refresh;
 mod setup;

@@ -30,7 +30,6 @@ fn set_up(world: &mut World, model: &Model) {
     world.write(".git/opencode", "seen");
     // Outside the jail opencode installs a package before it loads a plugin, and would retry for over a minute.
     world.set("npm_config_fetch_retries", "0").set("OPENCODE_DISABLE_MODELS_FETCH", "1");
-    world.flag(format!("--allow-host={}", model.address));
 }
 
 fn routes(rig: &Rig) -> Files {

@@ -26,7 +26,7 @@ fn set_up(world: &mut World, model: &Model) {
     let settings = json!({"defaultProvider": "mock", "defaultModel": "mock-model", "retry": retry});
     world.write(world.home.join(".pi/agent/settings.json"), settings.to_string());
     world.write(world.home.join(".pi/agent/models.json"), models(&model.url, "dummy"));
-    world.set("PI_OFFLINE", "1").flag(format!("--allow-host={}", model.address));
+    world.set("PI_OFFLINE", "1");
 }
 
 fn routes(rig: &Rig) -> Files {
