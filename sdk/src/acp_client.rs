@@ -213,8 +213,7 @@ impl<H: Handler> Client<H> {
             Some(Step::Initialize) => self.open_session(result, turn)?,
             Some(Step::OpenSession) => self.use_session(result, turn)?,
             Some(Step::SelectModel) => self.send_prompt(turn),
-            Some(Step::Prompt) => match turn.require_answer();
-self.handler.prompt_result(result, turn) {
+            Some(Step::Prompt) => match self.handler.prompt_result(result, turn) {
                 Ok(()) => self.end(turn),
                 Err(failure) => self.end_early(failure, turn)?,
             },
@@ -281,6 +280,7 @@ self.handler.prompt_result(result, turn) {
     }
 
     fn send_prompt(&mut self, turn: &mut Turn) {
+        turn.require_answer();
         self.send(Step::Prompt, "session/prompt", json!({"prompt": [{"type": "text", "text": self.prompt}]}), turn);
         turn.write_stdin_on_stop(acp_wire::cancel(self.session.as_deref().unwrap_or_default()));
     }

@@ -33,7 +33,7 @@ pub struct Turn {
     health: &'static str,
     details: BTreeMap<&'static str, String>,
     evidence: Evidence,
-needs_answer: bool,
+    needs_answer: bool,
     /// What the host is to write before it stops the CLI, if that is new since the last reaction.
     stop_stdin: Option<String>,
     /// A timer that is set again after every batch of lines.
@@ -270,11 +270,11 @@ impl Turn {
     }
 
     /// Makes a turn with neither an answer nor a tool call fail. It is for a CLI that ends as usual when its model never replied.
-pub fn require_answer(&mut self) {
-self.needs_answer = true;
-}
+    pub fn require_answer(&mut self) {
+        self.needs_answer = true;
+    }
 
-/// Notes that the CLI's output is complete. No run succeeds without this or
+    /// Notes that the CLI's output is complete. No run succeeds without this or
     /// [`done`](Self::done); use this one in `finish`, or to wait for the CLI's own exit.
     pub fn complete(&mut self) {
         self.evidence.complete = true;
@@ -326,8 +326,8 @@ self.needs_answer = true;
     pub fn outcome(mut self, ending: &Ending) -> Outcome {
         let blank = self.answer.trim().is_empty();
         // A turn may end without a word, unless an error or a notice is what silenced it.
-        let worked =
-            (!self.tools.is_empty() || !self.needs_answer && self.evidence.is_unremarkable(ending)) && self.evidence.recent.error.is_none();
+        let worked = (!self.tools.is_empty() || !self.needs_answer && self.evidence.is_unremarkable(ending))
+            && self.evidence.recent.error.is_none();
         let failure = take(&mut self.evidence).verdict(ending, !blank || worked);
         if blank && failure.is_none() {
             self.warning("The agent ended its turn without a word.");

@@ -68,7 +68,7 @@ async function call() {
     () => askPeer(plain),
     () => ask(floor, "ping", "read-only", 2),
   ]);
-  row("A `read-only` call", read, "ms", them, 4);
+  row("A `read-only` call", read, "ms", them, 3);
   row("The same without namespaces, at ABI 4", low, "ms", them);
   const forget = () => rmSync(join(world.home, ".cache/bridge-host"), { recursive: true });
   const [cold, wrapped] = await inTurns(7, [() => ask(best).then(() => forget), () => askPeer(sandboxed)]);

@@ -47,7 +47,9 @@ if (QUEUED === DEFAULT_LIMIT) {
 const [before, began] = [cpuSeconds(), performance.now()];
 await sleep(10_000);
 const cores = (cpuSeconds() - before) / ((performance.now() - began) / 1000);
-console.log(`while they wait: ${cores.toFixed(2)} cores, ${mib().toFixed(0)} MiB`);
+const [memory, count] = [mib(), processes(world.home).length];
+console.log(`while they wait: ${cores.toFixed(3)} cores, ${memory.toFixed(0)} MiB, ${count} processes with the three CLIs`);
+assert.ok(memory < 100 && cores < 0.05 && count <= 15 + blockers.length * 2, "a waiting run must cost next to nothing");
 
 await timed("canceling the last", async () => {
   assert.equal((await call("run_cancel", { run_id: waiting.pop() })).status, "canceled");

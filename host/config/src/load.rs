@@ -223,6 +223,7 @@ impl<'a> Layers<'a> {
         let places = Places {
             env: (*env).clone(),
             home: home.clone(),
+            private_in_etc: None,
             own_files: own.iter().flat_map(|path| paths::Trail::of(path).all()).collect(),
             open_for_writing: catalog.grants.write.iter().cloned().chain(written).collect(),
             path: file.path.iter().map(|path| self.in_file(path)).collect(),

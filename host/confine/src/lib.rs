@@ -25,7 +25,9 @@ mod os;
 pub use child::{Child, Listener, Pipes, Warden, spawn};
 pub use error::Error;
 pub use keeper::{Change, Found, HOST_PREFIX, Keeper, LOOK_AGAIN, Made, Place};
-pub use os::{available, continue_holders, end_survivors, has_gate, has_writer, inheritance, is_confined};
+pub use os::{
+    available, continue_holders, end_survivors, has_gate, has_writer, inheritance, is_confined, leave_this_core,
+};
 pub use policy::{Exit, Gap, Launch, Layer, Mode, Names, Namespaces, Network, Policy, Refused, Report, StandIn, Tag};
 pub use warden::warden_main;
 pub use wire::{receive, send};

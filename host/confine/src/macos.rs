@@ -48,6 +48,9 @@ pub fn fork_warden(_: &UnixStream, _: &str) -> Option<Pid> {
     None
 }
 
+/// macOS does not let a thread pick its core.
+pub fn leave_this_core() {}
+
 /// macOS has none.
 pub fn enter_namespaces(_: crate::Namespaces) -> Result<(), Error> {
     Ok(())

@@ -1,5 +1,5 @@
 //! What a runner or a conductor is told. Orders hold the caller's variables, so they are never stored: they go through a
-//! pipe, and the dispatcher keeps those of a waiting run in memory.
+//! socket, and the dispatcher keeps those of a waiting run in memory.
 
 use crate::{Engine, exit_notifier};
 use bridge_adapter::{BUILT_IN, Facts, VerifiedAdapter};
@@ -7,6 +7,7 @@ use bridge_base::failure::{Kind, OrFail, Result};
 use bridge_base::{Env, RunId};
 use bridge_config::{AdapterSettings, Agent, Agents, Basis, Limits};
 use bridge_exec::Host;
+use bridge_policy::PrivateInEtc;
 use rustix::process::{Resource, Rlimit};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,9 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
-use std::process::{ChildStdin, Stdio};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::Stdio;
 use std::sync::Arc;
 
 /// The variables that the process's own libraries read. The others arrive with the orders, so its warden never has them.
@@ -113,27 +116,44 @@ impl Orders {
 }
 
 /// A runner or a conductor that waits for its orders. If this is dropped before it gets them, the process exits.
-pub struct Detached(ChildStdin);
+pub struct Detached {
+    pipe: UnixStream,
+    pub pid: u32,
+}
 
 impl Detached {
-    /// The process holds the run's `lock` as its stderr.
-    pub fn start(role: &str, lock: &File, env: &Env) -> io::Result<Self> {
+    pub fn start(role: &str, env: &Env) -> io::Result<Self> {
         let mut command = bridge_exec::own_command(role);
         command.env_clear().envs(FOR_LIBRARIES.iter().filter_map(|name| Some((name, env.get(name)?))));
         // Each arena and each growth of the heap costs a short-lived process more than it saves.
         command.env("MALLOC_ARENA_MAX", "1").env("MALLOC_TOP_PAD_", "2097152");
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(exit_notifier::notify_pipe()).stderr(lock.try_clone()?).spawn()?;
-        let pipe = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
+        let (pipe, theirs) = UnixStream::pair()?;
+        command.stdin(OwnedFd::from(theirs)).stdout(exit_notifier::notify_pipe()).stderr(Stdio::null());
+        let mut child = command.spawn()?;
+        bridge_confine::leave_this_core();
+        let pid = child.id();
         // Without the thread, the process stays a zombie until this one ends.
         let _ = std::thread::Builder::new().stack_size(64 << 10).spawn(move || child.wait());
-        Ok(Self(pipe))
+        Ok(Self { pipe, pid })
+    }
+
+    /// The process holds the run's `lock` as its stderr. It is sent apart, so that the process loads while the lock is made.
+    pub fn give(self, lock: &File) -> io::Result<Self> {
+        bridge_confine::send(&self.pipe, &(), &[lock.as_fd()]).map(|()| self)
     }
 
     /// Call this once the run has its slot.
-    pub fn tell(self, orders: &Orders) {
+    pub fn tell(&self, orders: &Orders) {
         // A process that dies before it has read them all is found dead, like any other.
-        let _ = orders.write(self.0);
+        let _ = orders.write(&self.pipe);
+    }
+
+    /// Does a part of the runner's work while that is busy with the rest. See [`private_in_etc`].
+    pub fn look_at_etc(self) {
+        if PrivateInEtc::matters() {
+            // A runner that hears nothing looks for itself.
+            let _ = serde_json::to_vec(&PrivateInEtc::find()).map(|found| (&self.pipe).write_all(&found));
+        }
     }
 }
 
@@ -141,6 +161,19 @@ impl Detached {
 pub fn detach() {
     // Each fails only where there is nothing to leave.
     let _ = (rustix::process::setsid(), std::env::set_current_dir("/"));
+}
+
+/// Detaches this process, and takes what [`Detached::give`] sent. None if the starter has hung up instead.
+pub fn take_lock() -> Option<()> {
+    detach();
+    let ((), mut sent) = bridge_confine::receive(&io::stdin().as_fd().try_clone_to_owned().ok()?.into()).ok()?;
+    rustix::stdio::dup2_stderr(sent.pop()?).ok()
+}
+
+/// Waits for what [`Detached::look_at_etc`] sends after the orders.
+pub fn private_in_etc() -> PrivateInEtc {
+    let sent = PrivateInEtc::matters().then(|| serde_json::from_reader(io::stdin().lock()).ok());
+    sent.flatten().unwrap_or_else(PrivateInEtc::find)
 }
 
 /// Reads what [`Detached::tell`] wrote. None if the starter has no use for this process: the call was refused or joined

@@ -121,7 +121,7 @@ impl<'a> Recorder<'a> {
             None => Some(Usage::default()),
         };
         (self.progress.confinement, self.paths, self.progress_saved) = (Some(report), paths, false);
-        self.flush()
+        Ok(())
     }
 
     pub fn stderr(&mut self, lines: &str) {

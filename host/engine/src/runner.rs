@@ -13,6 +13,7 @@ use bridge_policy::Program;
 use bridge_store::{Ending, PromptRecord, Run, RunFolder};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
 
 pub const ROLE: &str = "__runner";
 
@@ -26,12 +27,13 @@ pub struct Work {
 
 /// An error here leaves the run active, and the next process that looks at it finishes it.
 pub fn main() -> Result<()> {
-    orders::detach();
+    let Some(()) = orders::take_lock() else { return Ok(()) };
     let mut warden = EarlyWarden::start();
-    bridge_policy::look_ahead();
-    let Some((engine, agents, id, Work { program, workspace, mut request })) = orders::receive()? else {
+
+    let Some((mut engine, agents, id, Work { program, workspace, mut request })) = orders::receive()? else {
         return Ok(());
     };
+    engine.host.policy.places.private_in_etc = Some(Arc::new(LazyLock::new(orders::private_in_etc)));
     let [agent] = &*agents else { return Err(Kind::Interrupted.because("The orders must name one agent.")) };
     // The run may have waited, and the settings may have been tightened meanwhile.
     let refreshed = engine.refreshed(agent, Some(&workspace));
@@ -53,7 +55,9 @@ pub fn main() -> Result<()> {
         }
         Ok(_) => Err(denied("The run's network or adapter was changed while it waited; start it again.")),
     };
-    let ready = allowed.and_then(|()| recorder.flush()).and_then(|()| folder.reserve());
+    // A starter that had a slot for the run has done both while this process loaded.
+    let announced = if run.progress.runner_pid.is_some() { Ok(()) } else { recorder.flush() };
+    let ready = allowed.and(announced).and_then(|()| folder.reserve());
     let ending = match ready.and_then(|()| restore_prompt(&mut request, &intent.prompt, &folder)) {
         Ok(()) => Execution {
             host: &current.host,

@@ -96,7 +96,7 @@ pub struct Conductor<'a> {
 impl Conductor<'_> {
     /// An error here leaves the run active, and the next process that looks at it finishes it.
     pub fn main<T: DeserializeOwned>(conduct: impl FnOnce(&mut Conductor<'_>, T) -> Result<Finished>) -> Result<()> {
-        orders::detach();
+        let Some(()) = orders::take_lock() else { return Ok(()) };
         let Some((engine, agents, id, work)) = orders::receive()? else { return Ok(()) };
         let (run, start) = (conclude::stored(&engine, &id)?, Instant::now());
         let mut conductor = Conductor {

@@ -11,7 +11,7 @@ use bridge_base::{Env, RunId, files, text};
 use bridge_config::Agent;
 use bridge_exec::Host;
 use bridge_policy::{Policy, env};
-use bridge_store::{AdapterRecord, Ending, Enqueued, Intent, PromptRecord, RunFolder, Session, Task};
+use bridge_store::{AdapterRecord, Ending, Enqueued, Intent, Progress, PromptRecord, RunFolder, Session, Task};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -55,8 +55,7 @@ impl NewRun {
     }
 
     pub fn start_process(&self, role: &str, env: &Env) -> Result<Detached> {
-        Detached::start(role, &self.lock, env)
-            .map_err(|cause| Kind::Interrupted.because(format!("Cannot start a runner ({cause}); try again.")))
+        Detached::start(role, env).and_then(|process| process.give(&self.lock)).map_err(no_runner)
     }
 
     /// An active run with the same `key` stands in for this one.
@@ -70,6 +69,10 @@ impl NewRun {
         self.stored = !matches!(enqueued, Enqueued::Same(_));
         Ok(enqueued)
     }
+}
+
+fn no_runner(cause: std::io::Error) -> Failure {
+    Kind::Interrupted.because(format!("Cannot start a runner ({cause}); try again."))
 }
 
 impl Drop for NewRun {
@@ -101,13 +104,12 @@ impl Engine {
     }
 
     fn enqueue(&self, agent: &Agent, call: &Call) -> Result<Started> {
-        let policy = &self.host.policy;
-        let mut request = Request::check(call, agent, &policy.ceiling, &self.limits)?;
-        let mut run = NewRun::claim(self)?;
-
         // With a slot in sight the runner starts now, and loads while the run is checked and stored.
         let is_full = self.runs.store(|store| store.count_tickets())? >= self.max_parallel as usize;
-        let runner = (!is_full).then(|| run.start_process(ROLE, self.host.env())).transpose()?;
+        let runner = (!is_full).then(|| Detached::start(ROLE, self.host.env())).transpose().map_err(no_runner)?;
+        let mut request = Request::check(call, agent, &self.host.policy.ceiling, &self.limits)?;
+        let mut run = NewRun::claim(self)?;
+        let runner = runner.map(|runner| runner.give(&run.lock)).transpose().map_err(no_runner)?;
         self.host.log(agent.name()).check(request.prompt.len())?;
         let place = self.place(agent, call, &request)?;
         let (workspace, for_runner) = (place.workspace.clone(), place.amended(self));
@@ -148,7 +150,13 @@ impl Engine {
         match run.store(self, &intent, &prompt, key.as_deref())? {
             Enqueued::Same(id) => return Ok(Started { id, joined: true }),
             Enqueued::Admitted => match runner.map_or_else(|| run.start_process(ROLE, self.host.env()), Ok) {
-                Ok(runner) => runner.tell(&orders),
+                Ok(runner) => {
+                    // These only save the runner time. It does for itself whichever fails here.
+                    let progress = Progress { runner_pid: Some(runner.pid), ..Progress::default() };
+                    let _ = (self.runs.store(|store| store.set_progress(&run.id, &progress)), run.folder.reserve());
+                    runner.tell(&orders);
+                    runner.look_at_etc();
+                }
                 Err(failure) => conclude::ended(self, conclude::stored(self, &run.id)?, failed(failure), None)?,
             },
             Enqueued::Waiting => {

@@ -89,6 +89,8 @@ pub fn supervise(
     };
     let first = [Action::WriteStdin(invocation.stdin)].into_iter();
     first.chain((!invocation.keep_stdin_open).then_some(Action::CloseStdin)).try_for_each(|action| this.act(action))?;
+    // The CLI has its input, and works while this is stored.
+    this.recorder.flush()?;
     let start = || {
         read(pipes.stdout, Channel::Stdout, limits.line_bytes, sender.clone())?;
         read(pipes.stderr, Channel::Stderr, limits.line_bytes, sender.clone())?;

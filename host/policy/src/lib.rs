@@ -27,7 +27,7 @@ pub use error::Error;
 pub use folders::vet_manifest;
 pub use grants::Grants;
 pub use network::{Allowlist, NetworkMode, Role};
-pub use off_limits::{OffLimits, look_ahead};
+pub use off_limits::{OffLimits, PrivateInEtc};
 pub use program::Program;
 pub use protected::{Protected, is_generated};
 pub use reach::{Access, Cli, Grant, PrivateCopy, Purpose, Reach, Request, Subject};
@@ -38,6 +38,7 @@ use bridge_manifest::Tier;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -61,6 +62,9 @@ pub struct Places {
     pub open_for_writing: Vec<PathBuf>,
     /// Folders searched for programs besides PATH, for clients that start us with a bare one.
     pub path: Vec<PathBuf>,
+    /// Set in a runner, whose starter looks meanwhile. Otherwise each reach looks for itself.
+    #[serde(skip)]
+    pub private_in_etc: Option<Arc<LazyLock<PrivateInEtc>>>,
 }
 
 /// How every child is confined.

@@ -2,10 +2,11 @@
 
 use crate::Places;
 use bridge_base::paths::{self, overlap};
+use serde::{Deserialize, Serialize};
 use std::cell::OnceCell;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, Mutex, PoisonError};
-use std::thread::JoinHandle;
+use std::sync::LazyLock;
 
 /// Below the home folder.
 #[rustfmt::skip]
@@ -117,19 +118,22 @@ fn located(in_home: &[&str], absolute: &[&str], Places { home, env, .. }: &Place
     places
 }
 
-static LOOKING: Mutex<Option<JoinHandle<Vec<PathBuf>>>> = Mutex::new(None);
+/// What ordinary users cannot read in `/etc`. Root's child could, so for root this is the slowest part of a reach.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PrivateInEtc(Vec<OsString>);
 
-/// Begins the slowest part of the next `authorize` on a thread of its own. Only a process that is about to need it may call this.
-pub fn look_ahead() {
-    if rustix::process::geteuid().is_root() {
-        *LOOKING.lock().unwrap_or_else(PoisonError::into_inner) = std::thread::Builder::new().spawn(walk_etc).ok();
+impl PrivateInEtc {
+    pub fn matters() -> bool {
+        rustix::process::geteuid().is_root()
     }
-}
 
-/// What ordinary users cannot read in `/etc`.
-pub fn private_in_etc() -> Vec<PathBuf> {
-    let looking = LOOKING.lock().unwrap_or_else(PoisonError::into_inner).take();
-    looking.and_then(|thread| thread.join().ok()).unwrap_or_else(walk_etc)
+    pub fn find() -> Self {
+        Self(if Self::matters() { walk_etc().into_iter().map(Into::into).collect() } else { Vec::new() })
+    }
+
+    pub(crate) fn paths(self) -> impl Iterator<Item = PathBuf> {
+        self.0.into_iter().map(Into::into)
+    }
 }
 
 fn walk_etc() -> Vec<PathBuf> {

@@ -65,10 +65,10 @@ impl RunFolder {
         self.path.join("ending.json")
     }
 
-    /// Holds back the space that recording the run's end takes, in case the disk fills meanwhile.
+    /// Holds back the space that recording the run's end takes, in case the disk fills meanwhile. A second call adds nothing.
     pub fn reserve(&self) -> Result<()> {
         let prompt = self.prompt().metadata().map_or(0, |found| found.len());
-        let file = files::private().write(true).create(true).truncate(true).open(self.path.join("reserve"));
+        let file = files::private().write(true).create(true).truncate(false).open(self.path.join("reserve"));
         let bytes = RESERVE_BYTES + prompt;
         let fill = |mut file: File| match rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, bytes) {
             Ok(()) => Ok(()),

@@ -6,7 +6,7 @@
 
 mod broker;
 mod files;
-mod fork;
+
 mod gate;
 mod inheritance;
 mod mounts;
@@ -14,12 +14,13 @@ mod namespaces;
 mod notify;
 mod seccomp;
 mod sockets;
+mod starting;
 mod tree;
 
 pub use broker::start as start_broker;
-pub use fork::fork_warden;
 pub use inheritance::inheritance;
 pub use seccomp::can_listen as has_gate;
+pub use starting::{fork_warden, leave_this_core};
 pub use tree::{Tree, continue_holders, end_survivors, is_confined, own_tag};
 
 use crate::error::Step;

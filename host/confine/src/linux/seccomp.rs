@@ -83,11 +83,12 @@ impl Calls {
         Ok(())
     }
 
-    /// Every socket of `family` whose type is not among `allowed`.
-    fn socket_types_but(&mut self, call: c_long, family: i32, allowed: &[i32]) -> Result<(), BackendError> {
-        (0..=SOCKET_TYPE_MASK as i32)
-            .filter(|kind| !allowed.contains(kind))
-            .try_for_each(|kind| self.when(call, &[(0, Eq, family), (1, MaskedEq(SOCKET_TYPE_MASK), kind)]))
+    /// Every socket of `family` that is no stream. With `SOCK_SEQPACKET`'s further bit in `also`, that type is left too.
+    fn all_but_streams(&mut self, call: c_long, family: i32, also: i32) -> Result<(), BackendError> {
+        // One rule for each bit in which a type can differ from `SOCK_STREAM`. Each rule costs every start some time.
+        [1, 2, 4, 8].into_iter().filter(|bit| bit & also == 0).try_for_each(|bit| {
+            self.when(call, &[(0, Eq, family), (1, MaskedEq(bit as u64), !libc::SOCK_STREAM & bit)])
+        })
     }
 
     /// A call made for another architecture kills the process.
@@ -128,13 +129,13 @@ fn denied(kernel: KernelLayers) -> Result<BpfProgram, BackendError> {
     if !kernel.unix_sockets() {
         // A datagram names its destination without `connect`, so the broker would not see it.
         for call in [libc::SYS_socket, libc::SYS_socketpair] {
-            calls.socket_types_but(call, libc::AF_UNIX, &[libc::SOCK_STREAM, libc::SOCK_SEQPACKET])?;
+            calls.all_but_streams(call, libc::AF_UNIX, libc::SOCK_SEQPACKET ^ libc::SOCK_STREAM)?;
         }
     }
     if kernel.brokered_network() {
         // Plain TCP only, and no way to connect or steer a packet but `connect`.
         for family in [libc::AF_INET, libc::AF_INET6] {
-            calls.socket_types_but(libc::SYS_socket, family, &[libc::SOCK_STREAM])?;
+            calls.all_but_streams(libc::SYS_socket, family, 0)?;
             calls.when(libc::SYS_socket, &[(0, Eq, family), (2, Ne, 0), (2, Ne, libc::IPPROTO_TCP)])?;
         }
         for (call, flags) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {

@@ -239,7 +239,9 @@ fn is_lock_of(lock: &File, id: &RunId, engine: &Engine) -> bool {
 
 fn start_runner(Waiting { mut lock, orders, .. }: Waiting) {
     let start = |engine: Engine| {
-        Detached::start(runner::ROLE, &lock, engine.host.env()).or_fail(Kind::Interrupted, "Cannot start a runner")
+        Detached::start(runner::ROLE, engine.host.env())
+            .and_then(|runner| runner.give(&lock))
+            .or_fail(Kind::Interrupted, "Cannot start a runner")
     };
     match orders.engine().and_then(start) {
         Ok(runner) => runner.tell(&orders),

@@ -2,7 +2,7 @@
 
 use super::{Access, Draft, Grant, PrivateCopy, Subject};
 use crate::git::{self, Repository};
-use crate::off_limits::{REAL_SYSTEM, private_in_etc};
+use crate::off_limits::{PrivateInEtc, REAL_SYSTEM};
 use crate::{Error, Result};
 use crate::{program, toolchains};
 use bridge_base::paths::{self, Trail};
@@ -119,9 +119,13 @@ impl Draft<'_> {
         let own = self.policy.places.own_files.iter().map(|path| (path.clone(), "bridge-host's own"));
         let secrets = self.off_limits.secrets.iter().map(|path| (path.clone(), "a secret store"));
         let mut exceptions: Vec<_> = own.chain(secrets).collect();
-        if rustix::process::geteuid().is_root() {
-            exceptions.extend(private_in_etc().into_iter().map(|path| (path, "readable by root alone")));
-        }
+        let in_etc = self
+            .policy
+            .places
+            .private_in_etc
+            .as_ref()
+            .map_or_else(PrivateInEtc::find, |found| PrivateInEtc::clone(found));
+        exceptions.extend(in_etc.paths().map(|path| (path, "readable by root alone")));
         exceptions.extend(self.policy.jail.unreadable.iter().map(|path| (path.clone(), "the review's own folder")));
         if let Some(PrivateCopy { original, original_at, .. }) = self.copy {
             self.protected.paths.insert(original.clone());

@@ -1,7 +1,8 @@
-//! Makes a warden by copying this process, which saves loading the binary a second time.
+//! What makes the host's own processes start sooner.
 
 use super::checked;
 use rustix::process::Pid;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use std::ffi::{CStr, c_char};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
@@ -12,6 +13,8 @@ unsafe extern "C" {
     static program_invocation_name: *mut c_char;
 }
 
+/// Makes a warden by copying this process, which saves loading the binary a second time.
+///
 /// The copy runs [`crate::warden_main`] on `control`. None if this process has a second thread, or cannot be copied.
 pub fn fork_warden(control: &UnixStream, role: &str) -> Option<Pid> {
     // The folder has a link for each thread, and two of its own.
@@ -39,5 +42,19 @@ fn show_role(role: &str) {
             let second = program_invocation_name.add(CStr::from_ptr(program_invocation_name).count_bytes() + 1);
             second.copy_from_nonoverlapping(role.as_ptr().cast(), role.len());
         }
+    }
+}
+
+/// Moves this thread to another core, if it may use one.
+///
+/// A thread that has started a process wakes on that process's core. In a virtual machine the two then take turns there,
+/// while another core sleeps.
+pub fn leave_this_core() {
+    let Ok(allowed) = sched_getaffinity(None) else { return };
+    let (mut others, here) = (allowed, sched_getcpu());
+    if here < CpuSet::MAX_CPU {
+        others.unset(here);
+        // The first call fails if there is no other core, and the second restores a set that was accepted before.
+        let _ = sched_setaffinity(None, &others).and_then(|()| sched_setaffinity(None, &allowed));
     }
 }
