@@ -22,7 +22,7 @@ pub fn available(_: &Mode) -> bool {
 pub fn end_survivors(_: Tag) {}
 
 /// macOS cannot list who has a file open, so the process that is `likely` to is continued. That harms no other.
-pub fn continue_holders(_: &std::path::Path, likely: impl FnOnce() -> Option<u32>) {
+pub fn continue_holders(_: &Path, likely: impl FnOnce() -> Option<u32>) {
     if let Some(pid) = likely().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) {
         let _ = rustix::process::kill_process(pid, Signal::CONT);
     }

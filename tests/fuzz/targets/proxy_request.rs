@@ -9,7 +9,9 @@ use bridge_policy::Allowlist;
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let _ = text.parse::<HostPattern>();
     let (tunnel, uri) = text.strip_prefix('C').map_or((false, text), |uri| (true, uri));
-    let Some(target) = uri.parse().ok().and_then(|uri: hyper::Uri| bridge_proxy::target_of(&uri, tunnel)) else { return };
+    let Some(target) = uri.parse().ok().and_then(|uri: hyper::Uri| bridge_proxy::target_of(&uri, tunnel)) else {
+        return;
+    };
     let manifest = ["api.example.com", "*.example.org:8443"].map(|host| host.parse().expect("a pattern")).to_vec();
     let named = target.to_string();
     let listed =

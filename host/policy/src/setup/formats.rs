@@ -12,14 +12,7 @@ pub fn parse(text: &str, format: Format) -> Option<Value> {
             Some(parsed.value.map(Value::from).unwrap_or_default())
         }
         Format::Yaml => bridge_base::yaml::parse(text).ok(),
-        Format::Ini => {
-            let file = ini::Ini::load_from_str_noescape(text).ok()?;
-            Some(
-                file.iter()
-                    .filter_map(|(section, entries)| Some((section?, Value::from_iter(entries.iter()))))
-                    .collect(),
-            )
-        }
+        Format::Ini => serde_json::to_value(configparser::ini::Ini::new_cs().read(text.into()).ok()?).ok(),
         // Each CLI's reader skips a line that it does not understand.
         Format::Dotenv => {
             Some(text.lines().flat_map(|line| dotenvy::from_read_iter(line.as_bytes())).flatten().collect())
