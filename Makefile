@@ -26,7 +26,7 @@ test-clis: wasm-target ## Run the tests of every real CLI, each at its pinned ve
 	scripts/install-clis
 	cargo test --locked --workspace -- --ignored clis:: --skip ::slow_
 
-test-slow: wasm-target ## Repeat the real CLIs' tests in the other modes, and search the write gate and apply for longer
+test-slow: wasm-target ## Run the slow tests of the real CLIs and of the other modes, and search the write gate and apply for longer
 	scripts/install-clis
 	GATE_SEEDS=200 cargo test --locked --workspace -- --include-ignored ::slow_ random_
 
@@ -35,6 +35,7 @@ lint: wasm-target ## Check formatting, and lint the Rust, shell, JavaScript and 
 	rustfmt --check --edition 2024 tests/fuzz/targets/*.rs
 	scripts/lint
 	scripts/check-layers
+	scripts/check-macos confine
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 check-macos: wasm-target ## Type-check and lint the macOS build; off a Mac, needs python3

@@ -94,6 +94,7 @@ fn every_request_gets_one_reply_with_its_id() {
         call(2, br#""\ude00 \ud83dx""#),
         call(3, b"\"\xff\""),
         call(4, b"1e999"),
+        call(14, br#""C:\Users""#),
         call(5, ("[".repeat(500) + &"]".repeat(500)).as_bytes()),
         call(6, format!("[{}0]", "0,".repeat(100_000)).as_bytes()),
         call(7, format!("\"{}\"", "x".repeat(17 << 20)).as_bytes()),
@@ -109,7 +110,7 @@ fn every_request_gets_one_reply_with_its_id() {
     replies.sort_by_key(|reply| reply["id"].as_u64());
     assert_eq!(
         Vec::from_iter(replies.iter().map(|reply| reply["id"].as_u64())),
-        Vec::from_iter((0..=13).map(Some)),
+        Vec::from_iter((0..=14).map(Some)),
         "{output}"
     );
     assert!(

@@ -61,8 +61,12 @@ fn verify_finds_every_edit_removal_and_reordering() {
 #[test]
 fn no_later_run_makes_a_cut_log_pass() {
     let cuts = ["sed -i 2d $log", "truncate -s -9 $log", "truncate -s 0 $log", "rm $log"];
-    let with_the_head =
-        ["sed -i 2d $log; rm $head", "sed -i 2d $log; echo x > $head", "truncate -s -9 $log; : > $head"];
+    let with_the_head = [
+        "sed -i 2d $log; rm $head",
+        "sed -i 2d $log; echo x > $head",
+        "truncate -s -9 $log; : > $head",
+        ": > $log; : > $head",
+    ];
     for cut in cuts.iter().chain(&with_the_head) {
         let world = World::new();
         (0..2).for_each(|_| drop(world.ask("before", &[])));

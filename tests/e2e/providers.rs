@@ -59,7 +59,9 @@ fn the_administrators_ceiling_holds_and_is_named_before_the_run() {
 fn a_config_that_an_agent_could_have_written_widens_nothing() {
     let mut world = with_codex_config(Mode::best(), "");
     world.set("CODEX_HOME", world.write("home/config.toml", CONFIG).with_file_name(""));
-    assert!(!reach(&world, "codex").to_string().to_lowercase().contains("corp"));
+    let reach = reach(&world, "codex");
+    assert!(!reach.to_string().to_lowercase().contains("corp"));
+    assert_has!(reach["warnings"], "lies where agents can write");
 }
 
 fn a_secret_store_is_named_before_the_run_and_its_setting_is_enough(mode: Mode) {
@@ -101,6 +103,8 @@ const CASES: &[Case] = &[
     ("hermes", "TEAM=x", (".hermes/config.yaml", "model: {provider: mine}\nproviders:\n  mine: {base_url: 'https://h.test', key_env: TEAM}"), &["h.test", "TEAM"]),
     ("opencode", "WHERE=o.test", (".config/opencode/opencode.jsonc", r#"{"provider": {"a": {"options": {"baseURL": "https://{env:WHERE}/v1"}},}}"#), &["o.test", "WHERE"]),
     ("pi", "HF_TOKEN=x", (".pi/agent/settings.json", r#"{"defaultProvider": "huggingface"}"#), &["router.huggingface.co", "HF_TOKEN"]),
+    ("pi", "", (".pi/agent/settings.json", r#"{"defaultProvider": "rare"}"#), &["does not know pi's default provider"]),
+    ("opencode", "TOGETHER_API_KEY=x", ("", ""), &["--pass-env TOGETHER_API_KEY"]),
     ("agy", "AGY_LLM_GATEWAY_URL=https://g.test", ("", ""), &["g.test", "AGY_LLM_GATEWAY_URL"]),
 ];
 
@@ -135,4 +139,46 @@ fn a_clouds_keys_stay_out_unless_the_cli_is_set_up_to_use_it() {
             "{cli}: {variables}"
         );
     }
+}
+
+#[test]
+fn a_calls_model_brings_in_no_clouds_keys() {
+    let mut world = World::cold(Mode::best());
+    let pi = world.script(world.root.join("bin/pi"), "#!/bin/sh\necho \"key=$AWS_SECRET_ACCESS_KEY.\" >&2; exit 1\n");
+    world
+        .set("PI_BRIDGE_ENTRY", pi)
+        .set("AWS_ACCESS_KEY_ID", "a")
+        .set("AWS_SECRET_ACCESS_KEY", "b")
+        .set("AWS_REGION", "c");
+    let ask = || world.run(&["ask", "pi", "x", "--json", "--model=amazon-bedrock/m"]).json();
+    let result = ask();
+    assert_has!(result["error"]["message"], "key=.");
+    assert_has!(result["warnings"], "--pass-env AWS_SECRET_ACCESS_KEY");
+    world.write(world.home.join(".pi/agent/settings.json"), r#"{"defaultProvider": "amazon-bedrock"}"#);
+    assert_has!(ask()["error"]["message"], "key=b.");
+}
+
+#[test]
+fn only_the_setting_that_wins_counts() {
+    let mut world = World::cold(Mode::best());
+    world.write(world.home.join(".aws/config"), "");
+    world.write(world.home.join(".config/gcloud/application_default_credentials.json"), "{}");
+    let recent = json!({"recent": [{"providerID": "anthropic"}, {"providerID": "amazon-bedrock"}]});
+    world.write(world.home.join(".local/state/opencode/model.json"), recent.to_string());
+    world.write(world.home.join(".codex/config.toml"), "model_provider = 'amazon-bedrock'");
+    world.write(world.home.join(".codex/managed_config.toml"), "model_provider = 'openai'");
+    world
+        .set("CLAUDE_CODE_USE_VERTEX", "1")
+        .set("CLAUDE_CODE_USE_BEDROCK", "1")
+        .set("CLAUDE_CODE_SKIP_BEDROCK_AUTH", "1");
+    ["opencode", "codex", "claude"].iter().for_each(|cli| assert_eq!(reach(&world, cli)["warnings"], json!([])));
+}
+
+#[test]
+fn grok_does_not_send_its_own_key_where_anothers_is_missing() {
+    let mut world = World::cold(Mode::best());
+    let config = "models.default = 'm'\n[model.m]\nbase_url = 'https://third.test'\nenv_key = ['ONE', 'OTHER']";
+    world.write(world.home.join(".grok/config.toml"), config);
+    assert_has!(world.set("XAI_API_KEY", "x").run(&["policy", "grok"]).complaint(1), "env_key names is not set");
+    assert_has!(reach(world.set("OTHER", "x"), "grok")["variables"], "OTHER");
 }

@@ -97,14 +97,15 @@ impl Chain {
         // Past the head lie lines whose writer died before it could move the head, or another
         // program's. A last line without an end is closed, so that ours starts a line of its own.
         let length = file.metadata()?.len();
-        let mut has_our_lines = false;
+        // A damaged head may have counted lines that are gone too.
+        let mut was_lost = stored.is_none() && Head::path(&path).exists();
         file.seek(SeekFrom::Start(head.bytes.min(length)))?;
         for_lines(&file, |line| {
-            has_our_lines |= stored.is_none() && serde_json::from_slice::<Link>(line).is_ok();
+            was_lost |= stored.is_none() && serde_json::from_slice::<Link>(line).is_ok();
             head.advance(line);
             Ok(())
         })?;
-        if has_our_lines {
+        if was_lost {
             head.hash = HEAD_WAS_LOST.into();
         }
         let mut last = *b"\n";

@@ -74,6 +74,9 @@ fn walk(log: &Path, finding: &mut Finding) -> io::Result<()> {
             _ => Ok(()),
         }
     })?;
+    if stored.as_ref().is_some_and(|stored| stored.hash == HEAD_WAS_LOST) {
+        return lost_after(head.lines);
+    }
     let ours = finding.foreign_lines < head.lines;
     match (stored, unsealed) {
         (Some(stored), _) if stored.lines > head.lines => {

@@ -41,10 +41,15 @@ impl Settings {
         let PolicyFlags { state, compat, no_namespaces, landlock_abi, .. } = flags;
         let flags = PolicyFlags { state, compat, no_namespaces, landlock_abi, ..PolicyFlags::default() };
         let mut layers = Layers::new(flags, sources, env)?;
-        // A config that cannot be read does not say where the state is, so the usual place is tried.
-        let _ = layers.read_config(sources);
-        let ConfigFile { state, compat, .. } = std::mem::take(&mut layers.file);
-        (layers.file.state, layers.file.compat) = (state, compat);
+        #[derive(serde::Deserialize)]
+        struct WhereRunsAre {
+            state: Option<PathBuf>,
+            compat: Option<Compat>,
+        }
+        // If the config is not even TOML, the usual place is tried.
+        if let Ok(Some(WhereRunsAre { state, compat })) = read_toml(&layers.config_file) {
+            (layers.file.state, layers.file.compat) = (state, compat);
+        }
         Self::of(layers, sources)
     }
 

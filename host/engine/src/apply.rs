@@ -12,6 +12,9 @@ use bridge_store::{Ending, Patch, Run};
 
 impl Engine {
     pub fn apply(&self, id: &RunId) -> Result<Merged> {
+        if let Some(renewed) = self.renewed()? {
+            return renewed.apply(id);
+        }
         self.audited(&self.run(id)?, None, |subject| {
             let run = self.run(id)?;
             let isolation = self.copy_of(&run)?;

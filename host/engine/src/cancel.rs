@@ -2,13 +2,15 @@
 
 use crate::Engine;
 use bridge_base::RunId;
-use bridge_base::failure::{Failure, Result};
+use bridge_base::failure::{Failure, Result, invalid};
 use bridge_base::outcome::Status;
 use bridge_store::Run;
 use serde::Serialize;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 const PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_LOOK: Duration = Duration::from_secs(2);
 
 pub enum Canceled {
     Recorded(Box<Run>),
@@ -38,13 +40,13 @@ impl Engine {
     pub fn cancel(&self, id: &RunId, patience: Duration) -> Result<Canceled> {
         // A process that a signal has stopped may hold the database.
         self.runs.continue_stopped(id);
-        let run = match self.run(id) {
-            Ok(run) => run,
-            // The run is another workspace's.
-            Err(failure) if self.runs.store(|store| store.run(id)).is_ok_and(|run| run.is_some()) => {
-                return Err(failure);
+        let run = match self.look_up(id) {
+            Ok(Some(_)) => self.run(id)?,
+            Ok(None) if !self.runs.folder(id).is_claimed() => self.run(id)?,
+            Ok(None) => return self.cancel_unrecorded(id, patience, &invalid("The database does not know it.")),
+            Err(failure) if self.runs.folder(id).is_claimed() || self.runs.folder(id).cancel_requested() => {
+                return self.cancel_unrecorded(id, patience, &failure);
             }
-            Err(failure) if self.runs.folder(id).is_claimed() => return self.cancel_unrecorded(id, patience, &failure),
             Err(failure) => return Err(failure),
         };
         if !run.status.is_final() {
@@ -59,6 +61,16 @@ impl Engine {
         waited
             .map(|run| Canceled::Recorded(run.into()))
             .or_else(|failure| self.cancel_unrecorded(id, patience, &failure))
+    }
+
+    /// If the database keeps this waiting, the run is told to stop meanwhile.
+    fn look_up(&self, id: &RunId) -> Result<Option<Run>> {
+        let ((_looking, done), folder) = (mpsc::channel::<()>(), self.runs.folder(id));
+        // Without the thread, the stop only comes later. It is asked for again then, and an error is reported.
+        let _ = std::thread::Builder::new().spawn(move || {
+            (done.recv_timeout(LONGEST_LOOK) == Err(RecvTimeoutError::Timeout)).then(|| folder.request_cancel())
+        });
+        self.runs.store(|store| store.run(id))
     }
 
     /// Nothing then tells whose workspace the run is in, so knowing its id has to be enough.

@@ -59,9 +59,18 @@ impl Engine {
             return self.basis.check_trust(agent).map(|()| None);
         };
         let agent = self.basis.carry_over(agent, workspace, &settings)?;
-        let mut engine = Self::for_owner(&settings, std::slice::from_ref(&agent));
+        Ok(Some((self.under(&settings), agent)))
+    }
+
+    /// This engine as its settings now are, if they have changed.
+    pub(crate) fn renewed(&self) -> Result<Option<Self>> {
+        Ok(self.newer_settings()?.map(|settings| self.under(&settings)))
+    }
+
+    fn under(&self, settings: &Settings) -> Self {
+        let mut engine = Self::for_owner(settings, &[]);
         engine.runs.roots.clone_from(&self.runs.roots);
-        Ok(Some((engine, agent)))
+        engine
     }
 
     /// The same engine under an amended policy.

@@ -42,9 +42,18 @@ pub struct Series<'a> {
 
 impl Engine {
     pub fn start_series(&self, series: &Series<'_>, work: &impl Serialize) -> Result<Started> {
-        for agent in &series.agents {
-            self.refreshed(agent, Some(series.workspace))
-                .map_err(|failure| self.refuse(agent, &Call::default(), failure))?;
+        let refresh = |agent: &&Agent| {
+            let refused = |failure| self.refuse(agent, &Call::default(), failure);
+            self.refreshed(agent, Some(series.workspace)).map_err(refused)
+        };
+        let refreshed = series.agents.iter().map(refresh).collect::<Result<Vec<_>>>()?;
+        let refreshed = Vec::from_iter(refreshed.into_iter().flatten());
+        if let Some((engine, _)) = refreshed.last().filter(|_| refreshed.len() == series.agents.len()) {
+            let agents = refreshed.iter().map(|(_, agent)| agent).collect();
+            return engine.start_series(
+                &Series { agents, key: series.key.clone(), labels: series.labels.clone(), ..*series },
+                work,
+            );
         }
         self.host.log(series.kind).check(series.task.len())?;
         self.recover()?;
@@ -154,7 +163,9 @@ impl Conductor<'_> {
         let mut told = false;
         loop {
             let enough = |runs: &[Run]| runs.iter().any(|run| run.status.is_final()) || !told && self.is_canceled();
-            if let Some(run) = ended(self.engine.wait(steps, None, enough)?) {
+            // Without the database nobody could collect the steps, or find them to stop them.
+            let stop = |_: &_| steps.iter().for_each(|id| drop(self.engine.runs.request_cancel(id)));
+            if let Some(run) = ended(self.engine.wait(steps, None, enough).inspect_err(stop)?) {
                 self.recorder.add_step_run(&run.progress);
                 return Ok(run);
             }

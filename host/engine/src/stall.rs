@@ -25,6 +25,8 @@ struct Suspect {
     attempts: u32,
     /// The time of the last attempt that the CLI warned of.
     warned_of: Option<Duration>,
+    /// How many it warned of.
+    warnings: u32,
 }
 
 #[derive(Default)]
@@ -51,6 +53,7 @@ impl Stall {
                     last: now,
                     attempts,
                     warned_of: None,
+                    warnings: 0,
                 }),
             }
         }
@@ -58,7 +61,9 @@ impl Stall {
             self.suspects.clear();
         } else if signs.warnings > self.signs.warnings && !signs.provider_answers {
             let recent = self.suspects.iter_mut().filter(|suspect| now - suspect.last < ECHO);
-            recent.for_each(|suspect| suspect.warned_of = Some(suspect.last));
+            for suspect in recent {
+                suspect.warnings += u32::from(suspect.warned_of.replace(suspect.last) != Some(suspect.last));
+            }
         }
         self.counted = refused.into_iter().map(|it| (it.refusal, it.count)).collect();
         (self.signs, self.may_have_reached) = (signs, reached || signs.steps > 0);
@@ -68,7 +73,8 @@ impl Stall {
     pub fn verdict(&self, now: Duration) -> Option<Failure> {
         let blocks = |suspect: &&Suspect| {
             let retried = suspect.attempts >= 3 && suspect.last - suspect.first >= RETRYING;
-            let keeps_warning = suspect.warned_of.is_some_and(|at| at - suspect.first >= RETRYING);
+            let keeps_warning =
+                suspect.warnings >= 3 && suspect.warned_of.is_some_and(|at| at - suspect.first >= RETRYING);
             keeps_warning
                 || retried && suspect.role == Role::NamedProvider && self.signs.steps == 0
                 || !self.may_have_reached && (suspect.role >= Role::Provider || retried)
@@ -126,6 +132,7 @@ mod tests {
         // The model thinks in silence, or a tool is at work, while something keeps trying.
         assert_eq!(stopped_at(Role::Unknown, true, BACKING_OFF, &[], &[]), None);
         assert_eq!(stopped_at(Role::Provider, false, BACKING_OFF, &[], &[0]), None);
+        assert_eq!(stopped_at(Role::Unknown, true, &Vec::from_iter(1..60), &[8, 30], &[0]), None);
         assert_eq!(stopped_at(Role::Unknown, true, BACKING_OFF, &[6, 12, 24], &[]), None);
     }
 }

@@ -98,9 +98,12 @@ impl Engine {
 
     /// Audits a start that was refused, and hands the failure back.
     pub fn refuse(&self, agent: &Agent, call: &Call, failure: Failure) -> Failure {
-        let prompt_limit = self.host.policy.ceiling.audit_prompts().then_some(self.limits.prompt_bytes);
+        // The settings that forbid the call may also say where its line goes, and whether with the prompt.
+        let renewed = self.renewed().ok().flatten();
+        let Self { host, limits, .. } = renewed.as_ref().unwrap_or(self);
+        let prompt_limit = host.policy.ceiling.audit_prompts().then_some(limits.prompt_bytes);
         let line = audit_line::refused(agent, call, &failure, prompt_limit);
-        self.host.log(agent.name()).append(&line).map_or_else(Into::into, |()| failure)
+        host.log(agent.name()).append(&line).map_or_else(Into::into, |()| failure)
     }
 
     fn enqueue(&self, agent: &Agent, call: &Call) -> Result<Started> {

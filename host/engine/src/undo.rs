@@ -15,6 +15,9 @@ use std::path::Path;
 impl Engine {
     /// `id` is a run's, or the `undo_id` of an earlier undo or apply.
     pub fn undo(&self, id: &RunId) -> Result<Merged> {
+        if let Some(renewed) = self.renewed()? {
+            return renewed.undo(id);
+        }
         let state = &self.host.state;
         let run =
             self.run(&Header::read(&journal::folder_of(state, id)).map_or_else(|_| id.clone(), |header| header.run))?;

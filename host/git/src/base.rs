@@ -8,7 +8,9 @@ use bridge_policy::git_config::values;
 use std::ffi::OsStr;
 
 /// The usual names of a branch that others are merged into.
-const MAIN_BRANCHES: [&str; 5] = ["main", "master", "trunk", "develop", "dev"];
+const MAIN_BRANCHES: [&str; 3] = ["main", "master", "trunk"];
+/// These take others in too, and are themselves merged into a main branch.
+const SHARED_BRANCHES: [&str; 2] = ["develop", "dev"];
 
 pub struct Base {
     /// The branch or other revision, as a user would name it.
@@ -46,7 +48,9 @@ impl Refs<'_> {
     }
 
     /// The main branch that `head` left last. A main branch is measured from its copy on a remote.
-    pub fn usual(&self, branch: Option<&str>, head: &str) -> Result<Option<Base>> {
+    ///
+    /// A branch that holds all of `head` leaves only what is uncommitted, so it counts only if `is_dirty`.
+    pub fn usual(&self, branch: Option<&str>, head: &str, is_dirty: bool) -> Result<Option<Base>> {
         let listing = ["for-each-ref", "--format=%(refname) %(objectname) %(symref)", "refs/heads", "refs/remotes"];
         let listing = self.ask(&listing)?.unwrap_or_default();
         let refs = Vec::from_iter(listing.lines().filter_map(|line| {
@@ -60,7 +64,7 @@ impl Refs<'_> {
         let mut mains = Vec::from_iter(refs.iter().filter_map(|(.., target)| branch_of(target)).chain(MAIN_BRANCHES));
         match branch.filter(|branch| mains.contains(branch)) {
             Some(main) => mains = vec![main],
-            None => mains.extend(tracked),
+            None => mains.extend(tracked.into_iter().chain(SHARED_BRANCHES)),
         }
         let own = format!("refs/heads/{}", branch.unwrap_or_default());
         let candidates =
@@ -70,7 +74,7 @@ impl Refs<'_> {
             let Some(commit) = self.ask(&["merge-base", head, tip])? else { continue };
             let ahead = self.ask(&["rev-list", "--count", &format!("{commit}..{head}"), "--"])?;
             let ahead = ahead.and_then(|count| count.parse().ok()).unwrap_or(u64::MAX);
-            if nearest.as_ref().is_none_or(|(least, _)| ahead < *least) {
+            if (ahead > 0 || is_dirty) && nearest.as_ref().is_none_or(|(least, _)| ahead < *least) {
                 let name = text::one_line(name.splitn(3, '/').last().unwrap_or(name), 100);
                 nearest = Some((ahead, Base { name, commit }));
             }

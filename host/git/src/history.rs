@@ -65,13 +65,6 @@ impl History {
             let add = ["--literal-pathspecs", "add", "-N", "--sparse", "--pathspec-from-file=-", "--pathspec-file-nul"];
             git.run(&add, &git::nul_separated(new.iter().take(MOST_NEW_FILES)))?;
         }
-        let refs = Refs { git, repository };
-        let base = match (base, &commit) {
-            (Some(name), _) => Some(refs.named(name, commit.as_deref())?),
-            (None, Some(commit)) => refs.usual(branch, commit)?,
-            (None, None) => None,
-        };
-        let base = base.filter(|base| Some(&base.commit) != commit.as_ref());
         let since = |start: &str| {
             let diff =
                 git.run(&[&["-c", "core.bigFileThreshold=512k"][..], &DIFF, &[start, "--", "."]].concat(), b"")?;
@@ -82,6 +75,13 @@ impl History {
         let mut diffs =
             since(&commit.clone().map_or_else(|| git.text(&["hash-object", "-t", "tree", "--stdin"]), Ok)?)?;
         let is_dirty = !diffs.is_empty() || !unread.is_empty();
+        let refs = Refs { git, repository };
+        let base = match (base, &commit) {
+            (Some(name), _) => Some(refs.named(name, commit.as_deref())?),
+            (None, Some(commit)) => refs.usual(branch, commit, is_dirty)?,
+            (None, None) => None,
+        };
+        let base = base.filter(|base| Some(&base.commit) != commit.as_ref());
         if let Some(base) = &base {
             let uncommitted = HashSet::<String>::from_iter(diffs.into_iter().flat_map(|diff| diff.names));
             diffs = since(&base.commit)?;

@@ -65,6 +65,9 @@ pub struct Provider {
     /// The run may well use another, so a host or a file that cannot be had does not stop it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub optional: bool,
+    /// Its variables and files open more than a model, so a call's own choice of it does not bring them in.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub wide: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pass: Vec<Word>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -68,7 +68,7 @@ pub enum Error {
     #[error("--pass-env takes a variable's bare name, which `{0}…` is not; export the value instead.")]
     NotAVariable(String),
 
-    #[error("The CLI is set up{source_name} with something that cannot be carried into the run. {why}")]
+    #[error("The provider that the CLI is set up with{source_name} needs what this run may not have. {why}")]
     NotCarried { source_name: String, why: String },
     #[error("{} {objection}; allow it with --allow-read {}.", .path.display(), .path.display())]
     KeptOut { path: PathBuf, objection: String },

@@ -5,9 +5,10 @@
 
 use rustix::net::RecvFlags;
 use rustix::process::Resource;
+use std::collections::HashMap;
 use std::io;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -23,6 +24,8 @@ const MOST_CONNECTIONS: u64 = 1024;
 struct Shared {
     stream: TcpStream,
     active: Mutex<Instant>,
+    /// Where it leads, once that is known.
+    target: OnceLock<String>,
 }
 
 impl Shared {
@@ -57,7 +60,15 @@ impl Shared {
 }
 
 /// The child's end of a connection.
+#[derive(Clone)]
 pub struct Client(Arc<Shared>);
+
+impl Client {
+    /// The first target counts.
+    pub fn leads_to(&self, target: impl ToString) {
+        self.0.target.get_or_init(|| target.to_string());
+    }
+}
 
 impl AsyncRead for Client {
     fn poll_read(self: Pin<&mut Self>, task: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
@@ -96,7 +107,7 @@ impl Connections {
     /// `serve` must own both ends of the connection, so that aborting it closes them.
     pub fn add<F: Future<Output: Send> + Send + 'static>(&self, stream: TcpStream, serve: impl FnOnce(Client) -> F) {
         self.sweep(self.most.saturating_sub(1));
-        let shared = Arc::new(Shared { stream, active: Instant::now().into() });
+        let shared = Arc::new(Shared { stream, active: Instant::now().into(), target: OnceLock::new() });
         let (watched, task) = (Arc::downgrade(&shared), tokio::spawn(serve(Client(shared))));
         self.open.lock().unwrap_or_else(PoisonError::into_inner).push((watched, task.abort_handle()));
     }
@@ -105,18 +116,28 @@ impl Connections {
         self.sweep(self.most);
     }
 
-    /// Keeps at most `room`: open connections before closed ones, and then those that were used last.
+    /// Keeps at most `room`. Closed connections go first, and then the idlest of the target that has the most: a
+    /// provider's few are silent while its model thinks.
     fn sweep(&self, room: usize) {
         let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
-        let look = |(watched, task): (Weak<Shared>, _)| {
-            watched.upgrade().map(|shared| ((shared.is_closed(), shared.silence()), (watched, task)))
+        let mut living = Vec::from_iter(open.drain(..).filter_map(|(watched, task)| Some((watched.upgrade()?, task))));
+        living.sort_by_cached_key(|(shared, _)| shared.silence());
+        let mut counts = HashMap::<_, usize>::new();
+        let rank = |(shared, task): (Arc<Shared>, AbortHandle)| {
+            let closed = shared.is_closed();
+            let count = counts.entry((closed, shared.target.get().filter(|_| !closed).cloned())).or_default();
+            *count += 1;
+            ((closed, *count), shared, task)
         };
-        let mut ranked = Vec::from_iter(open.drain(..).filter_map(look));
-        ranked.sort_by_key(|(rank, _)| *rank);
-        let first_closed = ranked.partition_point(|((closed, _), _)| !closed);
-        for (at, ((closed, silence), (watched, task))) in ranked.into_iter().enumerate() {
-            let patience = if at < first_closed + FEW_CLOSED { CLOSED_TIME } else { SWEEP_TIME };
-            if at >= room || closed && silence >= patience { task.abort() } else { open.push((watched, task)) }
+        let mut ranked = Vec::from_iter(living.into_iter().map(rank));
+        ranked.sort_by_key(|(rank, ..)| *rank);
+        for (at, ((closed, count), shared, task)) in ranked.into_iter().enumerate() {
+            let patience = if count <= FEW_CLOSED { CLOSED_TIME } else { SWEEP_TIME };
+            if at >= room || closed && shared.silence() >= patience {
+                task.abort()
+            } else {
+                open.push((Arc::downgrade(&shared), task))
+            }
         }
     }
 }

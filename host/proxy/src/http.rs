@@ -24,18 +24,18 @@ type Answer = (Reply, Option<Splice>);
 pub async fn serve(client: Client, egress: Arc<Egress>) {
     let (upgraded, mut splices) = tokio::sync::mpsc::unbounded_channel();
     let service = hyper::service::service_fn(|request| async {
-        let (reply, splice) = answer(request, &egress).await;
+        let (reply, splice) = answer(request, &client, &egress).await;
         splice.into_iter().for_each(|splice| drop(upgraded.send(splice)));
         Ok::<_, Infallible>(reply)
     });
     let mut server = hyper::server::conn::http1::Builder::new();
-    let _ = server.half_close(true).serve_connection(TokioIo::new(client), service).with_upgrades().await;
+    let _ = server.half_close(true).serve_connection(TokioIo::new(client.clone()), service).with_upgrades().await;
     if let Ok(splice) = splices.try_recv() {
         splice.await;
     }
 }
 
-async fn answer(request: Request<Incoming>, egress: &Egress) -> Answer {
+async fn answer(request: Request<Incoming>, client: &Client, egress: &Egress) -> Answer {
     let tunnel = request.method() == Method::CONNECT;
     let Some(target) = crate::target_of(request.uri(), tunnel) else {
         return (
@@ -43,6 +43,7 @@ async fn answer(request: Request<Incoming>, egress: &Egress) -> Answer {
             None,
         );
     };
+    client.leads_to(&target);
     let reply = async {
         let link = egress.open(&target, tunnel).await?;
         egress.note_reached(&target);

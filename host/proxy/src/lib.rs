@@ -105,6 +105,7 @@ fn serve(
 }
 
 async fn forward_port(mut client: Client, address: SocketAddr, egress: Arc<Egress>) -> io::Result<()> {
+    client.leads_to(address);
     let mut server = egress::connect(&[address]).await?;
     egress.note_reached(&address.into());
     tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)

@@ -119,9 +119,13 @@ pub fn main(env: &Env) -> ExitCode {
     }
     let serving = command.is_none();
     let loaded = Settings::load(options.clone(), &sources, env).or_else(|failure| match &command {
-        Some(Command::Runs(command)) if command.is_a_brake() => {
-            Settings::load_for_stopping(options, &sources, env).inspect(|_| output::note(format!("warning: {failure}")))
-        }
+        Some(Command::Runs(command)) if command.is_a_brake() => Settings::load_for_stopping(options, &sources, env)
+            .inspect(|found| {
+                output::note(format!(
+                    "warning: {failure} Looking for runs in {}; --state names another folder.",
+                    found.host.state.display()
+                ))
+            }),
         _ => Err(failure),
     });
     let settings = match loaded {

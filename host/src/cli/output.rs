@@ -16,7 +16,12 @@ pub fn note(text: impl AsRef<str>) {
 /// JSON escapes the C0 controls itself. The rest are escaped here, so nothing is lost.
 pub fn json(value: &impl Serialize) {
     let mut line = String::new();
-    for c in serde_json::to_string(value).unwrap_or_default().chars() {
+    // Only a path that is not UTF-8 can fail.
+    let text = match serde_json::to_string(value) {
+        Ok(text) => text,
+        Err(cause) => return note(format!("bridge-host: Cannot print this as JSON ({cause}); leave out --json.")),
+    };
+    for c in text.chars() {
         if c.is_control() { line += &format!("\\u{:04x}", u32::from(c)) } else { line.push(c) }
     }
     let _ = writeln!(io::stdout(), "{line}");

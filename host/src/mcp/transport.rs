@@ -116,7 +116,13 @@ fn parse(line: &[u8]) -> Vec<Incoming> {
             }
         }
     };
-    Vec::from_iter(envelope(line).refusal(error))
+    let mut found = envelope(line);
+    if found.is_cut && !found.has_id {
+        // Some clients write the id last, where it can still be read.
+        let end = memchr::memmem::rfind(line, br#""id""#).map(|at| [b"{", &line[at..]].concat());
+        found.id = end.and_then(|end| Envelope::read(serde_json::Deserializer::from_slice(&end)).id);
+    }
+    Vec::from_iter(found.refusal(error))
 }
 
 fn has_few_values(line: &[u8]) -> bool {
@@ -139,19 +145,21 @@ struct Envelope {
     id: Option<RequestId>,
     has_id: bool,
     has_method: bool,
+    /// A syntax error came before the end, so an id may follow it.
+    is_cut: bool,
 }
 
 impl Envelope {
     fn read<'a>(mut text: serde_json::Deserializer<impl serde_json::de::Read<'a>>) -> Self {
         let mut envelope = Self::default();
         // The fields before a syntax error still count.
-        let _ = text.deserialize_map(&mut envelope);
+        envelope.is_cut = text.deserialize_map(&mut envelope).is_err();
         envelope
     }
 
     /// A notification gets no reply. A line that shows no id gets one without.
     fn refusal(self, error: ErrorData) -> Option<Incoming> {
-        (self.has_id || !self.has_method).then(|| Err(Box::new(JsonRpcMessage::error(error, self.id))))
+        (self.has_id || self.is_cut || !self.has_method).then(|| Err(Box::new(JsonRpcMessage::error(error, self.id))))
     }
 }
 

@@ -24,6 +24,8 @@ pub struct Job {
     pub seats: Vec<Seat>,
     pub timeout_seconds: Option<u64>,
     pub output: Output,
+    /// Why there is no change to review, if there is none.
+    pub no_change: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -49,6 +51,15 @@ impl Job {
         Call { arguments: fields(arguments), ..Call::default() }
     }
 
+    fn warnings(&self) -> Vec<String> {
+        let warn = |reason| {
+            format!(
+                "There was nothing to review as a diff: {reason}. The answer rests on the task and the files alone; `base` names an earlier start."
+            )
+        };
+        self.no_change.iter().map(warn).collect()
+    }
+
     fn second_opinion(&self, conductor: &mut Conductor<'_>, folder: &Path, context: &Context) -> Result<Finished> {
         let (seat, title) = (&self.seats[0], "the review");
         let id = conductor.start(&seat.adapter, self.call(seat, &prompts::second_opinion(&context.text)))?;
@@ -58,12 +69,7 @@ impl Job {
         let page = context.label(reply(conductor, seat, title, &run)?).with("workspace", workspace.display());
         let path =
             library::make_stamped(folder, &library::opinion_name(workspace, &seat.id), |path| page.write_new(path))?;
-        let warn = |reason| {
-            format!(
-                "There was nothing to review as a diff: {reason}. The answer rests on the task and the files alone; `base` names an earlier start."
-            )
-        };
-        Ok(Finished { answer: page.body, path, warnings: context.no_change.iter().map(warn).collect() })
+        Ok(Finished { answer: page.body, path, warnings: self.warnings() })
     }
 
     fn forum(&self, conductor: &mut Conductor<'_>, folder: &Folder) -> Result<Finished> {
@@ -82,7 +88,11 @@ impl Job {
         }
         folder.write_index()?;
         let verdict = folder.reply(Step::Synthesis)?.unwrap_or_default();
-        Ok(Finished { answer: verdict.body, path: folder.0.join(Step::Synthesis.reply_file()), warnings: Vec::new() })
+        Ok(Finished {
+            answer: verdict.body,
+            path: folder.0.join(Step::Synthesis.reply_file()),
+            warnings: self.warnings(),
+        })
     }
 
     /// Runs a round's steps. If one fails, the other still finishes, since a resume will need its reply.

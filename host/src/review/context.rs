@@ -34,7 +34,7 @@ impl Context {
             None => Some("the folder is not in a git repository".to_owned()),
             Some(it) if !it.diffs.is_empty() || !it.unread.is_empty() => None,
             Some(History { base: Some(base), .. }) => Some(format!("nothing differs from {}", base.name)),
-            Some(_) => Some("nothing is uncommitted, and the branch has no commits of its own".into()),
+            Some(_) => Some("nothing is uncommitted, and no main branch was found that this one is ahead of".into()),
         };
         if let Some((base, reason)) = shared.base.as_ref().zip(no_change.as_ref()) {
             let base = text::one_line(base, 100);

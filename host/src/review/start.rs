@@ -59,6 +59,7 @@ pub(super) struct Draft<'a> {
     seats: Vec<Seat>,
     agents: Vec<&'a Agent>,
     pub timeout_seconds: Option<u64>,
+    no_change: Option<String>,
 }
 
 impl Shared {
@@ -78,7 +79,7 @@ impl Opinion {
         let task = shared.task().ok_or_else(|| invalid("A second opinion needs a task; say what to review."))?;
         let seat = self.reviewer.as_ref().map_or_else(|| roster.usual(None), |id| roster.seat(id))?;
         let seat = Seat { model: self.model.clone().or(seat.model), ..seat };
-        let draft = Draft::new(SECOND_OPINION, shared, shared.workspace(engine)?, vec![seat], roster, engine)?;
+        let mut draft = Draft::new(SECOND_OPINION, shared, shared.workspace(engine)?, vec![seat], roster, engine)?;
         let folder = shared.output_folder.clone().unwrap_or_else(|| library::opinions(roster.folder()));
         let context = draft.capture(task, &folder, engine)?;
         // The folder is checked first, so that no agent is asked for a reply that could not be saved.
@@ -106,7 +107,7 @@ impl Forum {
 
     fn begin(&self, task: &str, roster: &Roster, engine: &Engine) -> Result<Started> {
         let seats = Role::ALL.into_iter().map(|role| self.seat(role, roster)).collect::<Result<_>>()?;
-        let draft = Draft::new(FORUM, &self.shared, self.shared.workspace(engine)?, seats, roster, engine)?;
+        let mut draft = Draft::new(FORUM, &self.shared, self.shared.workspace(engine)?, seats, roster, engine)?;
         let parent = self.shared.output_folder.clone().unwrap_or_else(|| library::sessions(roster.folder()));
         let context = draft.capture(task, &parent, engine)?;
         let name = library::repository_name(&draft.workspace);
@@ -149,12 +150,13 @@ impl<'a> Draft<'a> {
             }
         }
         let timeout_seconds = shared.timeout_seconds.or(roster.timeout_seconds()).or(shared.usual_timeout_seconds);
-        Ok(Self { kind, shared, workspace, seats, agents, timeout_seconds })
+        Ok(Self { kind, shared, workspace, seats, agents, timeout_seconds, no_change: None })
     }
 
-    fn capture(&self, task: &str, output_folder: &Path, engine: &Engine) -> Result<Context> {
+    fn capture(&mut self, task: &str, output_folder: &Path, engine: &Engine) -> Result<Context> {
         let context = Context::capture(task, self.shared, &self.workspace, output_folder, &engine.host)?;
         engine.limits.check_prompt(context.text.len())?;
+        self.no_change.clone_from(&context.no_change);
         Ok(context)
     }
 
@@ -185,6 +187,9 @@ impl<'a> Draft<'a> {
             labels,
         };
         let (seats, timeout_seconds) = (self.seats.clone(), self.timeout_seconds);
-        engine.start_series(&series, &Job { seats, timeout_seconds, output: output.clone() })
+        engine.start_series(
+            &series,
+            &Job { seats, timeout_seconds, output: output.clone(), no_change: self.no_change.clone() },
+        )
     }
 }

@@ -1,7 +1,7 @@
 //! The variables of this shell that the server needs. Many clients start the server without them.
 
 use bridge_config::{Agent, Settings};
-use bridge_policy::setup::Needs;
+use bridge_policy::setup::{Needs, Reading};
 use bridge_policy::toolchains;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -32,7 +32,10 @@ impl Variables {
             places.extend(manifest.folders.values().filter_map(|folder| folder.moved_by.as_deref()));
             others.extend(manifest.env.pass.iter().chain(&settings.grants.env).cloned());
             others.extend(
-                Needs::of(manifest, Default::default(), machine, &|_| true).variables.into_iter().map(|need| need.what),
+                Needs::of(manifest, Default::default(), machine, &|_| Reading::Allowed)
+                    .variables
+                    .into_iter()
+                    .map(|need| need.what),
             );
             let own = manifest.settings.keys().map(String::as_str).chain(["CWD", "TIMEOUT_MS"]);
             others.extend(own.map(|name| manifest.variable(name)));

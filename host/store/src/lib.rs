@@ -49,6 +49,11 @@ impl Store {
         let file = state.join("state.db");
         // SQLite does not wait for a rival while it switches to WAL, so first use takes turns.
         let _turn = files::lock(&state.join("state.lock")).storing(state)?;
+        let length = |file: &Path| file.metadata().map_or(0, |found| found.len());
+        if length(&file) == 0 && length(&state.join("state.db-wal")) > 0 {
+            // It has been emptied, and runs that have it open would keep everyone else out.
+            files::remove_if_there(&file).storing(&file)?;
+        }
         if !file.exists() {
             // These belong to a database that was moved aside, which runs may still have open. The log may hold its last changes.
             let aside = state.join(format!("state.db-wal.{}", RunId::fresh()));

@@ -86,8 +86,8 @@ fn with_opencode(mode: Mode) {
 }
 
 #[test]
-#[ignore = "make test-clis"]
-fn copilot_answers_resumes_and_keeps_to_its_tier() {
+#[ignore = "make test-slow"]
+fn slow_copilot_answers_resumes_and_keeps_to_its_tier() {
     with_copilot(Mode::best());
 }
 
@@ -98,8 +98,8 @@ fn copilot_does_so_at_the_floor() {
 }
 
 #[test]
-#[ignore = "make test-clis"]
-fn opencode_answers_resumes_and_keeps_to_its_tier() {
+#[ignore = "make test-slow"]
+fn slow_opencode_answers_resumes_and_keeps_to_its_tier() {
     with_opencode(Mode::best());
 }
 

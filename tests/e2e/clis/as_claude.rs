@@ -49,16 +49,16 @@ fn codex_works_resumes_and_reports_a_lost_session() {
 }
 
 #[test]
-#[ignore = "make test-clis"]
-fn gemini_works_resumes_and_reports_a_lost_session() {
+#[ignore = "make test-slow"]
+fn slow_gemini_works_resumes_and_reports_a_lost_session() {
     require!(GEMINI.can_run(), NEEDS);
     heartbeats(&GEMINI);
 }
 
 /// Its session ids are not UUIDs.
 #[test]
-#[ignore = "make test-clis"]
-fn opencode_works_resumes_and_reports_a_lost_session() {
+#[ignore = "make test-slow"]
+fn slow_opencode_works_resumes_and_reports_a_lost_session() {
     require!(OPENCODE.can_run(), NEEDS);
     heartbeats(&OPENCODE);
 }

@@ -132,7 +132,9 @@ fn the_user_and_a_run_resume_each_others_sessions_and_the_user_keeps_their_sandb
 }
 
 #[test]
-fn failures_are_classed_and_a_long_prompt_arrives() {
+fn the_checks_that_are_slow_with_other_clis_pass() {
     require!(CODEX.can_run(), NEEDS);
+    super::matrix::conversation(&CODEX, Mode::best());
     super::matrix::extremes(&CODEX, Mode::floor());
+    super::routes::check(&CODEX, Mode::floor());
 }

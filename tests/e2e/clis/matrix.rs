@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 macro_rules! matrix {
     ($cli:ident $(, #[$attribute:meta])*) => {
         matrix!(@ $cli [$(#[$attribute])*]
-            answers_resumes_and_keeps_to_its_tier_as_root: matrix::conversation (true, true, None),
+            slow_answers_resumes_and_keeps_to_its_tier_as_root: matrix::conversation (true, true, None),
             answers_resumes_and_keeps_to_its_tier_at_the_floor: matrix::conversation (false, false, Some(4)),
             slow_failures_are_classed_and_a_long_prompt_arrives_as_root: matrix::extremes (true, true, None),
             slow_failures_are_classed_and_a_long_prompt_arrives_at_the_floor: matrix::extremes (false, false, Some(4)),
@@ -20,7 +20,7 @@ macro_rules! matrix {
             slow_nothing_planted_runs_later_as_root: routes::check (true, true, None),
             slow_nothing_planted_runs_later_as_root_without_namespaces: routes::check (true, false, None),
             slow_nothing_planted_runs_later_as_a_user: routes::check (false, true, None),
-            nothing_planted_runs_later_at_the_floor: routes::check (false, false, Some(4)),
+            slow_nothing_planted_runs_later_at_the_floor: routes::check (false, false, Some(4)),
         );
     };
     (@ $cli:ident $attributes:tt $($test:ident: $module:ident::$check:ident $mode:tt,)*) => {

@@ -162,8 +162,8 @@ fn gemini_calls_the_server() {
 }
 
 #[test]
-#[ignore = "make test-clis"]
-fn opencode_calls_the_server() {
+#[ignore = "make test-slow"]
+fn slow_opencode_calls_the_server() {
     round_trip(&OPENCODE, ".config/opencode/opencode.json", "//", |rig| {
         // It would quote a prompt that came as an argument.
         calls_with_the_key(rig, |_| unconfined_with(rig, &[]));
@@ -171,8 +171,8 @@ fn opencode_calls_the_server() {
 }
 
 #[test]
-#[ignore = "make test-clis"]
-fn hermes_calls_the_server() {
+#[ignore = "make test-slow"]
+fn slow_hermes_calls_the_server() {
     round_trip(&HERMES, ".hermes/config.yaml", "#", |rig| {
         calls_with_the_key(rig, |prompt| rig.command(&["chat", "--quiet", &format!("--query={prompt}")]));
     });

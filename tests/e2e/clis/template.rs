@@ -21,7 +21,8 @@ fn answers_keeps_to_its_tier_and_fails_by_kind(cli: &'static Cli) {
     let mut rig = Rig::new(cli, Mode::best());
     let own_folder = rig.home(".codex-plain");
     rig.world.write(own_folder.join("config.toml"), rig.world.read(rig.home(".codex/config.toml")).unwrap_or_default());
-    rig.world.set("CODEX_HOME", own_folder);
+    // A configured agent has no manifest that says where its provider is named.
+    rig.world.set("CODEX_HOME", own_folder).flag(format!("--allow-host={}", rig.model.address));
     let page = std::fs::read_to_string(repository().join("docs/configured-agents.md")).unwrap();
     rig.world.config(&blocks(&page, "toml").concat());
     let id = format!("plain_{}", cli.name);

@@ -117,6 +117,9 @@ fn a_branch_is_reviewed_against_its_merge_base(mode: Mode) {
         (added(&[]), added(&["--base=v1"]), added(&["--base=HEAD~3"])),
         ("one two".into(), "two".into(), "old one two".into())
     );
+    world.sh("git branch dev").ok();
+    assert_eq!(added(&[]), "one two", "a branch that has taken this one in is no base");
+    world.sh("git branch -qD dev").ok();
     world.write("uncommitted", "x");
     assert_eq!((added(&[]), added(&["--base=HEAD"])), ("uncommitted one two".into(), "uncommitted".into()));
 
@@ -141,6 +144,7 @@ fn a_review_with_nothing_to_review_says_so() {
     let reply = to_the_end(&client, "second_opinion", task.clone());
     assert_has!(reply.text, "nothing to review");
     assert_has!(reply.ok()["warnings"], "nothing to review");
+    assert_has!(to_the_end(&client, "forum", task.clone()).ok()["warnings"], "nothing to review");
     world.write("new", "x");
     assert!(to_the_end(&client, "second_opinion", task).ok()["warnings"].is_null());
 }

@@ -29,7 +29,7 @@ fn a_run_whose_processes_are_stopped_is_canceled(mode: Mode) {
 }
 
 fn a_run_is_canceled_though_the_database_is_damaged_or_gone(mode: Mode) {
-    for harm in ["for f in state.db*; do yes | head -c 40000 1<>$f; done", "rm state.db*"] {
+    for harm in ["for f in state.db*; do yes | head -c 40000 1<>$f; done", "rm state.db*", ": > state.db"] {
         let mut world = World::in_mode(mode);
         let client = world.flag("--max-parallel=2").serve(&[]);
         let ids = ["a", "b", "c"].map(|name| start(&client, &gated(&world, name), json!({})));
@@ -77,5 +77,29 @@ fn the_command_line_lists_and_cancels_under_any_settings() {
         let output = world.run(&["runs", "cancel", &id]);
         assert_has!(output.stderr, "warning: ");
         assert_has!(output.ok(), "is canceled");
+    }
+}
+
+#[test]
+fn a_slip_in_the_config_does_not_hide_its_state_folder() {
+    let world = World::new();
+    let state = format!("state = {:?}\n", world.outside.join("state"));
+    world.config(&state);
+    let id = world.run(&["ask", "codex", "--detach", &gated(&world, "go")]).ok();
+    world.config(&format!("{state}max_teir = 1"));
+    assert_has!(world.run(&["runs", "cancel", &id]).ok(), "is canceled");
+}
+
+#[test]
+fn a_review_is_stopped_though_the_database_is_damaged_or_gone() {
+    for harm in ["for f in state.db*; do yes | head -c 40000 1<>$f; done", "rm state.db*"] {
+        let world = World::new();
+        let client = world.serve(&["--tools=review,runs"]);
+        let review =
+            client.call("second_opinion", json!({"task": "Review.\n$ exec sleep 600", "wait_seconds": 0})).ok();
+        until("the step", || world.strays().iter().any(|(_, line)| line.starts_with("sleep")));
+        world.sh(&format!("cd {}; {harm}", world.state().display())).ok();
+        world.run(&["runs", "cancel", &id_of(&review)]);
+        until("its end", || world.strays().is_empty());
     }
 }

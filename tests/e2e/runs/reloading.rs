@@ -100,3 +100,17 @@ fn only_servers_with_the_same_variables_and_policy_share_a_run() {
     all.push(run_of(world.set("OPENAI_API_KEY", "another account"), &[]));
     assert_eq!(std::collections::BTreeSet::from_iter(&all).len(), 5, "{all:?}");
 }
+
+#[test]
+fn an_apply_and_a_review_follow_the_policy_too() {
+    let mut world = World::new();
+    let policy = with_policy(&mut world);
+    let client = world.serve(&["--tools=ask,runs,review"]);
+    let run = client.call("ask_codex", json!({"prompt": "$ touch made", "isolate": true})).ok();
+    world.write(policy, "max_tier = 'read-only'\naudit_prompts = false");
+    client.call("run_apply", json!({"run_id": run["run_id"]})).error("denied");
+    assert_eq!(world.read("made"), None);
+    client.call("second_opinion", json!({"task": "unspoken"})).ok();
+    client.call("ask_codex", json!({"prompt": "unspoken", "wait_seconds": "wrong"})).error("invalid_input");
+    assert!(!json!(world.audit()).to_string().contains("unspoken"));
+}

@@ -31,15 +31,16 @@ macro_rules! assert_has {
     }};
 }
 
-/// Makes a test of `fn name(mode: Mode)` for each way that the jail is built and each kind of user.
+/// Makes a test of `fn name(mode: Mode)` for each way that the jail is built and each kind of user. The mixed ways are left
+/// to `make test-slow`.
 macro_rules! in_every_mode {
     ($($name:ident),* $(,)?) => {$(
         mod $name {
             in_every_mode!(@ $name:
-                root_with_namespaces (true, true, None), root_without_namespaces (true, false, None),
-                root_at_abi_4_with_namespaces (true, true, Some(4)), root_at_abi_4 (true, false, Some(4)),
-                user_with_namespaces (false, true, None), user_without_namespaces (false, false, None),
-                user_at_abi_4_with_namespaces (false, true, Some(4)), user_at_abi_4 (false, false, Some(4)));
+                root_with_namespaces (true, true, None), slow_root_without_namespaces (true, false, None),
+                slow_root_at_abi_4_with_namespaces (true, true, Some(4)), root_at_abi_4 (true, false, Some(4)),
+                user_with_namespaces (false, true, None), slow_user_without_namespaces (false, false, None),
+                slow_user_at_abi_4_with_namespaces (false, true, Some(4)), user_at_abi_4 (false, false, Some(4)));
         }
     )*};
     (@ $name:ident: $($test:ident ($root:expr, $namespaces:expr, $abi:expr)),*) => {$(

@@ -1,7 +1,7 @@
 //! Carries the provider that the user has set the CLI up with into the run, and names what cannot be carried.
 
 use super::{Access, Draft, Purpose, Subject};
-use crate::setup::{Call, Need, Needs, Source};
+use crate::setup::{Call, Need, Needs, Reading, Source};
 use crate::{Error, Grants, NetworkMode, Result};
 use bridge_adapter::TrustSource;
 use bridge_base::paths;
@@ -13,11 +13,12 @@ impl Draft<'_> {
         let Some(cli) = self.cli else { return Ok(()) };
         let name = &cli.adapter.manifest.name;
         // What an agent could have written must widen no run.
-        let may_read = |path: &Path| {
-            self.trusted(path).is_some_and(|real| {
-                !paths::inside_any(&real, &self.untrusted)
-                    && (self.is_granted(&real) || self.off_limits.against_reading(&real).is_none())
-            })
+        let may_read = |path: &Path| match self.trusted(path).filter(|real| !paths::inside_any(real, &self.untrusted)) {
+            None => Reading::Untrusted,
+            Some(real) if self.is_granted(&real) || self.off_limits.against_reading(&real).is_none() => {
+                Reading::Allowed
+            }
+            Some(_) => Reading::Secret,
         };
         let call = if let Subject::Run { call, .. } = self.request.subject { call } else { Call::default() };
         let needs = Needs::of(&cli.adapter.manifest, call, &self.policy.places, &may_read);
@@ -37,12 +38,13 @@ impl Draft<'_> {
         }
         for variable in needs.withheld.iter().filter(|variable| !cli.grants.env.contains(variable)) {
             self.warnings.push(format!(
-                "In your shell {name} may sign in with {variable}. That opens more than {name} needs, so this run does without; allow it with --pass-env {variable}."
+                "In your shell {name} may use {variable}. This run does without it; allow it with --pass-env {variable}."
             ));
         }
         if self.confined {
             needs.hosts.into_iter().try_for_each(|need| self.add_provider_host(need))?;
-            needs.files.into_iter().try_for_each(|need| self.add_provider_file(need))?;
+            needs.files.into_iter().try_for_each(|need| self.add_provider_file(need, false))?;
+            needs.withheld_files.into_iter().try_for_each(|need| self.add_provider_file(need, true))?;
         }
         Ok(())
     }
@@ -66,7 +68,7 @@ impl Draft<'_> {
         Ok(())
     }
 
-    fn add_provider_file(&mut self, Need { what, source, optional }: Need<PathBuf>) -> Result<()> {
+    fn add_provider_file(&mut self, Need { what, source, optional }: Need<PathBuf>, withheld: bool) -> Result<()> {
         let Some(real) = self.trusted(&what) else {
             return self.lacks(
                 Self::needed_by(source.as_ref(), Error::GrantThroughLink { flag: "The file", path: what }),
@@ -78,8 +80,16 @@ impl Draft<'_> {
         if self.is_granted(&real) || objection.is_none() && (in_reach(Access::Read) || in_reach(Access::Write)) {
             return Ok(());
         }
+        let is_the_clis_own = self.private.iter().any(|folder| real.starts_with(&folder.users));
         let allowed = match objection {
+            _ if withheld || self.off_limits.secrets.iter().any(|store| real.starts_with(store)) => {
+                Err(Error::KeptOut {
+                    path: real.clone(),
+                    objection: "holds credentials that open more than a model".into(),
+                })
+            }
             Some(objection) => Err(Error::KeptOut { path: real.clone(), objection }),
+            None if is_the_clis_own => Ok(()),
             None => self.policy.check_grants(&Grants { read: vec![real.clone()], ..Grants::default() }),
         };
         match allowed {

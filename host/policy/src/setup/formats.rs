@@ -26,7 +26,13 @@ pub fn at<'a>(tree: &'a Value, keys: &[String]) -> Vec<&'a Value> {
     let step = |found: Vec<&'a Value>, key: &String| {
         found
             .into_iter()
-            .flat_map(|value| if key == "*" { entries(value) } else { Vec::from_iter(value.get(key)) })
+            .flat_map(|value| {
+                if key == "*" {
+                    entries(value)
+                } else {
+                    Vec::from_iter(value.get(key).or_else(|| value.get(key.parse::<usize>().ok()?)))
+                }
+            })
             .collect()
     };
     keys.iter().filter(|key| !key.is_empty()).fold(vec![tree], step)

@@ -38,6 +38,14 @@ impl std::fmt::Display for Source {
     }
 }
 
+/// Whether one of the user's files may decide what a run gets.
+pub enum Reading {
+    Allowed,
+    /// An agent could have written it.
+    Untrusted,
+    Secret,
+}
+
 /// What a call says that can pick a provider.
 #[derive(Clone, Copy, Default)]
 pub struct Call<'a> {
@@ -49,11 +57,10 @@ pub struct Lookup<'a> {
     manifest: &'a Manifest,
     places: &'a Places,
     call: Call<'a>,
-    may_read: &'a dyn Fn(&Path) -> bool,
+    may_read: &'a dyn Fn(&Path) -> Reading,
     files: BTreeMap<String, Rc<[(PathBuf, Value)]>>,
     values: BTreeMap<String, Vec<Found>>,
-    /// The files that exist, and could not be read or parsed.
-    pub unreadable: Vec<PathBuf>,
+    pub warnings: Vec<String>,
 }
 
 impl<'a> Lookup<'a> {
@@ -61,22 +68,18 @@ impl<'a> Lookup<'a> {
         manifest: &'a Manifest,
         places: &'a Places,
         call: Call<'a>,
-        may_read: &'a dyn Fn(&Path) -> bool,
+        may_read: &'a dyn Fn(&Path) -> Reading,
     ) -> Self {
-        Self {
-            manifest,
-            places,
-            call,
-            may_read,
-            files: BTreeMap::new(),
-            values: BTreeMap::new(),
-            unreadable: Vec::new(),
-        }
+        Self { manifest, places, call, may_read, files: BTreeMap::new(), values: BTreeMap::new(), warnings: Vec::new() }
     }
 
     pub fn choose(&mut self, choice: &Choice) -> Vec<Found> {
         let mut found =
             choice.lookups().iter().map(|word| self.find(word)).find(|found| !found.is_empty()).unwrap_or_default();
+        found
+            .iter_mut()
+            .filter(|it| matches!(it.source, Some(Source::File(_))))
+            .for_each(|it| it.text = self.expand(&it.text));
         if let Choice::Fitting { is, .. } = choice {
             found
                 .retain(|it| is.iter().any(|pattern| WildMatch::new_case_insensitive(pattern).matches(it.text.trim())));
@@ -91,8 +94,9 @@ impl<'a> Lookup<'a> {
     fn find(&mut self, word: &Word) -> Vec<Found> {
         match word.pieces() {
             [Piece::Slot(name)] => self.value(name),
-            [Piece::Text(text)] if text.starts_with('$') => {
-                self.variable_names(&text[1..]).into_iter().filter_map(|name| self.variable(&name)).collect()
+            pieces @ [Piece::Text(text), ..] if text.starts_with('$') => {
+                let names = Vec::from_iter(self.fill(pieces).iter().flat_map(|name| self.variable_names(&name[1..])));
+                names.iter().filter_map(|name| self.variable(name)).collect()
             }
             pieces => match self.in_file(word) {
                 Some(entries) => {
@@ -191,6 +195,10 @@ impl<'a> Lookup<'a> {
         let mut found = Vec::new();
         for (file, tree) in self.trees(name).iter() {
             found.extend(ways.iter().flat_map(|way| formats::at(tree, way)).map(|value| (file.clone(), value.clone())));
+            // Of a single setting, only the first file's counts.
+            if !pointer.contains('*') && found.iter().any(|(_, value): &(_, Value)| value.is_string()) {
+                break;
+            }
         }
         Some(found)
     }
@@ -201,12 +209,21 @@ impl<'a> Lookup<'a> {
             let mut trees = Vec::new();
             for Found { text, .. } in self.find_all(&file.paths) {
                 let path = paths::expand(text.as_ref(), &self.places.home, &self.places.home);
-                if path.is_file() && (self.may_read)(&path) {
-                    match files::typed_text(&path).ok().flatten().and_then(|text| formats::parse(&text, file.format)) {
-                        Some(tree) => trees.push((path, tree)),
-                        None => self.unreadable.push(path),
+                let parse = || formats::parse(&files::typed_text(&path).ok()??, file.format);
+                let problem = match path.is_file().then(|| (self.may_read)(&path)) {
+                    None | Some(Reading::Secret) => continue,
+                    Some(Reading::Untrusted) => {
+                        "lies where agents can write, so a provider that it names is not allowed for; move it, or use --allow-host and --pass-env"
                     }
-                }
+                    Some(Reading::Allowed) => match parse() {
+                        Some(tree) => {
+                            trees.push((path, tree));
+                            continue;
+                        }
+                        None => "cannot be read or parsed, so a provider that it names is not allowed for; correct it",
+                    },
+                };
+                self.warnings.push(format!("{} {problem}.", path.display()));
             }
             self.files.insert(name.into(), trees.into());
         }

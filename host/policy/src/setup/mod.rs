@@ -3,7 +3,7 @@
 pub mod formats;
 mod lookup;
 
-pub use lookup::{Call, Source};
+pub use lookup::{Call, Reading, Source};
 
 use crate::Places;
 use bridge_base::paths;
@@ -27,16 +27,22 @@ pub struct Needs {
     pub variables: Vec<Need<String>>,
     pub hosts: Vec<Need<HostPattern>>,
     pub files: Vec<Need<PathBuf>>,
+    /// These take the operator's own grant.
     pub withheld: Vec<String>,
+    pub withheld_files: Vec<Need<PathBuf>>,
     pub warnings: Vec<String>,
     pub refusal: Option<String>,
 }
 
 impl Needs {
-    /// `may_read` says which of the user's files can be believed.
-    pub fn of(manifest: &Manifest, call: Call<'_>, places: &Places, may_read: &dyn Fn(&Path) -> bool) -> Self {
-        let mut finder =
-            Finder { lookup: Lookup::new(manifest, places, call, may_read), needs: Self::default(), manifest, places };
+    pub fn of(manifest: &Manifest, call: Call<'_>, places: &Places, may_read: &dyn Fn(&Path) -> Reading) -> Self {
+        let mut finder = Finder {
+            lookup: Lookup::new(manifest, places, call, may_read),
+            without_call: Lookup::new(manifest, places, Call::default(), may_read),
+            needs: Self::default(),
+            manifest,
+            places,
+        };
         manifest.setup.providers.iter().for_each(|provider| finder.add(provider));
         let Finder { lookup, needs, .. } = &mut finder;
         // The CLI's config can set these too.
@@ -52,13 +58,7 @@ impl Needs {
         for found in certificates.iter().filter(|found| matches!(found.source, Some(Source::File(_)))) {
             finder.add_file(&found.text, found, true);
         }
-        let unread = |file: &PathBuf| {
-            format!(
-                "{} cannot be read or parsed, so a provider that it names is not allowed for; correct it.",
-                file.display()
-            )
-        };
-        finder.needs.warnings.extend(finder.lookup.unreadable.iter().map(unread));
+        finder.needs.warnings.append(&mut finder.lookup.warnings);
         finder.needs
     }
 }
@@ -67,17 +67,17 @@ struct Finder<'a> {
     manifest: &'a Manifest,
     places: &'a Places,
     lookup: Lookup<'a>,
+    without_call: Lookup<'a>,
     needs: Needs,
 }
 
 impl Finder<'_> {
     fn add(&mut self, provider: &Provider) {
-        let Provider { when, unless, optional, pass, expands, hosts, reads, withholds, warning, refusal } = provider;
-        if when.as_ref().is_some_and(|it| self.lookup.choose(it).is_empty())
-            || unless.as_ref().is_some_and(|it| !self.lookup.choose(it).is_empty())
-        {
+        let Provider { optional, wide, pass, expands, hosts, reads, withholds, warning, refusal, .. } = provider;
+        if !holds(provider, &mut self.lookup) {
             return;
         }
+        let (variables, files) = (self.needs.variables.len(), self.needs.files.len());
         let (optional, setup) = (*optional, &self.manifest.setup);
         for found in self.lookup.find_all(pass) {
             self.add_variable(&found.text, &found, optional);
@@ -101,6 +101,10 @@ impl Finder<'_> {
             if !self.add_file(&found.text, &found, optional) {
                 found.text.split_whitespace().take(1).for_each(|program| _ = self.add_file(program, &found, optional));
             }
+        }
+        if *wide && !holds(provider, &mut self.without_call) {
+            self.needs.withheld.extend(self.needs.variables.drain(variables..).map(|need| need.what));
+            self.needs.withheld_files.extend(self.needs.files.drain(files..));
         }
         self.needs.withheld.extend(withholds.iter().filter(|name| self.places.env.text(name).is_some()).cloned());
         self.needs.warnings.extend(warning.clone());
@@ -128,6 +132,11 @@ impl Finder<'_> {
         self.needs.files.extend(exists.then(|| Need { what: path, source: source.clone(), optional }));
         exists
     }
+}
+
+fn holds(Provider { when, unless, .. }: &Provider, lookup: &mut Lookup<'_>) -> bool {
+    when.as_ref().is_none_or(|it| !lookup.choose(it).is_empty())
+        && unless.as_ref().is_none_or(|it| lookup.choose(it).is_empty())
 }
 
 pub(crate) fn is_base_url(variable: &str) -> bool {
