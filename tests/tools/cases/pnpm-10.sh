@@ -1,0 +1,1 @@
+check_pnpm pnpm-10
