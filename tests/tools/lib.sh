@@ -53,6 +53,14 @@ use_dotnet() {
     at_exit 'dotnet build-server shutdown'
 }
 
+# wait_for_gradle: after --no-daemon or --stop, a process of gradle's writes to ~/.gradle a little longer.
+wait_for_gradle() {
+    for log in ~/.gradle/daemon/*/daemon-*.out.log; do
+        log=${log##*/daemon-}
+        while kill -0 "${log%.out.log}" 2>/dev/null; do sleep 0.2; done
+    done
+}
+
 # write FILE [LINE...]: writes the lines, or else stdin, and makes the folders above FILE.
 write() (
     file=$1

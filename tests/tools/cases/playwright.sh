@@ -5,7 +5,8 @@ mkdir node_modules
 cp -R "$EVERYDAY/playwright/lib/node_modules/playwright-core" node_modules
 browser=$(node -p 'require("playwright-core").chromium.executablePath()')
 mkdir -p "${browser%/*}"
-cp -Rs /usr/lib/chromium/. "${browser%/*}"
+ln -s /usr/lib/chromium/* "${browser%/*}"
+rm -f "$browser"
 cp /usr/lib/chromium/chromium "$browser"
 touch "${browser%/*/*}/INSTALLATION_COMPLETE"
 write test.mjs <<'JS'
