@@ -2,7 +2,7 @@
 
 CARGO_TARGET_DIR ?= $(CURDIR)/target
 
-.PHONY: help build install demo test test-clis test-slow lint check-macos bench soak fuzz dist check-dist wasm-target
+.PHONY: help build install demo test test-clis test-tools test-slow lint check-macos bench soak fuzz dist check-dist wasm-target
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -25,6 +25,11 @@ test: wasm-target ## Run the tests, those with the real codex included
 test-clis: wasm-target ## Run the tests of every real CLI, each at its pinned version
 	scripts/install-clis
 	cargo test --locked --workspace -- --ignored clis:: --skip ::slow_
+
+test-tools: wasm-target ## Run everyday tools in the jail, with namespaces and at the floor
+	cargo build --locked
+	scripts/install-tools
+	scripts/test-tools
 
 test-slow: wasm-target ## Run the slow tests of the real CLIs and of the other modes, and search the write gate and apply for longer
 	scripts/install-clis

@@ -20,6 +20,8 @@ mod desktop;
 mod faulty_adapters;
 mod faulty_clis;
 mod installs;
+#[cfg(target_os = "linux")]
+mod one_step;
 mod providers;
 mod reviews;
 mod runs;

@@ -146,9 +146,7 @@ fn pytest_passes(mode: Mode) {
     let mut world = World::in_mode(mode);
     require!(world.sh("python3 -m pytest --version").code == Some(0), "the system's pytest");
     world.write("test_all.py", PYTHON_TEST);
-    // A pool needs /dev/shm, which is the whole machine's unless there is a mount namespace.
-    let (choice, passed) = if mode.namespaces { ("", "4 passed") } else { ("-k 'not pool'", "3 passed") };
-    assert_has!(world.answer(&format!("python3 -m pytest -q {choice}")), passed);
+    assert_has!(world.answer("python3 -m pytest -q"), "4 passed");
 
     let make = "for venv in .venv ~/.virtualenvs/mine; do
         python3 -m venv --without-pip --system-site-packages $venv &&

@@ -93,6 +93,23 @@ impl CheckedPlan {
         Ok(checked)
     }
 
+    /// The manifest's `interactive` words if the CLI is confined, and then the words of the person at the terminal.
+    pub fn interactive(words: &[OsString], conditions: &Conditions<'_>) -> Result<Self, PlanError> {
+        let mut checked = Self { arguments: Vec::new(), env: Vec::new(), slots: Vec::new() };
+        for declared in conditions.manifest.interactive.iter().filter(|_| conditions.confined) {
+            for word in &declared.arguments {
+                let filled = checked.fill(word, conditions)?;
+                checked.arguments.push(filled);
+            }
+            for (name, word) in &declared.set {
+                let filled = checked.fill(word, conditions)?;
+                checked.env.push((name.into(), filled));
+            }
+        }
+        checked.arguments.extend_from_slice(words);
+        Ok(checked)
+    }
+
     pub fn arguments(&self) -> &[OsString] {
         &self.arguments
     }

@@ -1,7 +1,7 @@
 //! What each kind of line holds. `docs/audit.md` describes the fields.
 
 use bridge_base::failure::Kind;
-use bridge_base::outcome::{ChangedFile, Refusal, Status};
+use bridge_base::outcome::{Answer, ChangedFile, Refusal, Status};
 use bridge_base::{GoalId, RunId, SessionId};
 use bridge_confine::Report;
 use bridge_manifest::Tier;
@@ -59,6 +59,20 @@ pub enum Event {
         #[serde(flatten)]
         about: About,
         discarded: Vec<RunId>,
+    },
+    /// The person was asked whether a run may reach a host.
+    Answer {
+        #[serde(flatten)]
+        about: About,
+        target: String,
+        answer: Answer,
+    },
+    /// `bridge-host allow` has stored or revoked grants.
+    Allow {
+        workspace: PathBuf,
+        revoked: bool,
+        /// As that command's flags.
+        grants: Vec<String>,
     },
     Send(Prompt),
     #[serde(rename = "refused")]

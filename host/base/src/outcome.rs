@@ -37,11 +37,21 @@ pub struct Refusal {
     pub kind: RefusalKind,
     pub target: String,
     pub allow_with: String,
+    /// The command that allows it for this workspace, if there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+}
+
+impl Refusal {
+    pub fn new(kind: RefusalKind, target: impl ToString, allow_with: impl Into<String>) -> Self {
+        Self { kind, target: target.to_string(), allow_with: allow_with.into(), command: None }
+    }
 }
 
 impl std::fmt::Display for Refusal {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "refused {} (allow with: {})", self.target, self.allow_with)
+        write!(f, "refused {} (allow with: {})", self.target, self.allow_with)?;
+        self.command.iter().try_for_each(|command| write!(f, "; for this workspace: {command}"))
     }
 }
 
@@ -81,4 +91,16 @@ pub enum RefusalKind {
     ProtectedPath,
     Tool,
     Keyring,
+}
+
+/// What the person says to a host that a run asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum Answer {
+    AllowForRun,
+    AllowForWorkspace,
+    Decline,
+    Cancel,
+    Silence,
 }

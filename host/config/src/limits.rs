@@ -16,6 +16,8 @@ pub struct Limits {
     pub adapter_call_ms: u64,
     pub adapter_return_bytes: usize,
     pub queued_runs: usize,
+    /// How long a connection is held while the person is asked. With 0, nobody is asked.
+    pub question_seconds: u32,
     pub event_bytes: u64,
     /// How much of what one run deletes or overwrites is kept for undo.
     pub journal_bytes: u64,
@@ -55,6 +57,7 @@ impl Default for Limits {
             adapter_call_ms: 5000,
             adapter_return_bytes: 64 * MIB,
             queued_runs: 1000,
+            question_seconds: 60,
             event_bytes: 32 * MIB as u64,
             journal_bytes: 1024 * MIB as u64,
             keep_days: 30,

@@ -10,7 +10,7 @@ use bridge_base::{Env, paths};
 use bridge_confine::Mode;
 use bridge_exec::Host;
 use bridge_manifest::Tier;
-use bridge_policy::{AdminPolicy, Ceiling, Grants, Jail, NetworkMode, Places, Policy, workspace};
+use bridge_policy::{AdminPolicy, Ceiling, Grants, Jail, NetworkMode, Places, Policy, StoredGrants, workspace};
 use bridge_proxy::{BadUpstream, Upstream};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
@@ -25,6 +25,7 @@ struct Layers<'a> {
     admin: Vec<AdminPolicy>,
     home: PathBuf,
     config_file: PathBuf,
+    stored: StoredGrants,
     stamps: Vec<(PathBuf, String)>,
 }
 
@@ -33,6 +34,7 @@ impl Settings {
         let mut layers = Layers::new(flags, sources, env)?;
         layers.read_config(sources)?;
         layers.read_policies(sources)?;
+        layers.read_grants()?;
         Self::of(layers, sources)
     }
 
@@ -106,6 +108,7 @@ impl<'a> Layers<'a> {
             file: ConfigFile::default(),
             admin: Vec::new(),
             config_file: PathBuf::new(),
+            stored: StoredGrants::default(),
             stamps: Vec::new(),
         };
         let given = sources.config.as_ref().map(|file| layers.typed(file));
@@ -132,6 +135,14 @@ impl<'a> Layers<'a> {
             self.stamps.push(stamp(&extra));
             self.admin.push(named(admin::load(&extra)?, "--policy", &extra)?);
         }
+        Ok(())
+    }
+
+    /// They stay in the usual folder whichever config is named, so that one command reaches every server.
+    fn read_grants(&mut self) -> Result<()> {
+        let file = self.xdg("XDG_CONFIG_HOME", ".config").join("grants.json");
+        self.stamps.push(stamp(&file));
+        self.stored = StoredGrants::read(&file)?;
         Ok(())
     }
 
@@ -215,7 +226,8 @@ impl<'a> Layers<'a> {
 
         let mut own = vec![state.clone(), usual_state, cache.clone(), log_dir.clone()];
         own.extend([self.xdg("XDG_CONFIG_HOME", ".config"), self.config_file.clone(), catalog.trust.signers.clone()]);
-        own.extend(catalog.trust.revoked.iter().cloned());
+        own.extend(catalog.trust.revoked.iter().cloned().chain([bridge_exec::tmp::short_root()]));
+        own.extend(Some(self.stored.file.clone()).filter(|file| file.is_symlink()));
         own.extend([admin::SYSTEM_FOLDER.into(), home.join(USUAL_REVIEW_FOLDER), review_folder.into()]);
         own.extend(admin.iter().flat_map(|policy| policy.signers.iter().chain([&policy.file])).cloned());
 
@@ -228,14 +240,22 @@ impl<'a> Layers<'a> {
         let places = Places {
             env: (*env).clone(),
             home: home.clone(),
+            caches: paths::resolve(&cache).join("workspaces"),
             private_in_etc: None,
             own_files: own.iter().flat_map(|path| paths::Trail::of(path).all()).collect(),
-            open_for_writing: catalog.grants.write.iter().cloned().chain(written).collect(),
+            open_for_writing: catalog
+                .grants
+                .write
+                .iter()
+                .chain(self.stored.workspaces.values().flat_map(|it| &it.grants.write))
+                .cloned()
+                .chain(written)
+                .collect(),
             path: file.path.iter().map(|path| self.in_file(path)).collect(),
         };
         let ceiling = Ceiling { max_tier: flags.max_tier.or(file.max_tier).unwrap_or_default(), admin: admin.clone() };
         let upstream = self.upstream()?;
-        let policy = Policy { places, ceiling, jail: self.jail(upstream.as_ref()) };
+        let policy = Policy { places, ceiling, jail: self.jail(upstream.as_ref()), stored: self.stored.clone() };
         Ok(Host { policy, upstream, state: paths::resolve(&state), cache: paths::resolve(&cache), log_dir })
     }
 

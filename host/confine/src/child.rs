@@ -2,7 +2,7 @@
 
 use crate::error::Step;
 use crate::wire::{self, Message};
-use crate::{Error, Exit, Gap, Keeper, Launch, Layer, Namespaces, Refused, Report, Tag, os};
+use crate::{Error, Exit, Gap, Keeper, Launch, Layer, Missed, Namespaces, Refused, Report, Tag, os};
 use rustix::process::{Pid, Resource, WaitOptions};
 use std::fs::File;
 use std::io::Write;
@@ -52,6 +52,8 @@ pub struct Listener {
 pub(crate) struct Notes {
     /// Each with the number of attempts.
     pub refused: Mutex<Vec<(Refused, u32)>>,
+    /// The latest last.
+    pub missed: Mutex<Vec<Missed>>,
     /// Whether the child has connected to a port or a socket that it was granted, other than the proxy's.
     pub used_a_grant: AtomicBool,
     /// Shared by the calls that the write gate is serving.
@@ -140,28 +142,31 @@ fn attempt(mut warden: Warden, launch: &Launch, keeper: Option<Arc<dyn Keeper>>)
     let open_files = rustix::process::getrlimit(Resource::Nofile).current;
     wire::send(&child.warden.control, &(launch, open_files), &[]).step("send the policy to the warden")?;
 
-    let mut listeners = Vec::new();
-    let mut notifications = None;
+    let mut listeners = Vec::<Listener>::new();
+    let mut has_broker = false;
     loop {
         let (message, fds) = wire::receive(&child.warden.control).step("hear from the warden")?;
         match message {
             Message::Listener(forward_to) => {
                 listeners.extend(fds.into_iter().map(|fd| Listener { socket: fd.into(), forward_to }));
             }
-            Message::Notifications => notifications = fds.into_iter().next(),
+            // The child's first calls wait for the broker, so that starts while the program is loaded.
+            Message::Notifications(report) => {
+                if let (Some(fd), Some(policy)) = (fds.into_iter().next(), &launch.policy) {
+                    let proxy = listeners.iter().find(|listener| listener.forward_to.is_none());
+                    let proxy = proxy.and_then(|listener| listener.socket.local_addr().ok());
+                    os::start_broker(fd, policy, &report, launch.tag, proxy, &child.notes, keeper.clone())?;
+                    has_broker = true;
+                }
+            }
             Message::Started(mut report) => {
                 // With no broker and no network of the child's own, nothing tells its connections to the proxy from others.
                 let shared_proxy = launch.policy.as_ref().is_some_and(|it| it.network.open && it.network.proxy);
-                if shared_proxy && notifications.is_none() && !report.unenforced.contains(&Gap::InboundLoopback) {
+                if shared_proxy && !has_broker && !report.unenforced.contains(&Gap::InboundLoopback) {
                     report.unenforced.push(Gap::InboundLoopback);
                 }
                 let [stdin, stdout, stderr] =
                     <[OwnedFd; 3]>::try_from(fds).map_err(|_| "too few").step("receive the child's pipes")?;
-                if let (Some(fd), Some(policy)) = (notifications, &launch.policy) {
-                    let proxy = listeners.iter().find(|listener| listener.forward_to.is_none());
-                    let proxy = proxy.and_then(|listener| listener.socket.local_addr().ok());
-                    os::start_broker(fd, policy, &report, launch.tag, proxy, &child.notes, keeper)?;
-                }
                 child.report = report;
                 let pipes = Pipes { stdin: stdin.into(), stdout: stdout.into(), stderr: stderr.into(), listeners };
                 return Ok((child, pipes));
@@ -170,21 +175,53 @@ fn attempt(mut warden: Warden, launch: &Launch, keeper: Option<Arc<dyn Keeper>>)
                 child.is_gone = true.into();
                 return Err(error);
             }
-            Message::Exited(_) => return Err("it reported an exit first").step("hear from the warden"),
+            Message::Exited(_) | Message::Suspended => {
+                return Err("it reported an exit first").step("hear from the warden");
+            }
         }
     }
+}
+
+pub enum Happened {
+    Suspended,
+    /// The child and every descendant are dead. None if the warden died first.
+    Ended(Option<Exit>),
 }
 
 impl Child {
     /// Sends SIGTERM to the whole tree, and SIGKILL three seconds later.
     pub fn stop(&self) {
-        // A warden that is gone has nothing left to stop.
-        let _ = (&self.warden.control).write_all(b"s");
+        self.order(wire::STOP);
+    }
+
+    /// Sends SIGINT to the child's process group, as Ctrl-C would.
+    pub fn interrupt(&self) {
+        self.order(wire::INTERRUPT);
+    }
+
+    /// Continues a child that was suspended.
+    pub fn resume(&self) {
+        self.order(wire::RESUME);
+    }
+
+    fn order(&self, order: u8) {
+        // A warden that is gone has nothing left to signal.
+        let _ = (&self.warden.control).write_all(&[order]);
     }
 
     /// Blocks until the child and every descendant are dead. None if the warden died first.
     pub fn wait(&self) -> Option<Exit> {
+        loop {
+            if let Happened::Ended(exit) = self.next() {
+                return exit;
+            }
+        }
+    }
+
+    /// As [`Self::wait`], for a child on a terminal.
+    pub fn next(&self) -> Happened {
         let exit = match wire::receive(&self.warden.control) {
+            Ok((Message::Suspended, _)) => return Happened::Suspended,
             Ok((Message::Exited(exit), _)) => Some(exit),
             _ => None,
         };
@@ -194,7 +231,12 @@ impl Child {
         self.is_gone.store(true, Ordering::Relaxed);
         // The gate may still be making a change for a process that has died.
         drop(self.notes.changing.write());
-        exit
+        Happened::Ended(exit)
+    }
+
+    /// The files outside the grants that the child last asked for. Programs look for many that they can do without.
+    pub fn missed(&self) -> Vec<Missed> {
+        self.notes.missed.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub fn has_used_a_grant(&self) -> bool {

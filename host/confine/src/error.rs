@@ -14,8 +14,8 @@ pub enum Error {
     MissingLayer(String),
     #[error("could not {step}: {cause}")]
     Step { step: String, cause: String },
-    #[error("{0}")]
-    Exec(String),
+    #[error("{cause}")]
+    Exec { cause: String, missing: bool },
 }
 
 /// Names the step that a system call belonged to.

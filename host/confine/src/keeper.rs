@@ -16,6 +16,9 @@ pub struct Place<'a> {
     /// Whether only the gate can change the place. False where Landlock lets the child write by itself, as in its
     /// temporary folders.
     pub gated: bool,
+    /// Whether the child knows the place by another path, so that the kernel would not find it.
+    #[cfg(target_os = "linux")]
+    pub(crate) moved: bool,
     /// The open root.
     pub top: BorrowedFd<'a>,
     /// Relative to the root, and empty for the root itself.
@@ -33,6 +36,12 @@ pub struct Found {
 }
 
 impl Place<'_> {
+    /// Whether the broker has to make a change here, since the kernel would not.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn needs_broker(&self) -> bool {
+        self.gated || self.moved
+    }
+
     pub fn name(&self) -> &OsStr {
         self.path.file_name().unwrap_or(".".as_ref())
     }

@@ -15,6 +15,7 @@ mod error;
 mod keeper;
 mod policy;
 pub mod seatbelt;
+mod streams;
 mod warden;
 mod wire;
 
@@ -22,12 +23,15 @@ mod wire;
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 mod os;
 
-pub use child::{Child, Listener, Pipes, Warden, spawn};
+pub use child::{Child, Happened, Listener, Pipes, Warden, spawn};
 pub use error::Error;
 pub use keeper::{Change, Found, HOST_PREFIX, Keeper, LOOK_AGAIN, Made, Place};
 pub use os::{
     available, continue_holders, end_survivors, has_gate, has_writer, inheritance, is_confined, leave_this_core,
 };
-pub use policy::{Exit, Gap, Launch, Layer, Mode, Names, Namespaces, Network, Policy, Refused, Report, StandIn, Tag};
+pub use policy::{
+    Exit, Gap, Launch, Layer, Missed, Mode, Names, Namespaces, Network, Overlay, Policy, Refused, Report, Source,
+    StandIn, Streams, Tag, View,
+};
 pub use warden::warden_main;
 pub use wire::{receive, send};

@@ -93,17 +93,29 @@ impl Jail {
         &self,
         launch: &Launch,
         proxy: Option<SocketAddr>,
+        terminal: Option<std::path::PathBuf>,
         _: &UnixStream,
     ) -> Result<(Command, Report), Error> {
         let (mut command, report) = match &launch.policy {
             None => (Command::new(&launch.program), Report::unconfined()),
             Some(policy) => {
                 let mut command = Command::new(SANDBOX_EXEC);
-                command.args(seatbelt::profile(policy, proxy).arguments()).arg("--").arg(&launch.program);
+                let mut profile = seatbelt::profile(policy, proxy);
+                terminal.iter().for_each(|path| profile.allow_terminal(path));
+                command.args(profile.arguments()).arg("--").arg(&launch.program);
                 (command, seatbelt::report(policy))
             }
         };
-        command.args(&launch.args).process_group(0);
+        command.args(&launch.args);
+        if terminal.is_some() {
+            let take_terminal = || {
+                Ok(rustix::process::setsid().and_then(|_| rustix::process::ioctl_tiocsctty(rustix::stdio::stdin()))?)
+            };
+            // SAFETY: the closure only makes system calls.
+            unsafe { command.pre_exec(take_terminal) };
+        } else {
+            command.process_group(0);
+        }
         Ok((command, report))
     }
 

@@ -18,6 +18,16 @@ pub struct Launch {
     /// None supervises the child without confining it.
     pub policy: Option<Policy>,
     pub mode: Mode,
+    pub streams: Streams,
+}
+
+/// What the child's stdin, stdout and stderr are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Streams {
+    /// Stdin and stdout are a new terminal with this many rows and columns. Otherwise they are pipes.
+    pub terminal: Option<(u16, u16)>,
+    /// Stderr is the same as stdout, which keeps the two in order.
+    pub merged: bool,
 }
 
 /// An allowlist. Paths are absolute and have no link among their parents; missing ones are skipped.
@@ -38,11 +48,56 @@ pub struct Policy {
     pub stand_in: Option<StandIn>,
     /// The child's private temporary folder, which it may write.
     pub tmp: PathBuf,
+    /// A folder that the child may write as it does `tmp`, and that outlasts it.
+    pub cache: Option<PathBuf>,
+    /// Only the broker of a gated child uses this.
+    #[serde(skip)]
+    pub view: View,
     /// Unix sockets, beside the child's own, that it may connect to.
     pub sockets: Vec<PathBuf>,
     pub network: Network,
     /// Opens the Keychain on macOS. Linux has nothing that could be opened safely.
     pub keyring: bool,
+}
+
+impl Policy {
+    /// The folders that the child writes without the gate.
+    pub fn scratch(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.tmp].into_iter().chain(&self.cache)
+    }
+}
+
+/// How the files look to a gated child. This grants nothing: all that it shows comes from `tmp` and `cache`, or is in `read`.
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    /// The child can make hidden folders here whose names start with a dot. They really lie in `tmp`.
+    pub home: PathBuf,
+    /// Exceptions to that, where a write should fail and not seem to succeed.
+    pub closed: Vec<PathBuf>,
+    /// The folders above this one can be listed, and hold only what the child may see.
+    pub start: PathBuf,
+    pub overlays: Vec<Overlay>,
+}
+
+/// The child finds `own` at `at`. The two may be the same.
+#[derive(Clone, Debug)]
+pub struct Overlay {
+    pub at: PathBuf,
+    /// In `tmp` or `cache`.
+    pub own: PathBuf,
+    pub source: Source,
+}
+
+/// What an overlay is filled with, as the child looks into it.
+#[derive(Clone, Debug)]
+pub enum Source {
+    Text(Vec<u8>),
+    /// Files are copied from `folder`. A folder below it that matches one of `linked` is complete and never changes, so it
+    /// gets a link. In those patterns, `*` and `?` match within one name.
+    Folder {
+        folder: PathBuf,
+        linked: &'static [&'static str],
+    },
 }
 
 /// The child finds `copy` at the path of `original`, and that at `original_at`.
@@ -71,6 +126,8 @@ pub struct Network {
     pub proxy: bool,
     /// Loopback addresses outside the jail that the child may reach.
     pub forward: Vec<SocketAddr>,
+    /// Variables to add to if there is a proxy. `{port}` stands for its port on 127.0.0.1.
+    pub proxy_options: Vec<(String, String)>,
 }
 
 /// Which layers to try, and which to insist on.
@@ -142,6 +199,13 @@ pub enum Refused {
     Address(SocketAddr),
     Socket(PathBuf),
     AbstractSocket(String),
+}
+
+/// A file outside the grants that the child asked for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Missed {
+    pub path: PathBuf,
+    pub writing: bool,
 }
 
 /// Marks the processes of one run, so that they can be found after every supervisor has died.

@@ -54,6 +54,12 @@ impl Profile {
         arguments
     }
 
+    pub fn allow_terminal(&mut self, terminal: &Path) {
+        for path in [terminal, "/dev/tty".as_ref()] {
+            self.rule("allow file-read* file-write-data file-ioctl", "literal", path);
+        }
+    }
+
     fn rule(&mut self, operations: &str, filter: &str, path: &Path) {
         let filter = self.filter(filter, path);
         self.text += &format!("({operations} {filter})\n");
@@ -101,7 +107,7 @@ pub fn profile(policy: &Policy, proxy: Option<SocketAddr>) -> Profile {
     for (path, operations) in reads {
         profile.rule(operations, "subpath", path);
     }
-    for path in policy.write.iter().chain([&policy.tmp]) {
+    for path in policy.write.iter().chain(policy.scratch()) {
         profile.rule("allow file-read* file-map-executable file-write*", "subpath", path);
     }
     let mut pinned = Vec::new();

@@ -2,14 +2,14 @@
 
 use crate::error::Step;
 use crate::wire::{self, Message};
-use crate::{Error, Exit, Launch, Layer, Network, os};
+use crate::{Error, Exit, Launch, Layer, Network, os, streams};
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 use std::io::{self, Read};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::process::{self, Command, Stdio};
+use std::process::{self, Command};
 use std::thread;
 use std::time::Duration;
 
@@ -56,7 +56,8 @@ fn supervise(control: &UnixStream) -> Result<Exit, Error> {
         None => None,
     };
 
-    let (mut command, report) = jail.command(&launch, proxy, control)?;
+    let streams::Ends { callers, childs, terminal } = streams::open(launch.streams).step("open the child's streams")?;
+    let (mut command, report) = jail.command(&launch, proxy, terminal, control)?;
     let needed = launch.policy.as_ref().and_then(|policy| policy.stand_in.as_ref()).map(|_| &Layer::Namespaces);
     if let Some(layer) = launch.mode.required.iter().chain(needed).find(|layer| !report.layers.contains(layer)) {
         return Err(Error::MissingLayer(layer.to_string()));
@@ -66,28 +67,28 @@ fn supervise(control: &UnixStream) -> Result<Exit, Error> {
     }
     command.env_clear().envs(launch.env.iter().cloned()).current_dir(&launch.cwd);
     if let Some(proxy) = proxy {
-        point_at(proxy, &mut command);
+        point_at(proxy, &launch, &mut command);
     }
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().map_err(|cause| Error::Exec(cause.to_string()))?;
-    let tree = jail.tree(Pid::from_child(&child));
+    let [stdin, stdout, stderr] = childs;
+    command.stdin(stdin).stdout(stdout).stderr(stderr);
+    let child =
+        Pid::from_child(&command.spawn().map_err(|cause| Error::Exec {
+            cause: cause.to_string(),
+            missing: cause.kind() == io::ErrorKind::NotFound,
+        })?);
+    drop(command);
+    let tree = jail.tree(child);
 
-    let pipes = [
-        child.stdin.take().map(OwnedFd::from),
-        child.stdout.take().map(OwnedFd::from),
-        child.stderr.take().map(OwnedFd::from),
-    ];
     #[cfg(target_os = "linux")]
-    pipes[1].iter().for_each(os::widen_pipe);
-    let borrowed: Vec<_> = pipes.iter().flatten().map(AsFd::as_fd).collect();
-    let watching = wire::send(control, &Message::Started(report), &borrowed)
+    os::widen_pipe(&callers[1]);
+    let watching = wire::send(control, &Message::Started(report), &callers.each_ref().map(AsFd::as_fd))
         .and_then(|()| control.try_clone())
-        .and_then(|control| thread::Builder::new().spawn(move || obey(control, tree)));
-    drop(pipes);
+        .and_then(|control| thread::Builder::new().spawn(move || obey(control, child, tree)));
+    drop(callers);
     if watching.is_err() {
         tree.signal(Signal::KILL);
     }
-    Ok(reap(Pid::from_child(&child), tree))
+    Ok(reap(child, tree, launch.streams.terminal.map(|_| control)))
 }
 
 /// Opens the listeners inside the child's network and hands them to the caller.
@@ -112,7 +113,7 @@ fn listen(network: &Network, own_network: bool, control: &UnixStream) -> Result<
     listener.local_addr().map(Some).step("listen for the proxy")
 }
 
-fn point_at(proxy: SocketAddr, command: &mut Command) {
+fn point_at(proxy: SocketAddr, launch: &Launch, command: &mut Command) {
     for name in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
         command.env(name, format!("http://{proxy}"));
     }
@@ -121,21 +122,39 @@ fn point_at(proxy: SocketAddr, command: &mut Command) {
         command.env(name, "localhost,127.0.0.1,::1");
     }
     command.env("NODE_USE_ENV_PROXY", "1");
+    for (name, options) in launch.policy.iter().flat_map(|policy| &policy.network.proxy_options) {
+        let mut value = launch.env.iter().rfind(|(known, _)| known == name.as_str()).cloned().unwrap_or_default().1;
+        value.push(options.replace("{port}", &proxy.port().to_string()));
+        command.env(name, value);
+    }
 }
 
-/// A byte from the caller asks for a gentle stop. The end of the line means that it is gone.
-fn obey(mut control: UnixStream, tree: os::Tree) {
-    if matches!(control.read(&mut [0]), Ok(1)) {
-        tree.signal(Signal::TERM);
-        thread::sleep(GRACE);
+/// The end of the line means that the caller is gone.
+fn obey(mut control: UnixStream, child: Pid, tree: os::Tree) {
+    let mut order = [0];
+    while matches!(control.read(&mut order), Ok(1)) {
+        // The child may have just ended.
+        let _ = match order {
+            [wire::INTERRUPT] => rustix::process::kill_process_group(child, Signal::INT),
+            [wire::RESUME] => rustix::process::kill_process(child, Signal::CONT),
+            _ => {
+                tree.signal(Signal::TERM);
+                thread::sleep(GRACE);
+                break;
+            }
+        };
     }
     tree.signal(Signal::KILL);
 }
 
-/// Waits for the child, then kills what it left until no descendant remains.
-fn reap(child: Pid, tree: os::Tree) -> Exit {
+/// Waits for the child, then kills what it left until no descendant remains. `watcher` hears when it is suspended.
+fn reap(child: Pid, tree: os::Tree, watcher: Option<&UnixStream>) -> Exit {
     let exit = loop {
-        match rustix::process::wait(WaitOptions::empty()) {
+        match rustix::process::wait(watcher.map_or(WaitOptions::empty(), |_| WaitOptions::UNTRACED)) {
+            Ok(Some((pid, status))) if pid == child && status.stopped() => {
+                // If the caller is gone, `obey` ends the tree.
+                let _ = watcher.map(|control| wire::send(control, &Message::Suspended, &[]));
+            }
             Ok(Some((pid, status))) if pid == child => {
                 break Exit { code: status.exit_status(), signal: status.terminating_signal() };
             }

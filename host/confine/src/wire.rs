@@ -13,15 +13,22 @@ use std::os::unix::net::UnixStream;
 
 const MOST_DESCRIPTORS: usize = 3;
 
-/// From the warden. After its `Launch`, the caller sends only a byte that means "stop".
+/// After its `Launch`, the caller sends only these bytes.
+pub const STOP: u8 = b's';
+pub const INTERRUPT: u8 = b'i';
+pub const RESUME: u8 = b'r';
+
+/// From the warden.
 #[derive(Serialize, Deserialize)]
 pub enum Message {
     /// Carries a listener: the proxy's, or one whose connections go on to this address.
     Listener(Option<SocketAddr>),
     /// Carries the seccomp notification descriptor.
-    Notifications,
+    Notifications(Report),
     /// Carries the child's stdin, stdout and stderr.
     Started(Report),
+    /// A child on a terminal has been suspended.
+    Suspended,
     /// Sent once the child and all its descendants are dead.
     Exited(Exit),
     Failed(Error),

@@ -5,10 +5,10 @@ use crate::view;
 use bridge_audit::event::{self, About, Event};
 use bridge_base::failure::Failure;
 use bridge_base::outcome::Status;
-use bridge_base::text;
+use bridge_base::{RunId, text};
 use bridge_config::Agent;
 use bridge_manifest::Manifest;
-use bridge_store::{Run, RunFolder};
+use bridge_store::{Intent, Run, RunFolder};
 use serde_json::{Map, Value};
 
 pub fn given_options(manifest: &Manifest, call: &Call) -> Map<String, Value> {
@@ -81,5 +81,9 @@ pub fn refused(agent: &Agent, call: &Call, failure: &Failure, prompt_limit: Opti
 }
 
 pub fn about(run: &Run) -> About {
-    About { run_id: run.id.clone(), adapter: run.intent.adapter.audited(), workspace: run.intent.workspace.clone() }
+    about_intent(&run.id, &run.intent)
+}
+
+pub fn about_intent(id: &RunId, intent: &Intent) -> About {
+    About { run_id: id.clone(), adapter: intent.adapter.audited(), workspace: intent.workspace.clone() }
 }

@@ -74,7 +74,7 @@ pub fn abandoned(engine: &Engine, id: &RunId) -> Result<()> {
 fn settle(engine: &Engine, run: Run, mut ending: Ending, journal: Option<Stored>) -> Run {
     let folder = engine.runs.folder(&run.id);
     // This frees space first, in case the run has filled the disk.
-    let _ = files::remove_tree(&folder.tmp);
+    let _ = bridge_exec::tmp::remove(&folder.tmp);
     folder.release();
     ending.warnings.extend(CliFolders::conclude(
         &folder.cli(),

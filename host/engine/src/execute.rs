@@ -1,28 +1,31 @@
 //! One run's work: plan, check, confine, supervise, and ask the adapter for the outcome.
 
 use crate::isolation::{Entered, Isolation};
+use crate::questions::Questions;
 use crate::recorder::Recorder;
 use crate::request::Request;
 use crate::stall::Stall;
 use crate::supervise::{Stop, Supervised, supervise};
-use crate::verdict;
+use crate::{Engine, verdict};
 use bridge_adapter::{CheckedPlan, Conditions, Guest, Loading, contract};
 use bridge_base::failure::{AtPath, Kind, OrFail, Result};
 use bridge_base::outcome::Status;
 use bridge_base::{RunId, SessionId, files};
-use bridge_config::{Agent, Limits};
+use bridge_config::Agent;
 use bridge_confine::Child;
-use bridge_exec::{EarlyWarden, Host, Work, unpack};
+use bridge_exec::cli_folder::Sessions;
+use bridge_exec::{EarlyWarden, Plan, Work, unpack};
 use bridge_git::changes;
 use bridge_manifest::parameter::plain;
 use bridge_manifest::{SessionStyle, Tier};
-use bridge_policy::{Cli, Program, Reach, Subject, workspace};
+use bridge_policy::{Cli, Program, Reach, Subject, Workplace, workspace};
 use bridge_proxy::Unreachable;
 use bridge_store::journal::{self, Journal, Room};
 use bridge_store::{Ending, Intent, RunFolder, cli_database};
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -30,14 +33,16 @@ const PROMPT_FILE: &str = "prompt.txt";
 const OUTPUT_FILE: &str = "output";
 
 pub struct Execution<'a> {
-    pub host: &'a Host,
-    pub limits: Limits,
+    pub engine: &'a Engine,
     pub folder: &'a RunFolder,
     pub id: &'a RunId,
     pub intent: &'a Intent,
     pub agent: &'a Agent,
     pub program: &'a Program,
     pub request: &'a Request,
+    /// The operator's workspace, at or above the run's.
+    pub root: &'a Path,
+    pub asks: bool,
 }
 
 /// What gets ready while the reach is worked out.
@@ -87,7 +92,7 @@ impl Execution<'_> {
             &self.agent.adapter.manifest,
             &left.unreachable,
             &left.stall,
-            self.host.ignores_proxy(),
+            self.engine.host.ignores_proxy(),
             recorder,
         );
         ending
@@ -102,7 +107,7 @@ impl Execution<'_> {
         ending: &mut Ending,
         left: &mut Leftovers,
     ) -> Result<Option<Stop>> {
-        let Self { host, folder, intent, agent, program, request, .. } = *self;
+        let Self { engine: Engine { host, .. }, folder, intent, agent, program, request, .. } = *self;
         let (manifest, cli_folders) = (&agent.adapter.manifest, &folder.cli());
         let go_on = || due().map_or(Ok(()), |_| Err(Kind::Interrupted.because("The run was stopped.")));
         let confined = host.policy.confines(request.tier)?;
@@ -110,14 +115,15 @@ impl Execution<'_> {
             Some(Entered { work, copy, journal }) => (work, Some(copy), journal),
             None => (intent.workspace.clone(), None, None),
         };
-        files::private_dir(&folder.tmp).storing(&folder.tmp)?;
+        let tmp = &bridge_exec::tmp::make(&folder.tmp).storing(&folder.tmp)?;
         if confined {
             unpack::ensure(agent.installed_as(program), host)?;
         }
         let cli = Cli { adapter: &agent.adapter, grants: &agent.settings.grants, folders: cli_folders };
         let call = bridge_policy::setup::Call { model: request.model.as_deref(), options: Some(&request.options) };
-        let subject = Subject::Run { cli, workspace: &workspace, copy: copy.as_ref(), tier: request.tier, call };
-        let reach = host.policy.authorize(bridge_policy::Request { subject, program, tmp: &folder.tmp })?;
+        let place = Workplace { folder: &workspace, root: self.root, copy: copy.as_ref(), tier: request.tier };
+        let subject = Subject::Run { cli, place, call };
+        let reach = host.policy.authorize(bridge_policy::Request { subject, program, tmp })?;
         recorder.keep_out(reach.secrets());
         ending.warnings.extend(reach.warnings().iter().cloned());
         reach.warnings().iter().try_for_each(|warning| recorder.warn(warning))?;
@@ -128,21 +134,24 @@ impl Execution<'_> {
         let (invocation, plan) = self.plan(&guest, &reach, session.as_ref())?;
         if plan.uses("prompt-file") {
             let prompt = invocation.prompt.as_ref().unwrap_or(&request.prompt);
-            files::replace(&folder.tmp.join(PROMPT_FILE), prompt.as_bytes()).storing(&folder.tmp)?;
+            files::replace(&tmp.join(PROMPT_FILE), prompt.as_bytes()).storing(tmp)?;
         }
-        let journal = if copy.is_some() { in_copy } else { self.begin_journal(&reach, ending)? }.map(Arc::new);
+        let journal =
+            if copy.is_some() { in_copy } else { begin_journal(self.engine, self.id, intent, &reach, ending)? }
+                .map(Arc::new);
         go_on()?;
 
         let run = bridge_exec::Run {
-            plan: &plan,
+            plan: Plan::Cli(&plan),
+            streams: Default::default(),
             tag: intent.tag,
-            session,
-            resume: request.resume.is_some(),
+            sessions: Sessions::One { id: session, resume: request.resume.is_some() },
             databases: &cli_database::Sqlite,
             cli_folders,
             folder: &folder.path,
             journal: journal.clone().map(|journal| journal as _),
             warden: early.warden,
+            asker: self.asks.then(|| Questions::of(self.engine, self.id, intent, self.root)).flatten(),
         };
         let (mut running, pipes) = bridge_exec::start(&reach, Work::Run(run), host)?;
         recorder.started(running.report.clone(), running.paths.take())?;
@@ -165,7 +174,7 @@ impl Execution<'_> {
         left.unreachable = finished.unreachable;
         left.journal = journal.filter(|_| copy.is_none()).map(|it| it.finish()).transpose().storing(&host.state)?;
         ending.exit_code = exit.code;
-        let output_file = plan.uses("output-file").then(|| self.output_file()).transpose()?.flatten();
+        let output_file = plan.uses("output-file").then(|| self.output_file(tmp)).transpose()?.flatten();
         let stop = verdict::ask_adapter(&guest, exit, stop, output_file, recorder, ending);
         if matches!(&stop, Some(Stop::Failed(failure)) if failure.kind == Kind::CliFailed) {
             unpack::forget(manifest, host);
@@ -173,27 +182,12 @@ impl Execution<'_> {
         Ok(stop)
     }
 
-    /// Without the gate, a comparison has to do.
-    fn begin_journal(&self, reach: &Reach, ending: &mut Ending) -> Result<Option<Journal>> {
-        let (state, workspace) = (&self.host.state, &self.intent.workspace);
-        if self.request.tier == Tier::ReadOnly {
-            return Ok(None);
-        }
-        if !reach.is_gated() {
-            let recorded = changes::record(&self.folder.baseline(), workspace, self.host);
-            ending.warnings.extend(recorded.err().map(|failure| format!("changed_files is missing: {failure}")));
-            return Ok(None);
-        }
-        let room = Room::of(self.limits.journal_bytes);
-        Journal::begin(journal::folder_of(state, self.id), self.id, workspace, room).map(Some).storing(state)
-    }
-
     /// None unless the run is isolated.
     fn enter_copy(&self, confined: bool) -> Result<Option<Entered>> {
         let Some(owner) = &self.intent.isolation else { return Ok(None) };
-        let workspace = workspace::unmoved(&self.intent.workspace, &self.host.policy)?;
-        let (isolation, new) = (Isolation::of(&self.host.state, owner), owner == self.id);
-        let entered = isolation.enter(self.id, new, &workspace, confined, self.host);
+        let workspace = workspace::unmoved(&self.intent.workspace, &self.engine.host.policy)?;
+        let (isolation, new) = (Isolation::of(&self.engine.host.state, owner), owner == self.id);
+        let entered = isolation.enter(self.id, new, &workspace, confined, &self.engine.host);
         // The run's outcome needs the space that a half-made copy takes.
         entered.map(Some).inspect_err(|_| drop(new.then(|| files::remove_tree(&isolation.folder))))
     }
@@ -235,18 +229,17 @@ impl Execution<'_> {
         });
         let invocation = planned?.map_err(verdict::failure)?;
 
-        let mut slots: BTreeMap<String, OsString> = BTreeMap::from([
+        let mut slots = place_slots(reach);
+        slots.extend([
             ("prompt".into(), invocation.prompt.as_ref().unwrap_or(&request.prompt).into()),
             ("timeout-seconds".into(), (request.timeout_ms / 1000).saturating_sub(5).max(30).to_string().into()),
-            ("workspace".into(), cwd.into()),
             ("prompt-file".into(), tmp.join(PROMPT_FILE).into()),
             ("output-file".into(), tmp.join(OUTPUT_FILE).into()),
-            ("tmp".into(), tmp.into()),
         ]);
         slots.extend(session.map(|session| ("session".into(), session.into())));
         slots.extend(request.model.iter().map(|model| ("model".into(), model.into())));
         slots.extend(request.options.iter().map(|(name, value)| (format!("option:{name}"), plain(value).into())));
-        slots.extend(reach.folders().iter().map(|(name, path)| (format!("folder:{name}"), path.into())));
+
         let conditions =
             Conditions { manifest, tier: request.tier, confined, options: &request.options, slots: &slots };
         let plan = CheckedPlan::new(&invocation, &conditions).map_err(|error| error.blame(&manifest.name))?;
@@ -254,16 +247,43 @@ impl Execution<'_> {
     }
 
     /// The child chose what is there, so only a plain file counts.
-    fn output_file(&self) -> Result<Option<String>> {
-        let file = files::private().read(true).open(self.folder.tmp.join(OUTPUT_FILE));
+    fn output_file(&self, tmp: &Path) -> Result<Option<String>> {
+        let file = files::private().read(true).open(tmp.join(OUTPUT_FILE));
         let Some(file) = file.ok().filter(|file| file.metadata().is_ok_and(|found| found.is_file())) else {
             return Ok(None);
         };
-        let limit = self.limits.answer_bytes;
+        let limit = self.engine.limits.answer_bytes;
         let bytes = files::read_at_most(file, limit as u64).or_fail(
             Kind::BadOutput,
             format_args!("Cannot read the CLI's output file within {limit} bytes (limits.answer_bytes)"),
         )?;
         Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
     }
+}
+
+/// The slots that name a folder.
+pub(crate) fn place_slots(reach: &Reach) -> BTreeMap<String, OsString> {
+    let folders = reach.folders().iter().map(|(name, path)| (format!("folder:{name}"), path.into()));
+    folders.chain([("workspace".into(), reach.start_folder().into()), ("tmp".into(), reach.tmp().into())]).collect()
+}
+
+/// Without the gate, a comparison has to do.
+pub(crate) fn begin_journal(
+    engine: &Engine,
+    id: &RunId,
+    intent: &Intent,
+    reach: &Reach,
+    ending: &mut Ending,
+) -> Result<Option<Journal>> {
+    let (state, workspace) = (&engine.host.state, &intent.workspace);
+    if intent.tier == Tier::ReadOnly {
+        return Ok(None);
+    }
+    if !reach.is_gated() {
+        let recorded = changes::record(&engine.runs.folder(id).baseline(), workspace, &engine.host);
+        ending.warnings.extend(recorded.err().map(|failure| format!("changed_files is missing: {failure}")));
+        return Ok(None);
+    }
+    let room = Room::of(engine.limits.journal_bytes);
+    Journal::begin(journal::folder_of(state, id), id, workspace, room).map(Some).storing(state)
 }

@@ -18,6 +18,11 @@ pub struct Place {
 }
 
 impl Place {
+    /// The operator's workspace, whose stored grants count.
+    pub fn root(&self) -> PathBuf {
+        self.around.as_ref().map_or(&self.workspace, |(root, _)| root).clone()
+    }
+
     /// The engine for a run in a folder beneath a workspace. Other runs may have written anywhere in that workspace.
     pub fn amended(&self, engine: &Engine) -> Option<Engine> {
         let (root, names) = self.around.clone()?;

@@ -133,7 +133,8 @@ impl Engine {
         })?;
         let folders = pruned.removed.iter().map(|(id, _)| self.runs.folder(id).path).chain([bin.path().into()]);
         { folders }.try_for_each(|folder| files::remove_tree(&folder).storing(&folder))?;
-        self.remove_old_scratch().map(|()| pruned)
+        self.remove_old_scratch()?;
+        self.remove_old_caches(keep_days).map(|()| pruned)
     }
 
     /// Holds a copy of version 1 if it has ignored work. A copy that cannot be read is assumed to have some.
@@ -187,6 +188,15 @@ impl Engine {
             .filter(|run| !run.is_held && run.isolation.as_ref().is_none_or(|it| !held.contains(it)))
             .map(candidate)
             .collect()
+    }
+
+    /// A workspace's caches go once no run has used them for as long as runs are kept.
+    fn remove_old_caches(&self, keep_days: u32) -> Result<()> {
+        let (caches, idle) = (&self.host.policy.places.caches, self.runs.store(|store| store.active())?.is_empty());
+        // A run that is at work may be using a younger one.
+        let age = SCRATCH_AGE * keep_days.max(u32::from(!idle));
+        let all = files::entries(caches).storing(caches)?.into_iter().map(|entry| entry.path());
+        all.filter(|cache| older_than(cache, age)).try_for_each(|cache| files::remove_tree(&cache).storing(&cache))
     }
 
     fn remove_old_scratch(&self) -> Result<()> {

@@ -174,9 +174,7 @@ impl<'a> Recorder<'a> {
             }
             Happening::Usage(usage) => self.usage(usage)?,
             Happening::Warning(message) => self.step(StepKind::Warning, None, &message)?,
-            Happening::Refusal(it) => {
-                self.refuse(Refusal { kind: RefusalKind::Tool, target: it.target, allow_with: it.allow_with })
-            }
+            Happening::Refusal(it) => self.refuse(Refusal::new(RefusalKind::Tool, it.target, it.allow_with)),
             Happening::Health(it) => {
                 let detail = text::one_line(&self.redact(&it.detail), 300);
                 self.progress.health = Some(Health { status: text::one_line(&it.status, 40), detail });
@@ -245,7 +243,7 @@ impl<'a> Recorder<'a> {
     }
 
     /// Some CLIs start a new session when they do not know the one asked for.
-    fn session(&mut self, reported: &str) -> Result<()> {
+    pub fn session(&mut self, reported: &str) -> Result<()> {
         let Ok(id) = reported.parse::<SessionId>() else {
             return self.step(
                 StepKind::Warning,
@@ -283,9 +281,9 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    pub fn refuse(&mut self, Refusal { kind, target, allow_with }: Refusal) {
+    pub fn refuse(&mut self, Refusal { kind, target, allow_with, command }: Refusal) {
         let [target, allow_with] = [target, allow_with].map(|text| text::one_line(&self.redact(&text), 400));
-        let refusal = Refusal { kind, target, allow_with };
+        let refusal = Refusal { kind, target, allow_with, command: command.filter(|it| self.redact(it) == *it) };
         if self.progress.refused.len() < MOST_REFUSALS && !self.progress.refused.contains(&refusal) {
             self.progress.refused.push(refusal);
             self.progress_saved = false;

@@ -22,6 +22,8 @@ pub struct Call {
     pub origin: Origin,
     /// If an identical call's run is still active, that run is returned and no new one starts.
     pub join_same: bool,
+    /// Whoever follows the run can put its questions to the person.
+    pub asks: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

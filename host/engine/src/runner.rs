@@ -21,6 +21,9 @@ pub const ROLE: &str = "__runner";
 pub struct Work {
     pub program: Program,
     pub workspace: PathBuf,
+    /// The operator's workspace, at or above that.
+    pub root: PathBuf,
+    pub asks: bool,
     /// A prompt that is kept in the run's folder is left out, so that it takes no memory while the run waits.
     pub request: Request,
 }
@@ -30,7 +33,8 @@ pub fn main() -> Result<()> {
     let Some(()) = orders::take_lock() else { return Ok(()) };
     let mut warden = EarlyWarden::start();
 
-    let Some((mut engine, agents, id, Work { program, workspace, mut request })) = orders::receive()? else {
+    let Some((mut engine, agents, id, Work { program, workspace, root, asks, mut request })) = orders::receive()?
+    else {
         return Ok(());
     };
     engine.host.policy.places.private_in_etc = Some(Arc::new(LazyLock::new(orders::private_in_etc)));
@@ -60,8 +64,9 @@ pub fn main() -> Result<()> {
     let ready = allowed.and(announced).and_then(|()| folder.reserve());
     let ending = match ready.and_then(|()| restore_prompt(&mut request, &intent.prompt, &folder)) {
         Ok(()) => Execution {
-            host: &current.host,
-            limits: current.limits,
+            engine: current,
+            root: &root,
+            asks,
             folder: &folder,
             id: &id,
             intent: &intent,

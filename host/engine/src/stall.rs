@@ -106,7 +106,7 @@ mod tests {
         let mut stall = Stall::default();
         (0..60).find(|second| {
             let so_far = |times: &[u64]| times.iter().filter(|at| *at <= second).count() as u32;
-            let refusal = Refusal { kind: RefusalKind::Host, target: "a.test:443".into(), allow_with: "a flag".into() };
+            let refusal = Refusal::new(RefusalKind::Host, "a.test:443", "a flag");
             let signs = Signs { steps: so_far(steps).into(), warnings: so_far(warns).into(), provider_answers: false };
             let now = Duration::from_secs(*second);
             stall.observe(now, vec![Attempts { refusal, count: so_far(tries), role }], reached, signs);

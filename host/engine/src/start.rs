@@ -115,7 +115,7 @@ impl Engine {
         let runner = runner.map(|runner| runner.give(&run.lock)).transpose().map_err(no_runner)?;
         self.host.log(agent.name()).check(request.prompt.len())?;
         let place = self.place(agent, call, &request)?;
-        let (workspace, for_runner) = (place.workspace.clone(), place.amended(self));
+        let (workspace, root, for_runner) = (place.workspace.clone(), place.root(), place.amended(self));
         let policy = &for_runner.as_ref().unwrap_or(self).host.policy;
         policy.confines(request.tier)?;
         let program = agent.program(Some(&workspace), policy)?;
@@ -146,7 +146,7 @@ impl Engine {
         };
         let key = call.join_same.then(|| self.key(agent, &request, &intent));
         let prompt = if intent.prompt.kept { std::mem::take(&mut request.prompt) } else { request.prompt.clone() };
-        let work = Work { program, workspace: intent.workspace.clone(), request };
+        let work = Work { program, workspace: intent.workspace.clone(), root, asks: call.asks, request };
         let orders = Orders::new(for_runner.as_ref().unwrap_or(self), &[agent], &run.id, &work)?;
         // Once it is stored, what fails it ends it as a run, and not as a refusal.
         let failed = |failure| Ending { error: Some(failure), ..Ending::default() };
@@ -186,7 +186,7 @@ impl Engine {
 
     /// Two servers that differ in their variables or their policy never share a run.
     pub(crate) fn key_for(&self, call: &Value) -> String {
-        let Host { policy: Policy { places, ceiling, jail }, upstream, cache, log_dir, .. } = &self.host;
+        let Host { policy: Policy { places, ceiling, jail, .. }, upstream, cache, log_dir, .. } = &self.host;
         let variables = places.env.variables().filter(|(name, _)| !SHELLS_OWN.iter().any(|own| own == name));
         let variables = format!("{:?}", BTreeMap::from_iter(variables));
         let policy =

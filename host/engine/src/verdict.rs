@@ -111,17 +111,16 @@ pub fn advise(
     }];
     if *kind == Kind::Auth && manifest.keyring && report.layers.contains(&Layer::Landlock) && !recorder.has_secrets() {
         advice.push("A sign-in kept in the system keyring is out of the jail's reach: use the CLI's token variable or file store.".into());
-        recorder.refuse(Refusal {
-            kind: RefusalKind::Keyring,
-            target: "the system keyring".into(),
-            allow_with: sign_in,
-        });
+        recorder.refuse(Refusal::new(RefusalKind::Keyring, "the system keyring", sign_in));
     }
     if !matches!(kind, Kind::Quota | Kind::RateLimit | Kind::SessionNotFound | Kind::AdapterFault) {
         let (suspects, all) = (stall.suspects(), &recorder.progress().refused);
         let others = all.iter().filter(|it| it.kind != RefusalKind::Keyring && !suspects.contains(it));
         let refused = suspects.iter().chain(others).take(3);
-        advice.extend(refused.map(|it| format!("{} was refused; allow it with {}.", it.target, it.allow_with)));
+        advice.extend(refused.map(|it| {
+            let command = it.command.as_ref().map(|command| format!(" For this workspace, run `{command}`."));
+            format!("{} was refused; allow it with {}.{}", it.target, it.allow_with, command.unwrap_or_default())
+        }));
         advice.extend(unreachable.first().map(|trouble| {
             format!(
                 "{trouble}{}.",

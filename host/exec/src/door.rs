@@ -1,20 +1,21 @@
 //! [`start`] reads in the order in which things happen to a child, and [`Running::finish`] takes it from there.
 
-use crate::cli_folder::{CliFolders, SessionDatabases};
+use crate::cli_folder::{CliFolders, SessionDatabases, Sessions};
+use crate::hosts::Hosts;
 use crate::keeper::{Journal, Keeper, Upkeep};
-use crate::refusals::{self, Attempts, PathWatch};
+use crate::refusals::{self, Attempts, Steps};
 use crate::warden::{self, EarlyWarden};
-use crate::{Error, Host, Result};
+use crate::{Asker, Error, Host, PathWatch, Result};
 use bridge_adapter::CheckedPlan;
 use bridge_audit::Event;
 use bridge_audit::event::Confinement;
 use bridge_base::failure::AtPath;
 use bridge_base::outcome::Refusal;
-use bridge_base::{RunId, SessionId, files};
-use bridge_confine::{Child, Exit, Launch, Pipes, Report, Tag};
-use bridge_manifest::hosts::{Target, Verdict};
-use bridge_policy::{Allowlist, NetworkMode, Purpose, Reach, Role};
-use bridge_proxy::{Decider, Proxy, Unreachable};
+use bridge_base::{RunId, files};
+use bridge_confine::{Child, Exit, Launch, Pipes, Report, Streams, Tag};
+
+use bridge_policy::{NetworkMode, Purpose, Reach, Role};
+use bridge_proxy::{Proxy, Unreachable};
 use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
@@ -34,13 +35,18 @@ pub enum Work<'a> {
     },
 }
 
-/// An agent's run. Its caller has stored it, so it gets its audit line from whoever concludes it, even after a crash.
+pub enum Plan<'a> {
+    Cli(&'a CheckedPlan),
+    /// The arguments of a command of the user's own.
+    Command(&'a [OsString]),
+}
+
+/// An agent's run, or a command's. Its caller has stored it, so it gets its audit line from whoever concludes it, even after a crash.
 pub struct Run<'a> {
-    pub plan: &'a CheckedPlan,
+    pub plan: Plan<'a>,
+    pub streams: Streams,
     pub tag: Tag,
-    /// The session, if the host has chosen it or is resuming it.
-    pub session: Option<SessionId>,
-    pub resume: bool,
+    pub sessions: Sessions,
     pub databases: &'a dyn SessionDatabases,
     /// Holds the CLI's private folders.
     pub cli_folders: &'a Path,
@@ -48,6 +54,8 @@ pub struct Run<'a> {
     pub folder: &'a Path,
     pub journal: Option<Arc<dyn Journal>>,
     pub warden: EarlyWarden,
+    /// Without one, a host that is not listed is refused at once.
+    pub asker: Option<Arc<dyn Asker>>,
 }
 
 /// A child at work. Dropping it kills the child's whole tree.
@@ -60,6 +68,8 @@ pub struct Running<'a> {
     upkeep: Option<Upkeep>,
     keeper: Arc<Keeper>,
     proxy: Proxy,
+    hosts: Hosts,
+    steps: Steps,
     reach: &'a Reach,
     announced: Option<Announced<'a>>,
 }
@@ -78,15 +88,21 @@ pub fn start<'a>(reach: &'a Reach, work: Work<'_>, host: &'a Host) -> Result<(Ru
     let gap = reach.check_protection()?;
 
     // The CLI gets private folders, with its config, its sign-in and the session that it resumes.
-    let mut folders = CliFolders::prepare(reach.private_folders(), &reach.readable_paths())?;
+    let mut folders = CliFolders::prepare(reach.private_folders(), &reach.readable_paths(), reach.start_folder())?;
     if let Some(run) = &run {
         folders.begin(run, reach.start_folder())?;
         keep_path_in_login_shells(reach, &mut launch)?;
     }
 
+    // The caches that are kept for the workspace. Their age tells pruning when they were last used.
+    if let Some(cache) = reach.cache() {
+        let touch = || std::fs::File::open(cache)?.set_modified(std::time::SystemTime::now());
+        touch().or_else(|_| files::private_dir(cache)).at(cache)?;
+    }
+
     // The keeper judges each change that the child asks of the write gate.
     let drafts = run.as_ref().map_or(&*host.state, |run| run.folder);
-    let (journal, mut early) = run.map_or((None, None), |run| (run.journal, run.warden.0));
+    let (journal, mut early, asker) = run.map_or((None, None, None), |run| (run.journal, run.warden.0, run.asker));
     let keeper =
         Arc::new(Keeper::new(reach.protected().clone(), journal, folders.locks(), drafts, &host.policy.places));
 
@@ -100,8 +116,10 @@ pub fn start<'a>(reach: &'a Reach, work: Work<'_>, host: &'a Host) -> Result<(Ru
     let spawned = spawned.map_err(|cause| Error::of_spawn(cause, launch.program.clone()));
 
     // The proxy serves the jail's listeners, which are its only way to the network.
+    let unasked = reach.adapter().map(|it| it.manifest.unasked_hosts.clone()).unwrap_or_default();
+    let hosts = Hosts::new(reach.hosts().clone(), unasked, asker);
     let served = spawned.and_then(|(child, mut pipes)| {
-        let (listeners, decider) = (std::mem::take(&mut pipes.listeners), Hosts(reach.hosts().clone()));
+        let (listeners, decider) = (std::mem::take(&mut pipes.listeners), hosts.clone());
         let proxy =
             Proxy::start(listeners, decider, host.upstream.clone(), child.proxy_gate()).map_err(Error::Proxy)?;
         Ok((child, pipes, proxy))
@@ -112,21 +130,22 @@ pub fn start<'a>(reach: &'a Reach, work: Work<'_>, host: &'a Host) -> Result<(Ru
 
     let mut report = child.report.clone();
     report.unenforced.extend(gap);
-    let paths =
-        launch.policy.zip(reach.workspace()).map(|(policy, cwd)| PathWatch::new(policy, cwd, &host.policy.places));
+    let (child, steps) = (Arc::new(child), Steps::new(reach, &host.policy));
+    let watch = |(policy, cwd)| PathWatch::new(policy, cwd, steps.clone(), Arc::downgrade(&child));
+    let paths = launch.policy.zip(reach.workspace()).map(watch);
     let upkeep = (reach.purpose() != Purpose::Git).then(|| Upkeep::start(&keeper));
-    Ok((Running { child: Arc::new(child), report, paths, upkeep, keeper, proxy, reach, announced }, pipes))
+    Ok((Running { child, report, paths, upkeep, keeper, proxy, hosts, steps, reach, announced }, pipes))
 }
 
 impl Running<'_> {
     /// All that the gate, the proxy and the broker have refused so far.
     pub fn refused(&self) -> Vec<Refusal> {
         let network = self.refused_connections().into_iter().map(|attempts| attempts.refusal);
-        refusals::of_gate(&self.keeper, self.reach).chain(network).collect()
+        refusals::of_gate(&self.keeper, self.reach, &self.steps).chain(network).collect()
     }
 
     pub fn refused_connections(&self) -> Vec<Attempts> {
-        refusals::of_network(&self.child, &self.proxy, self.reach.hosts())
+        refusals::of_network(&self.child, &self.proxy, self.reach, &self.steps)
     }
 
     /// Whether the child may have reached its provider. Seatbelt does not tell of connections to a granted port.
@@ -142,7 +161,9 @@ impl Running<'_> {
     pub fn finish(mut self, exit: Exit) -> Result<Finished> {
         // The last round of upkeep can still refuse a change.
         self.upkeep = None;
-        let refused = self.refused();
+        let mut refused = self.refused();
+        let unanswered = self.hosts.close().into_iter().map(|target| self.steps.of_host(&target, self.reach));
+        refused.extend(Vec::from_iter(unanswered.filter(|it| !refused.contains(it))));
         if let Some(Announced { id, name, host }) = &self.announced {
             host.log(name).append(&Event::Exit {
                 start_id: id.clone(),
@@ -157,16 +178,20 @@ impl Running<'_> {
 }
 
 fn command<'a>(reach: &Reach, work: Work<'a>) -> Result<(Launch, Option<Run<'a>>)> {
-    let declared =
-        |words: &[String]| reach.launch(&Vec::from_iter(words.iter().map(Into::into)), &[], warden::new_tag());
+    let piped =
+        |arguments: &[_], variables: &[_]| reach.launch(arguments, variables, warden::new_tag(), Streams::default());
+    let declared = |words: &[String]| piped(&Vec::from_iter(words.iter().map(Into::into)), &[]);
     match (work, reach.purpose(), reach.adapter()) {
-        (Work::Run(run), Purpose::Run, _) => {
-            Ok((reach.launch(run.plan.arguments(), run.plan.env(), run.tag), Some(run)))
+        (Work::Run(run @ Run { plan: Plan::Cli(plan), .. }), Purpose::Run, _) => {
+            Ok((reach.launch(plan.arguments(), plan.env(), run.tag, run.streams), Some(run)))
+        }
+        (Work::Run(run @ Run { plan: Plan::Command(arguments), .. }), Purpose::Command, _) => {
+            Ok((reach.launch(arguments, &[], run.tag, run.streams), Some(run)))
         }
         (Work::Declared, Purpose::Version, Some(it)) => Ok((declared(&it.manifest.version_arguments), None)),
         (Work::Declared, Purpose::Unpack, Some(it)) => Ok((declared(&it.manifest.unpack_arguments), None)),
         (Work::Own { arguments, variables }, Purpose::Git | Purpose::Probe, None) => {
-            Ok((reach.launch(arguments, variables, warden::new_tag()), None))
+            Ok((piped(arguments, variables), None))
         }
         _ => Err(Error::WrongWork),
     }
@@ -195,7 +220,7 @@ fn announce<'a>(reach: &'a Reach, launch: &Launch, host: &'a Host) -> Result<Opt
     match reach.purpose() {
         // It is no agent's CLI, gets no prompt and no network, and writes only a folder of the host's.
         Purpose::Git => Ok(None),
-        Purpose::Run => Ok(host.log(name).check_folder().map(|()| None)?),
+        Purpose::Run | Purpose::Command => Ok(host.log(name).check_folder().map(|()| None)?),
         purpose @ (Purpose::Version | Purpose::Unpack | Purpose::Probe) => {
             let id = RunId::fresh();
             host.log(name).append(&Event::Start {
@@ -215,17 +240,5 @@ impl Announced<'_> {
         let (start_id, spawn_error) = (self.id.clone(), Some(error.to_string()));
         let line = Event::Exit { start_id, confinement: None, exit_code: None, refused: Vec::new(), spawn_error };
         Ok(self.host.log(self.name).append(&line)?)
-    }
-}
-
-struct Hosts(Allowlist);
-
-impl Decider for Hosts {
-    fn judge(&self, target: &Target) -> Verdict {
-        self.0.judge(target)
-    }
-
-    fn advice(&self, target: &Target) -> String {
-        self.0.advice(target)
     }
 }

@@ -19,7 +19,7 @@ pub enum Error {
     #[error("The administrator's policy is not met: {0}; run `bridge-host doctor`.")]
     MissingLayer(bridge_confine::Error),
     #[error("Cannot start {}: {cause}; run `bridge-host doctor`.", .program.display())]
-    Exec { program: PathBuf, cause: String },
+    Exec { program: PathBuf, cause: String, missing: bool },
     #[error("Cannot start the egress proxy: {0}.")]
     Proxy(io::Error),
     #[error("Cannot read the output: {0}.")]
@@ -29,10 +29,18 @@ pub enum Error {
 }
 
 impl Error {
+    /// The code with which a shell reports a command that it could not start.
+    pub fn shells_code(&self) -> Option<i32> {
+        match self {
+            Self::Exec { missing, .. } => Some(if *missing { 127 } else { 126 }),
+            _ => None,
+        }
+    }
+
     pub(crate) fn of_spawn(cause: bridge_confine::Error, program: PathBuf) -> Self {
         use bridge_confine::Error::*;
         match cause {
-            Exec(cause) => Self::Exec { program, cause },
+            Exec { cause, missing } => Self::Exec { program, cause, missing },
             NoNamespaces(_) | MissingLayer(_) => Self::MissingLayer(cause),
             NoSandbox | Step { .. } => Self::Confine { program, cause },
         }

@@ -4,16 +4,21 @@ mod capture;
 pub mod cli_folder;
 mod door;
 mod error;
+mod hosts;
 mod keeper;
+mod path_watch;
 mod refusals;
+pub mod tmp;
 pub mod unpack;
 mod warden;
 
 pub use capture::{Captured, capture, without_proxy_notice};
-pub use door::{Finished, Run, Running, Work, start};
+pub use door::{Finished, Plan, Run, Running, Work, start};
 pub use error::Error;
+pub use hosts::Asker;
 pub use keeper::{Journal, Touch};
-pub use refusals::{Attempts, PathWatch};
+pub use path_watch::PathWatch;
+pub use refusals::Attempts;
 pub use warden::{EarlyWarden, WARDEN, new_tag, own_command};
 
 use bridge_audit::Log;

@@ -22,6 +22,7 @@ pub fn new_tag() -> Tag {
 }
 
 /// A runner's warden, made before the runner reads its orders. If there is none, the door starts one.
+#[derive(Default)]
 pub struct EarlyWarden(pub(crate) Option<Warden>);
 
 impl EarlyWarden {

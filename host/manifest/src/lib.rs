@@ -55,6 +55,11 @@ pub struct Manifest {
     /// Allowed as `hosts` are, but the CLI works without them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub side_hosts: Vec<HostPattern>,
+    /// The CLI tries these by itself, as for updates. They are refused without asking the person.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unasked_hosts: Vec<HostPattern>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interactive: Option<Interactive>,
     #[serde(default)]
     pub workspace_protected: Vec<String>,
     #[serde(default)]
@@ -75,6 +80,14 @@ pub struct Manifest {
     pub folders: BTreeMap<String, Folder>,
     #[serde(default, skip_serializing_if = "Setup::is_empty")]
     pub setup: Setup,
+}
+
+/// What `launch` adds in order to start the CLI's own screen in the jail.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Interactive {
+    pub arguments: Vec<Word>,
+    pub set: BTreeMap<String, Word>,
 }
 
 fn version_flag() -> Vec<String> {
@@ -244,7 +257,14 @@ impl Manifest {
 
         let movers = self.folders.values().filter_map(|folder| folder.moved_by.as_ref());
         let keyrings = self.folders.values().filter_map(|folder| folder.private.as_ref()?.keyring_variable.as_ref());
-        for name in self.env.pass.iter().chain(&self.env.set).chain(movers).chain(keyrings) {
+        let interactive = self.interactive.clone().unwrap_or_default();
+        for slot in interactive.arguments.iter().chain(interactive.set.values()).flat_map(Word::slots) {
+            let is_there = matches!(slot, "tmp" | "workspace") || slot.starts_with("folder:") && self.knows_slot(slot);
+            ensure(is_there, || format!("there is no slot `{{{slot}}}` in `interactive`"))?;
+        }
+        for name in
+            self.env.pass.iter().chain(&self.env.set).chain(interactive.set.keys()).chain(movers).chain(keyrings)
+        {
             ensure(variables::adapter_may_use(name), || {
                 format!("an adapter may not pass or set the variable `{name}`")
             })?;

@@ -6,7 +6,6 @@ use bridge_manifest::hosts::HostPattern;
 use bridge_manifest::variables::certificates;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::Path;
 
 /// Set for every child: how many runs it is nested in.
 const DEPTH: &str = "BRIDGE_HOST_DEPTH";
@@ -19,15 +18,8 @@ const BASE: &[&str] = &[
     "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "NODE_USE_SYSTEM_CA", "UV_NATIVE_TLS", "DENO_TLS_CA_STORE",
 ];
 
-/// Caches that tools write unasked. The user's caches feed builds outside the jail, so a run gets its own.
-const CACHES: [(&str, &str); 6] = [
-    ("XDG_CACHE_HOME", "cache"),
-    ("npm_config_cache", "cache/npm"),
-    ("PIP_CACHE_DIR", "cache/pip"),
-    ("UV_CACHE_DIR", "cache/uv"),
-    ("GOCACHE", "cache/go-build"),
-    ("MISE_CACHE_DIR", "cache/mise"),
-];
+const TERMINAL: &[&str] =
+    &["TERM", "COLORTERM", "COLORFGBG", "NO_COLOR", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "EDITOR", "VISUAL"];
 
 /// How many runs this process is nested in. Some CLIs clear their servers' environment, so the depth is also read from
 /// the process's tag, which survives that.
@@ -76,12 +68,20 @@ impl Environment {
         self.values.insert(name.into(), value.into());
     }
 
-    pub fn redirect_caches(&mut self, tmp: &Path) {
-        for (name, folder) in CACHES {
-            if !self.named.iter().any(|named| named == name) {
-                self.set(name, tmp.join(folder));
-            }
+    /// Sets a variable, unless a manifest or the operator has asked for the user's own.
+    pub fn suggest(&mut self, name: &str, value: impl Into<OsString>) {
+        if !self.is_passed(name) {
+            self.set(name, value);
         }
+    }
+
+    /// What a child on a terminal must know of the user's.
+    pub fn of_terminal(&self) -> impl Iterator<Item = (OsString, OsString)> {
+        TERMINAL.iter().filter_map(|name| Some((name.into(), self.parent.get(name)?.into())))
+    }
+
+    pub fn is_passed(&self, name: &str) -> bool {
+        self.named.iter().any(|named| named == name)
     }
 
     pub fn passed(&self) -> impl Iterator<Item = (&str, &str)> {

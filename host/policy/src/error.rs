@@ -111,3 +111,9 @@ impl From<Error> for Failure {
         kind.because(error)
     }
 }
+
+impl From<crate::BadGrants> for Failure {
+    fn from(error: crate::BadGrants) -> Self {
+        Kind::InvalidInput.because(error)
+    }
+}

@@ -66,7 +66,8 @@ fn user_folder(Places { home, env, .. }: &Places) -> PathBuf {
 
 pub fn user_configs(places: &Places) -> Vec<PathBuf> {
     let home = &places.home;
-    with_includes(vec![home.join(".gitconfig"), user_folder(places).join("config")], home)
+    let usual = [home.join(".gitconfig"), user_folder(places).join("config")];
+    with_includes(usual.into_iter().chain(places.env.path("GIT_CONFIG_GLOBAL")).collect(), home)
 }
 
 /// The user's own list of files to ignore.
@@ -76,13 +77,13 @@ pub fn user_excludes(places: &Places) -> PathBuf {
     named.map_or(user_folder(places).join("ignore"), |path| paths::expand(&path, home, home))
 }
 
-/// The user's files that git reads. Stored credentials are not among them.
-pub fn user_files(places: &Places) -> Vec<PathBuf> {
-    let home = &places.home;
-    let mut found = user_configs(places);
-    let attributes: Vec<_> = found.iter().flat_map(|config| values(config, "core.attributesfile")).collect();
-    found.extend(attributes.iter().map(|path| paths::expand(path, home, home)));
-    found.extend([user_excludes(places), user_folder(places).join("attributes")]);
-    found.retain(|path| path.is_file());
-    found
+/// The files that the user's `configs` make git read.
+pub fn user_lists(configs: &[PathBuf], places: &Places) -> Vec<PathBuf> {
+    let (home, folder) = (&places.home, user_folder(places));
+    let keys = ["core.attributesfile", "core.excludesfile", "commit.template"];
+    let named =
+        configs.iter().flat_map(|config| git_config::paths(&git_config::read(config).unwrap_or_default(), &keys));
+    let found =
+        named.map(|path| paths::expand(&path, home, home)).chain([folder.join("ignore"), folder.join("attributes")]);
+    found.filter(|path| path.is_file()).collect()
 }

@@ -71,6 +71,31 @@ pub fn parse(bytes: &[u8]) -> io::Result<Vec<Entry>> {
     Ok(entries)
 }
 
+/// The same config with what `keep` makes of each value. It gets the key in the form of [`Entry::key`].
+pub fn rewritten(bytes: &[u8], keep: impl Fn(&str, &str) -> Option<String>) -> Option<String> {
+    let file =
+        gix_config::File::from_bytes_no_includes(bytes, gix_config::file::Metadata::api(), Default::default()).ok()?;
+    let quoted = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"));
+    let mut text = String::new();
+    for section in file.sections() {
+        let (name, subsection) = (section.header().name(), section.header().subsection_name());
+        let start = match subsection.map(|it| crate::tools::secrets::clean_value(&it.to_string())) {
+            Some(None) => continue,
+            Some(Some(clean)) => (format!("[{name} {}]\n", quoted(&clean)), format!("{name}.*")),
+            None => (format!("[{name}]\n"), name.to_string()),
+        };
+        text += &start.0;
+        for (key, value) in section.body() {
+            let is_bare = value.is_empty() && section.body().value_implicit(key.as_ref()) == Some(None);
+            let kept = keep(&format!("{}.{key}", start.1).to_ascii_lowercase(), &value.to_string());
+            text.extend(
+                kept.map(|it| if is_bare { format!("\t{key}\n") } else { format!("\t{key} = {}\n", quoted(&it)) }),
+            );
+        }
+    }
+    Some(text)
+}
+
 /// A file that is missing, or that git could not open either, has no entries.
 pub fn read(config: &Path) -> io::Result<Vec<Entry>> {
     match config.canonicalize().and_then(|real| files::private().read(true).open(real)) {

@@ -7,7 +7,8 @@ use bridge_manifest::variables;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Grants {
     pub hosts: Vec<HostPattern>,
     pub read: Vec<PathBuf>,
@@ -25,6 +26,34 @@ impl Grants {
             (Access::Socket, "--allow-socket", &self.sockets),
         ];
         kinds.into_iter().flat_map(|(access, flag, paths)| paths.iter().map(move |path| (access, flag, path)))
+    }
+
+    /// Each grant by itself.
+    pub fn each(&self) -> Vec<Self> {
+        let none = Self::default;
+        let hosts = self.hosts.iter().map(|it| Self { hosts: vec![it.clone()], ..none() });
+        let read = self.read.iter().map(|it| Self { read: vec![it.clone()], ..none() });
+        let write = self.write.iter().map(|it| Self { write: vec![it.clone()], ..none() });
+        let sockets = self.sockets.iter().map(|it| Self { sockets: vec![it.clone()], ..none() });
+        let env = self.env.iter().map(|it| Self { env: vec![it.clone()], ..none() });
+        hosts.chain(read).chain(write).chain(sockets).chain(env).collect()
+    }
+
+    /// The words after `bridge-host allow` that stand for these grants.
+    pub fn words(&self) -> Vec<String> {
+        let hosts = self.hosts.iter().map(|host| ("--host".into(), host.to_string()));
+        let paths = self.paths().map(|(_, flag, path)| (flag.replace("allow-", ""), path.display().to_string()));
+        let env = self.env.iter().map(|name| ("--env".into(), name.clone()));
+        hosts.chain(paths).chain(env).flat_map(|(flag, value)| [flag, value]).collect()
+    }
+
+    /// Adds those of `more` that are not here yet.
+    pub fn add_new(&mut self, more: &Self) {
+        for grant in more.each() {
+            if !self.each().contains(&grant) {
+                self.add(grant, PathBuf::clone);
+            }
+        }
     }
 
     /// Adds `more`, whose paths `resolve` makes absolute.

@@ -17,8 +17,9 @@ mod reach;
 pub mod relocated;
 pub mod rules;
 pub mod setup;
+mod stored;
 mod subfolder;
-pub mod toolchains;
+pub mod tools;
 pub mod workspace;
 
 pub use admin::AdminPolicy;
@@ -30,7 +31,8 @@ pub use network::{Allowlist, NetworkMode, Role};
 pub use off_limits::{OffLimits, PrivateInEtc};
 pub use program::Program;
 pub use protected::{Protected, is_generated};
-pub use reach::{Access, Cli, Grant, PrivateCopy, Purpose, Reach, Request, Subject};
+pub use reach::{Access, Cli, Grant, PrivateCopy, Purpose, Reach, Request, Subject, Workplace};
+pub use stored::{Allowed, BadGrants, StoredGrants};
 
 use bridge_base::Env;
 use bridge_confine::Mode;
@@ -48,6 +50,7 @@ pub struct Policy {
     pub places: Places,
     pub ceiling: Ceiling,
     pub jail: Jail,
+    pub stored: StoredGrants,
 }
 
 /// Where things lie on this machine.
@@ -62,6 +65,8 @@ pub struct Places {
     pub open_for_writing: Vec<PathBuf>,
     /// Folders searched for programs besides PATH, for clients that start us with a bare one.
     pub path: Vec<PathBuf>,
+    /// Holds a folder of caches for each workspace.
+    pub caches: PathBuf,
     /// Set in a runner, whose starter looks meanwhile. Otherwise each reach looks for itself.
     #[serde(skip)]
     pub private_in_etc: Option<Arc<LazyLock<PrivateInEtc>>>,

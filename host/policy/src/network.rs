@@ -77,6 +77,11 @@ impl Allowlist {
         self.ceilings.iter().all(|ceiling| ceiling.iter().any(|listed| listed.covers(pattern)))
     }
 
+    /// Whether the operator's word is all that a refused target lacks.
+    pub fn could_allow(&self, target: &Target) -> bool {
+        self.mode == NetworkMode::Allowlist && self.within_ceilings(&target.clone().into())
+    }
+
     /// The setting that would allow `target`.
     pub fn advice(&self, target: &Target) -> String {
         let host = target.as_setting();

@@ -89,9 +89,13 @@ impl<'a> OffLimits<'a> {
         self.against_working_in(path).or_else(|| shared.then(|| "is shared with other programs".into()))
     }
 
+    pub(crate) fn start_up(&self) -> &[PathBuf] {
+        self.start_up.get_or_init(|| located(START_UP, &[], self.places))
+    }
+
     pub fn against_writing(&self, path: &Path) -> Option<String> {
         let in_home = path.starts_with(&self.places.home);
-        let start_up = self.start_up.get_or_init(|| located(START_UP, &[], self.places));
+        let start_up = self.start_up();
         let system = SYSTEM.iter().map(Path::new).chain(REAL_SYSTEM.iter().map(PathBuf::as_path));
         let mut runs_code = start_up.iter().map(PathBuf::as_path).chain(system.filter(|_| !in_home));
         self.against_reading(path).or_else(|| {

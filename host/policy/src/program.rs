@@ -196,7 +196,7 @@ pub fn is_host(file: &Path) -> bool {
     own.is_some() && identity(file) == own || paths::resolve(file).ends_with("bridge-host")
 }
 
-fn is_executable(file: &Path) -> bool {
+pub(crate) fn is_executable(file: &Path) -> bool {
     file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok()
 }
 

@@ -6,7 +6,7 @@ use bridge_manifest::hosts::{Target, Verdict};
 use hyper::header::HeaderValue;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
@@ -21,6 +21,12 @@ const MOST_NOTES: usize = 64;
 pub trait Decider: Send + Sync + 'static {
     fn judge(&self, target: &Target) -> Verdict;
 
+    /// Whether [`Self::ask`] could change the verdict on a target that is refused.
+    fn may_ask(&self, target: &Target) -> bool;
+
+    /// Blocks while someone decides. The connection is held meanwhile.
+    fn ask(&self, target: &Target);
+
     /// The setting that would allow a target that was refused.
     fn advice(&self, target: &Target) -> String;
 }
@@ -34,7 +40,7 @@ pub struct Unreachable {
 }
 
 pub struct Egress {
-    decider: Box<dyn Decider>,
+    decider: Arc<dyn Decider>,
     upstream: Option<Upstream>,
     refused: Mutex<Vec<(Target, u32)>>,
     reached: Mutex<Vec<Target>>,
@@ -63,7 +69,7 @@ fn note<T: PartialEq>(list: &Mutex<Vec<T>>, item: T) {
 impl Egress {
     pub fn new(decider: impl Decider, upstream: Option<Upstream>) -> Self {
         Self {
-            decider: Box::new(decider),
+            decider: Arc::new(decider),
             upstream,
             refused: Mutex::default(),
             reached: Mutex::default(),
@@ -89,6 +95,11 @@ impl Egress {
 
     /// A name is looked up only once it is allowed. A direct connection uses the very addresses that were checked.
     pub async fn open(&self, target: &Target, tunnel: bool) -> Result<Link, NoLink> {
+        if self.decider.may_ask(target) {
+            let (decider, target) = (Arc::clone(&self.decider), target.clone());
+            // Without an answer, the verdict stands.
+            let _ = tokio::task::spawn_blocking(move || decider.ask(&target)).await;
+        }
         let verdict = self.decider.judge(target);
         if verdict == Verdict::Refused {
             return Err(self.refuse(target));

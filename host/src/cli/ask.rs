@@ -2,7 +2,7 @@
 
 use super::interrupt::Interrupt;
 use super::output::{self, note, say};
-use super::{Verdict, runs};
+use super::{Verdict, question, runs};
 use crate::mcp::Failed;
 use bridge_base::failure::{Kind, OrFail, Result, invalid};
 use bridge_base::outcome::Status;
@@ -103,8 +103,8 @@ fn start_and_follow(arguments: &Arguments, settings: &Settings) -> Result<Verdic
     }
 
     let engine = Engine::for_owner(settings, &[]);
-    let interrupt = Interrupt::catch()?;
-    let id = engine.start(&agent, &Call { arguments: given, ..Call::default() })?.id;
+    let (interrupt, asks) = (Interrupt::catch()?, !arguments.detach && question::is_possible());
+    let id = engine.start(&agent, &Call { arguments: given, asks, ..Call::default() })?.id;
     let warn = |ignores: bool| ignores.then(|| note(format!("warning: {UNREAD}"))).is_some();
     let warned = warn(arguments.ignores_input());
     if arguments.detach {
@@ -119,6 +119,8 @@ fn start_and_follow(arguments: &Arguments, settings: &Settings) -> Result<Verdic
     let run = interrupt.follow(&engine, &id, |run| {
         // The last message is the answer, which is printed anyway.
         live.iter_mut().filter(|_| !run.status.is_final()).for_each(|live| live.show(&engine, run));
+        let open = asks.then(|| engine.runs.question(&id)).flatten();
+        open.iter().for_each(|open| question::ask(&engine, open, &|| interrupt.came()));
     })?;
     // The other end of the pipe may have been slow.
     let warned = warned || warn(arguments.ignores_input());

@@ -1,17 +1,20 @@
 //! The command line. It only translates. Exit 0 is success, 1 a failed run or check, 2 bad usage or settings.
 
 mod adapter;
+mod allow;
 mod as_claude;
 mod ask;
 mod audit;
 mod author;
 mod doctor;
+mod foreground;
 mod generate;
 mod inspect;
 mod interrupt;
 mod output;
 mod policy;
 mod probes;
+mod question;
 mod review;
 mod runs;
 mod setup;
@@ -42,6 +45,12 @@ struct Cli {
 enum Command {
     /// Run one prompt and print the answer
     Ask(ask::Arguments),
+    /// Run a command in the jail that agents get
+    Exec(foreground::Exec),
+    /// Start a CLI's own screen in the jail
+    Launch(foreground::Launch),
+    /// Store a grant for this workspace
+    Allow(allow::Arguments),
     /// Check the CLIs, and what this machine enforces
     Doctor(doctor::Arguments),
     /// Show everything that a run could reach, and why
@@ -74,6 +83,8 @@ enum Verdict {
     Passed,
     /// The command has said why.
     Failed,
+    /// The code of a command that ran in the jail.
+    Exited(u8),
 }
 
 impl From<bool> for Verdict {
@@ -135,6 +146,7 @@ pub fn main(env: &Env) -> ExitCode {
     match run(command, &settings, &sources) {
         Ok(Verdict::Passed) => ExitCode::SUCCESS,
         Ok(Verdict::Failed) => ExitCode::FAILURE,
+        Ok(Verdict::Exited(code)) => code.into(),
         Err(failure) if failure.kind == Kind::InvalidInput || serving && failure.kind == Kind::Denied => {
             fail(&failure.message, 2)
         }
@@ -170,6 +182,14 @@ fn with_shared_flags_first(mut words: impl Iterator<Item = OsString>) -> Vec<OsS
     [shared, rest].concat()
 }
 
+/// `--workspace`, or else the config's workspace that holds the current folder, or else where a server would work.
+fn current_workspace(settings: &Settings) -> Result<std::path::PathBuf> {
+    let (named, current) = (&settings.workspaces.named, settings.host.env().current_folder());
+    let around = named.iter().filter(|it| !settings.workspaces.from_flag && current.starts_with(it)).max();
+    let folder = around.map_or(settings.default_workspace(), AsRef::as_ref);
+    Ok(bridge_policy::workspace::check(folder, "--workspace DIR", &settings.host.policy)?)
+}
+
 fn fail(message: &str, code: u8) -> ExitCode {
     output::note(format!("bridge-host: {message}"));
     ExitCode::from(code)
@@ -178,6 +198,9 @@ fn fail(message: &str, code: u8) -> ExitCode {
 fn run(command: Option<Command>, settings: &Settings, sources: &Sources) -> Result<Verdict> {
     match command {
         Some(Command::Ask(arguments)) => ask::run(&arguments, settings),
+        Some(Command::Exec(arguments)) => foreground::exec(&arguments, settings),
+        Some(Command::Launch(arguments)) => foreground::launch(&arguments, settings),
+        Some(Command::Allow(arguments)) => allow::run(&arguments, settings),
         Some(Command::Doctor(arguments)) => doctor::run(&arguments, settings),
         Some(Command::Policy(arguments)) => policy::run(&arguments, settings),
         Some(Command::Runs(command)) => runs::run(&command, settings),

@@ -7,7 +7,7 @@ use bridge_base::text::listed;
 use bridge_config::{Agent, Settings};
 use bridge_manifest::Tier;
 use bridge_policy::folders::Private;
-use bridge_policy::{Cli, Grant, NetworkMode, Request, Subject};
+use bridge_policy::{Cli, Grant, NetworkMode, Request, Subject, Workplace};
 use serde::Serialize;
 use serde_json::Map;
 use std::path::{Path, PathBuf};
@@ -35,6 +35,7 @@ struct PolicyReport<'a> {
     administrator_policies: Vec<String>,
     paths: &'a [Grant],
     tmp: &'a Path,
+    cache: Option<&'a Path>,
     protected: Vec<PathBuf>,
     protected_at_any_depth: Vec<String>,
     except_in: Vec<String>,
@@ -78,9 +79,13 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
     let workspace = agent.workspace(&settings.host.policy)?;
     let found = agent.program(Some(&workspace), &settings.host.policy);
     let program = found.clone().unwrap_or_default();
-    let (tmp, grants) = (settings.host.state.join("tmp/RUN"), &agent.settings.grants);
-    let cli = Cli { adapter: &agent.adapter, grants, folders: &tmp.with_extension("cli") };
-    let subject = Subject::Run { cli, workspace: &workspace, copy: None, tier, call: Default::default() };
+    let (tmp, grants) = (bridge_exec::tmp::short_root().join("RUN"), &agent.settings.grants);
+    let cli = Cli { adapter: &agent.adapter, grants, folders: &settings.host.state.join("tmp/RUN.cli") };
+    let subject = Subject::Run {
+        cli,
+        place: Workplace { folder: &workspace, root: &workspace, copy: None, tier },
+        call: Default::default(),
+    };
     let reach = settings.host.policy.authorize(Request { subject, program: &program, tmp: &tmp })?;
     let confined = reach.is_confined();
     let network = if confined { settings.host.policy.jail.network } else { NetworkMode::Open };
@@ -118,6 +123,7 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
             administrator_policies: policies,
             paths: reach.grants(),
             tmp: &tmp,
+            cache: reach.cache(),
             protected,
             protected_at_any_depth: names.patterns,
             except_in: names.except_in,
@@ -147,6 +153,9 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
             .map(|it| row![format!("  {}", it.access.to_string()), it.path.display(), it.why])
             .collect();
         rows.push(row!["  write", tmp.display(), "the run's own TMPDIR"]);
+        rows.extend(
+            reach.cache().map(|cache| row!["  write", cache.display(), "the caches that are kept for this workspace"]),
+        );
         output::table(&rows);
         heading("Protected, because they run code later");
         protected.iter().for_each(|path| say(format!("  {}", path.display())));

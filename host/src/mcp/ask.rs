@@ -28,6 +28,6 @@ pub fn tool(agent: &Agent, ceiling: &Ceiling, can_follow_up: bool) -> Tool {
         let mut call = Call { arguments: given, join_same: true, ..Call::default() };
         let wait = schema.parse(&call.arguments).map_err(|failure| context.engine.refuse(agent, &call, failure))?;
         call.arguments.remove("wait_seconds");
-        follow(context, context.engine.start(agent, &call)?, wait)
+        follow(context, context.start(call, |call| context.engine.start(agent, &call))?, wait)
     })
 }

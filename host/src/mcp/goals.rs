@@ -151,8 +151,8 @@ fn goal_target_start(context: &Context, schema: &Schema, mut given: Map<String, 
         Some(agent) => engine.refuse(agent, &call, failure),
         None => failure,
     })?;
-    let started =
-        engine.start_target(&goal, &arguments.target_name, context.agents.named(&arguments.adapter)?, call)?;
+    let agent = context.agents.named(&arguments.adapter)?;
+    let started = context.start(call, |call| engine.start_target(&goal, &arguments.target_name, agent, call))?;
     wait::follow(context, started, wait)
 }
 

@@ -5,6 +5,7 @@ mod compat_agy;
 mod compat_ia;
 mod defaults;
 mod desktop;
+mod elicit;
 mod goals;
 mod prompts;
 mod review;
@@ -72,6 +73,7 @@ pub fn serve(settings: &Settings) -> Result<()> {
         instructions: trouble.unwrap_or(if runs_agents { INSTRUCTIONS } else { desktop::INSTRUCTIONS }.into()),
         tools: tools.into_iter().map(Arc::new).collect(),
         calls: Default::default(),
+        asked: Default::default(),
         can_follow_up,
         roster: roster.map(Arc::new),
         has_prompts: reviews,

@@ -157,10 +157,14 @@ fn run_wait(context: &Context, arguments: WaitArguments) -> Result<Reply> {
     let needed = if arguments.until == Some(Until::Any) { 1 } else { ids.len() };
     let finished = |runs: &[Run]| runs.iter().filter(|run| run.status.is_final()).count();
     let mut reporter = Reporter::new(context);
+    let question = || ids.iter().find_map(|id| context.relay_question(id));
     let runs = context.engine.wait(&ids, Some(arguments.wait.duration()), |runs| {
         reporter.report(format!("{} of {} finished", finished(runs), runs.len()));
-        finished(runs) >= needed || context.is_canceled()
+        finished(runs) >= needed || context.is_canceled() || question().is_some()
     })?;
+    if let Some(question) = question() {
+        return Ok(Reply::Question(question));
+    }
     let statuses = runs.iter().map(|run| context.engine.runs.status(run, true)).collect();
     Ok(Reply::json(WaitReply { done: finished(&runs) >= needed, runs: statuses }))
 }

@@ -1,5 +1,6 @@
 //! The protocol side: lists the tools, and gives each call a thread.
 
+use super::elicit::{self, Asking};
 use super::tool::{Context, Reply, Tool};
 use super::{prompts, tasks};
 use crate::review::Roster;
@@ -14,7 +15,7 @@ use rmcp::model::{
 };
 use rmcp::service::{NotificationContext, RequestContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -30,11 +31,28 @@ pub struct Server {
     pub has_prompts: bool,
     /// rmcp's own token also fires when the client merely goes away, which must not cancel a run.
     pub calls: Mutex<HashMap<RequestId, Arc<AtomicBool>>>,
+    /// The keys of the questions that are with the client now.
+    pub asked: Arc<Mutex<HashSet<String>>>,
 }
 
 impl Server {
     fn calls(&self) -> MutexGuard<'_, HashMap<RequestId, Arc<AtomicBool>>> {
         self.calls.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn question_sender(&self, call: &RequestContext<RoleServer>) -> Box<dyn Fn(bridge_engine::Question) + Send> {
+        let (peer, engine, asked) = (call.peer.clone(), Arc::clone(&self.engine), Arc::clone(&self.asked));
+        let runtime = tokio::runtime::Handle::current();
+        Box::new(move |question| {
+            let (peer, engine, asked, key) =
+                (peer.clone(), Arc::clone(&engine), Arc::clone(&asked), question.key.clone());
+            if asked.lock().unwrap_or_else(PoisonError::into_inner).insert(key.clone()) {
+                runtime.spawn(async move {
+                    elicit::ask(peer, engine, question).await;
+                    asked.lock().unwrap_or_else(PoisonError::into_inner).remove(&key);
+                });
+            }
+        })
     }
 
     async fn on_engine<T: Send + 'static>(
@@ -85,6 +103,12 @@ impl ServerHandler for Server {
                 None,
             ));
         };
+        let retried = match (request.request_state, request.input_responses) {
+            (Some(state), responses) => {
+                Some(self.on_engine(move |engine| elicit::take_retry(engine, &state, responses)).await?)
+            }
+            (None, _) => None,
+        };
         let (progress, mut messages) = tokio::sync::mpsc::channel(1);
         let context = Context {
             engine: Arc::clone(&self.engine),
@@ -93,6 +117,9 @@ impl ServerHandler for Server {
             can_follow_up: self.can_follow_up,
             takes_tasks: call.client_capabilities().is_some_and(|it| it.supports_tasks()),
             canceled: Arc::clone(self.calls().entry(call.id.clone()).or_default()),
+            asking: Asking::of(&call),
+            send_question: self.question_sender(&call),
+            retried,
             progress: Box::new(move |message| drop(progress.try_send(message))),
         };
         let work = tokio::task::spawn_blocking(move || tool.call(&context, request.arguments.unwrap_or_default()));
@@ -109,6 +136,7 @@ impl ServerHandler for Server {
         self.calls().remove(&call.id);
         match reply.map_err(crashed)? {
             Reply::Result(result) => Ok(result.into()),
+            Reply::Question(question) => Ok(elicit::input_required(&question).into()),
             Reply::Task(id) => {
                 self.on_engine(move |engine| {
                     Ok(CallToolResponse::Task(CreateTaskResult::new(tasks::task(&engine.run(&id)?))))
@@ -147,18 +175,18 @@ impl ServerHandler for Server {
     async fn get_task(
         &self,
         request: GetTaskParams,
-        _: RequestContext<RoleServer>,
+        call: RequestContext<RoleServer>,
     ) -> Result<GetTaskResult, ErrorData> {
-        let paged = self.can_follow_up;
+        let (paged, can_ask) = (self.can_follow_up, Asking::of(&call) != Asking::Never);
         self.on_engine(move |engine| {
-            tasks::detailed(engine, &engine.run(&request.task_id.parse()?)?, paged).map(GetTaskResult::new)
+            tasks::detailed(engine, &engine.run(&request.task_id.parse()?)?, paged, can_ask).map(GetTaskResult::new)
         })
         .await
     }
 
-    /// A run never asks for input, so there is nothing that an update could answer.
     async fn update_task(&self, request: UpdateTaskParams, _: RequestContext<RoleServer>) -> Result<(), ErrorData> {
-        self.on_engine(move |engine| engine.run(&request.task_id.parse()?).map(drop)).await
+        self.on_engine(move |engine| elicit::take_answers(engine, &request.task_id.parse()?, &request.input_responses))
+            .await
     }
 
     async fn cancel_task(&self, request: CancelTaskParams, _: RequestContext<RoleServer>) -> Result<(), ErrorData> {

@@ -1,11 +1,12 @@
 //! The parts of a tool: its listing, its handler, the context of a call, and the reply.
 
+use super::elicit::Asking;
 use crate::review::Roster;
 use bridge_base::RunId;
 use bridge_base::failure::{Failure, Result, invalid};
 use bridge_base::outcome::Status;
-use bridge_engine::Engine;
 use bridge_engine::arguments::Schema;
+use bridge_engine::{Call, Engine, Question, Started};
 use rmcp::model::{CallToolResult, ToolAnnotations};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -39,11 +40,34 @@ pub struct Context {
     pub takes_tasks: bool,
     pub canceled: Arc<AtomicBool>,
     pub progress: Box<dyn Fn(String) + Send>,
+    pub asking: Asking,
+    /// Sends a question to a client that takes requests. Each is sent once.
+    pub send_question: Box<dyn Fn(Question) + Send>,
+    /// If the call is made again with an answer: the run that asked.
+    pub retried: Option<RunId>,
 }
 
 impl Context {
     pub fn roster(&self) -> Result<&Roster> {
         self.roster.as_deref().ok_or_else(|| invalid("This server has no reviews; add the tool set review."))
+    }
+
+    /// Sees to the run's question, if it has one. Returns it if the call has to end with it.
+    pub fn relay_question(&self, id: &RunId) -> Option<Question> {
+        let question = (self.asking != Asking::Never).then(|| self.engine.runs.question(id))??;
+        if self.asking == Asking::ByRetry {
+            return Some(question);
+        }
+        (self.send_question)(question);
+        None
+    }
+
+    /// Starts a run that can ask the person, unless this call only comes back with an answer.
+    pub fn start(&self, call: Call, start: impl FnOnce(Call) -> Result<Started>) -> Result<Started> {
+        match self.retried.clone() {
+            Some(id) => Ok(Started { id, joined: false }),
+            None => start(Call { asks: self.asking != Asking::Never, ..call }),
+        }
     }
 
     pub fn is_canceled(&self) -> bool {
@@ -54,6 +78,7 @@ impl Context {
 pub enum Reply {
     Result(CallToolResult),
     Task(RunId),
+    Question(Question),
 }
 
 impl Reply {

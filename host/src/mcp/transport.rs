@@ -23,6 +23,7 @@ pub struct Stdio {
     output: AsyncRwTransport<RoleServer, Empty, Stdout>,
     /// It is kept here, since rmcp may drop a call of `receive` halfway.
     refusing: Option<Sending>,
+    has_asked: bool,
 }
 
 impl Stdio {
@@ -39,7 +40,7 @@ impl Stdio {
         };
         std::thread::Builder::new().spawn(read)?;
         let output = AsyncRwTransport::new_server(tokio::io::empty(), tokio::io::stdout());
-        Ok(Self { incoming, output, refusing: None })
+        Ok(Self { incoming, output, refusing: None, has_asked: false })
     }
 }
 
@@ -47,6 +48,7 @@ impl Transport<RoleServer> for Stdio {
     type Error = io::Error;
 
     fn send(&mut self, message: ServerJsonRpcMessage) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        self.has_asked |= matches!(message, JsonRpcMessage::Request(_));
         self.output.send(message)
     }
 
@@ -58,6 +60,8 @@ impl Transport<RoleServer> for Stdio {
                 sent.ok()?;
             }
             match self.incoming.recv().await? {
+                // rmcp gives up on a client that opens with an answer.
+                Ok(JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_)) if !self.has_asked => {}
                 Ok(message) => return Some(message),
                 Err(reply) => self.refusing = Some(Box::pin(self.output.send(*reply))),
             }
@@ -92,9 +96,8 @@ fn parse(line: &[u8]) -> Vec<Incoming> {
     let error = match has_few_values(line).then(|| serde_json::from_slice::<ClientJsonRpcMessage>(line)) {
         _ if line.is_empty() => return Vec::new(),
         None => invalid(format!("The message holds over {MOST_VALUES} values; send fewer.")),
-        // We ask a client nothing, and rmcp gives up on one that opens with an answer.
-        Some(Ok(JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_))) if !envelope(line).has_method => {
-            return Vec::new();
+        Some(Ok(answer @ (JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_)))) if !envelope(line).has_method => {
+            return vec![Ok(answer)];
         }
         Some(Ok(request @ JsonRpcMessage::Request(_))) => return vec![Ok(request)],
         Some(Ok(notice @ JsonRpcMessage::Notification(_))) if !envelope(line).has_id => return vec![Ok(notice)],

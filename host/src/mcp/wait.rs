@@ -72,7 +72,7 @@ pub fn for_run(context: &Context, Started { id, joined }: &Started, timeout: Opt
         if !run.status.is_final() && timeout != Some(Duration::ZERO) {
             reporter.report(view::activity(run));
         }
-        context.is_canceled()
+        context.is_canceled() || context.relay_question(id).is_some()
     })?;
     // A retry that joined another call's run does not cancel that run.
     if context.is_canceled() && !joined {
@@ -87,6 +87,9 @@ pub fn follow(context: &Context, started: Started, wait: Wait) -> Result<Reply> 
         _ => context.can_follow_up.then(|| wait.duration()),
     };
     let run = for_run(context, &started, timeout)?;
+    if let Some(question) = context.relay_question(&run.id) {
+        return Ok(Reply::Question(question));
+    }
     if context.takes_tasks && !run.status.is_final() {
         return Ok(Reply::Task(started.id));
     }

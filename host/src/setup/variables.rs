@@ -2,7 +2,7 @@
 
 use bridge_config::{Agent, Settings};
 use bridge_policy::setup::{Needs, Reading};
-use bridge_policy::toolchains;
+use bridge_policy::tools;
 use std::collections::{BTreeMap, BTreeSet};
 
 const PLACES: &[&str] = &["XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "MCP_BRIDGE_LOG_DIR"];
@@ -23,7 +23,7 @@ impl Variables {
     pub fn of(agents: &[Agent], settings: &Settings) -> Self {
         let mut places: Vec<&str> =
             PLACES.iter().copied().chain(bridge_manifest::variables::certificates().map(|name| name as &str)).collect();
-        places.extend(toolchains::homes().map(|name| name as &str));
+        places.extend(tools::homes().map(|name| name as &str));
         let mut others: BTreeSet<String> =
             PROXIES.iter().filter(|_| settings.host.upstream.is_some()).map(|name| (*name).into()).collect();
         let machine = &settings.host.policy.places;

@@ -12,6 +12,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+const MOST_SESSIONS: usize = 1000;
 const BUSY_TIME: Duration = Duration::from_secs(20);
 
 fn open(file: &Path, more: OpenFlags) -> Result<Connection> {
@@ -88,6 +89,10 @@ impl bridge_exec::cli_folder::SessionDatabases for Sqlite {
     fn take_out(&self, folder: &Private, session: &SessionId, brought: &BTreeMap<PathBuf, String>) -> io::Result<()> {
         take_out(folder, session, brought)
     }
+
+    fn sessions(&self, folder: &Private) -> io::Result<Vec<SessionId>> {
+        sessions(folder)
+    }
 }
 
 fn bring_in(folder: &Private, session: &SessionId) -> Result<Option<(PathBuf, String)>> {
@@ -114,20 +119,26 @@ fn bring_in(folder: &Private, session: &SessionId) -> Result<Option<(PathBuf, St
     Ok(None)
 }
 
-fn take_out(folder: &Private, session: &SessionId, brought: &BTreeMap<PathBuf, String>) -> io::Result<()> {
-    let Some(spec) = &folder.crossing.database else { return Ok(()) };
+/// None if the run has made no database.
+fn open_runs(folder: &Private, spec: &Database) -> io::Result<Option<Connection>> {
     let beside = |ending: &str| folder.ours.join(format!("{}{ending}", spec.file));
     if beside("").symlink_metadata().is_err() {
-        return Ok(());
+        return Ok(None);
     }
     // The run wrote these. A rollback journal can name other files for SQLite to delete.
     let odd = |ending: &&str| beside(ending).symlink_metadata().is_ok_and(|it| !it.is_file() || *ending == "-journal");
     if ["", "-wal", "-shm", "-journal"].iter().any(odd) {
         return Err(io::Error::other("its database was not closed cleanly"));
     }
+    let ours = open(&beside(""), OpenFlags::empty()).map_err(io::Error::other)?;
+    ours.set_db_config(DbConfig::SQLITE_DBCONFIG_TRUSTED_SCHEMA, false).map_err(io::Error::other)?;
+    Ok(Some(ours))
+}
+
+fn take_out(folder: &Private, session: &SessionId, brought: &BTreeMap<PathBuf, String>) -> io::Result<()> {
+    let Some(spec) = &folder.crossing.database else { return Ok(()) };
+    let Some(ours) = open_runs(folder, spec)? else { return Ok(()) };
     let copy = || {
-        let ours = open(&beside(""), OpenFlags::empty())?;
-        ours.set_db_config(DbConfig::SQLITE_DBCONFIG_TRUSTED_SCHEMA, false)?;
         if digest(&ours, spec, session)?.is_none() {
             return Ok(true);
         }
@@ -157,4 +168,19 @@ fn take_out(folder: &Private, session: &SessionId, brought: &BTreeMap<PathBuf, S
         users.commit().map(|()| true)
     };
     if copy().map_err(io::Error::other)? { Ok(()) } else { Err(io::Error::other("it was changed there meanwhile")) }
+}
+
+fn sessions(folder: &Private) -> io::Result<Vec<SessionId>> {
+    let Some(spec) = &folder.crossing.database else { return Ok(Vec::new()) };
+    let Some((ours, (table, key))) = open_runs(folder, spec)?.zip(spec.rows.first()) else { return Ok(Vec::new()) };
+    let mut ids = Vec::new();
+    let note = |row: Vec<Value>| {
+        ids.extend(
+            row.into_iter().filter_map(|it| if let Value::Text(id) = it { id.parse::<SessionId>().ok() } else { None }),
+        );
+        Ok(())
+    };
+    let key = columns(&ours, table).map(|all| Vec::from_iter(all.into_iter().filter(|it| it == key)));
+    key.and_then(|key| for_rows(&ours, table, &key, None, note)).map_err(io::Error::other)?;
+    Ok(ids.into_iter().rev().take(MOST_SESSIONS).collect())
 }

@@ -14,6 +14,14 @@ impl Store {
         Ok(found?.pop())
     }
 
+    /// The newest first, without those in private copies.
+    pub fn latest_sessions(&self, adapter: &str, workspace: &std::path::Path, most: usize) -> Result<Vec<SessionId>> {
+        let sql =
+            "SELECT session FROM runs WHERE adapter = ? AND workspace = ? AND isolation IS NULL AND session IS NOT NULL
+                   GROUP BY session ORDER BY max(created_at) DESC LIMIT ?";
+        self.all(sql, params![adapter, workspace.to_string_lossy(), most as u32], |row| parsed(row, "session"))
+    }
+
     /// A session stays with the workspace that it began in. Only its totals move.
     pub fn note_session(&self, intent: &Intent, id: &SessionId, totals: Option<Usage>) -> Result<()> {
         self.execute(

@@ -10,7 +10,7 @@ pub(crate) mod routes;
 
 mod acp;
 mod as_claude;
-mod claude;
+pub(crate) mod claude;
 mod clients;
 pub(crate) mod codex;
 mod copilot;

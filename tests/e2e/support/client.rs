@@ -1,16 +1,27 @@
 //! rmcp's MCP client, made blocking, on a server process that the test owns.
 
 use super::PATIENCE;
-use rmcp::model::{ClientCapabilities, ClientConfig, ClientRequest, ProgressNotificationParam};
-use rmcp::service::{NotificationContext, PeerRequestOptions, RequestHandle, RunningService};
-use rmcp::{ClientHandler, RoleClient, ServiceExt};
+use rmcp::model::{
+    ClientCapabilities, ClientConfig, ClientRequest, ElicitRequestParams, ElicitResult, ProgressNotificationParam,
+};
+use rmcp::service::{NotificationContext, PeerRequestOptions, RequestContext, RequestHandle, RunningService};
+use rmcp::{ClientHandler, ClientServiceExt, RoleClient, ServiceExt};
 use serde_json::{Value, json};
 use std::process::{Command, Stdio};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use tokio::runtime::Runtime;
+
+/// Answers a client's elicitation forms.
+#[derive(Clone, Default)]
+pub struct Person {
+    /// The result for each form in turn. With none left, the form stays open.
+    pub answers: Arc<Mutex<Vec<Value>>>,
+    pub forms: Arc<Mutex<Vec<Value>>>,
+}
 
 struct Handler {
     takes_tasks: bool,
+    person: Option<Person>,
     progress: Mutex<Vec<String>>,
 }
 
@@ -20,7 +31,23 @@ impl ClientHandler for Handler {
         if self.takes_tasks {
             info.capabilities = ClientCapabilities::builder().enable_tasks().build();
         }
+        info.capabilities.elicitation =
+            self.person.as_ref().map(|_| serde_json::from_value(json!({"form": {}})).unwrap());
         info
+    }
+
+    async fn create_elicitation(
+        &self,
+        form: ElicitRequestParams,
+        call: RequestContext<RoleClient>,
+    ) -> Result<ElicitResult, rmcp::ErrorData> {
+        let Person { answers, forms } = self.person.as_ref().expect("this client takes no forms");
+        forms.lock().unwrap().push(json!(form));
+        let answer = Some(answers.lock().unwrap()).filter(|all| !all.is_empty()).map(|mut all| all.remove(0));
+        if answer.is_none() {
+            call.ct.cancelled().await;
+        }
+        Ok(serde_json::from_value(answer.unwrap_or(json!({"action": "accept"}))).unwrap())
     }
 
     async fn on_progress(&self, progress: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
@@ -76,12 +103,27 @@ pub struct Client {
 
 impl Client {
     pub fn connect(command: Command, takes_tasks: bool) -> Self {
+        Self::with(command, takes_tasks, None, false)
+    }
+
+    /// With `stateless`, it speaks the protocol of 2026-07-28.
+    pub fn with(command: Command, takes_tasks: bool, person: Option<Person>, stateless: bool) -> Self {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let (service, server) = runtime.block_on(async {
             let mut command = tokio::process::Command::from(command);
             let mut server = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
             let pipes = (server.stdout.take().unwrap(), server.stdin.take().unwrap());
-            (Handler { takes_tasks, progress: Mutex::default() }.serve(pipes).await.unwrap(), server)
+            let handler = Handler { takes_tasks, person, progress: Mutex::default() };
+            let preferred_versions = vec![rmcp::model::ProtocolVersion::V_2026_07_28];
+            let service = match stateless {
+                true => {
+                    handler
+                        .serve_with_lifecycle(pipes, rmcp::ClientLifecycleMode::Discover { preferred_versions })
+                        .await
+                }
+                false => handler.serve(pipes).await,
+            };
+            (service.unwrap(), server)
         });
         Self { service, server, runtime }
     }
@@ -100,6 +142,14 @@ impl Client {
 
     pub fn call(&self, tool: &str, arguments: Value) -> Reply {
         Reply::of(&self.request("tools/call", json!({"name": tool, "arguments": arguments})).unwrap())
+    }
+
+    /// As [`Self::call`], and the client fills in the forms that the call ends with.
+    pub fn call_with_forms(&self, tool: &str, arguments: Value) -> Reply {
+        let call = serde_json::from_value(json!({"name": tool, "arguments": arguments})).unwrap();
+        let result =
+            self.runtime.block_on(async { tokio::time::timeout(PATIENCE, self.service.call_tool(call)).await });
+        Reply::of(&json!(result.expect("the server did not answer").unwrap()))
     }
 
     /// Starts a call and does not wait for it.

@@ -4,7 +4,7 @@ mod client;
 mod keys;
 mod world;
 
-pub use client::{Client, Reply};
+pub use client::{Client, Person, Reply};
 pub use world::{Compiled, Mode, Output, World};
 
 use std::io::Write;

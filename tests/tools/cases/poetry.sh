@@ -10,4 +10,14 @@ as_user 'poetry install'
 remember_caches ~/.cache/pypoetry
 
 hides_token ~/.config/pypoetry/auth.toml
-check_package_manager : 'poetry install >&2; poetry run python main.py' 'poetry add tiny-new >&2'
+build='poetry install >&2; poetry run python main.py'
+downloads_nothing prints tiny-old jailed "$build"
+allow --host "$REGISTRY_HOST"
+# The venv is the user's, so a new package needs the step that the refusal names.
+if in_jail; then
+    step=$(jailed 'poetry add tiny-new' 2>&1 | sed -n 's/.*for this workspace: bridge-host allow //p' | head -n 1)
+    caches_are_unchanged
+    eval "allow $step"
+fi
+prints tiny-new jailed "poetry add tiny-new >&2; $build"
+prints tiny-new as_user "$build"

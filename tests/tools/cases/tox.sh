@@ -4,7 +4,7 @@ write tox.ini '[tox]' 'env_list = py' 'no_package = true' '[testenv]' 'commands 
 # virtualenv would look for a newer pip in the background.
 write ~/.config/virtualenv/virtualenv.ini '[virtualenv]' 'no_periodic_update = true'
 as_user tox
-remember_caches ~/.cache
+remember_caches ~/.cache/pip ~/.cache/virtualenv
 
 prints 'loaded tiny-old' jailed tox
 allow --host "$REGISTRY_HOST"

@@ -82,7 +82,7 @@ pub fn start(
     }
     let born = fs::metadata(&policy.tmp).and_then(|tmp| tmp.created()).ok();
     let broker = Broker {
-        gate: Gate::new(policy, keeper, kernel.abi)?,
+        gate: Gate::new(policy, keeper, kernel, notes)?,
         policy: policy.clone(),
         listener: Listener::new(listener),
         notes: notes.clone(),
@@ -139,6 +139,10 @@ impl Broker {
         match call.number() {
             libc::SYS_connect => call.answer(self.connect(call)),
             libc::SYS_listen => call.answer(self.listen(call)),
+            libc::SYS_socket => match sockets::mute_datagram(call) {
+                Ok(socket) => call.answer_with(socket, call.int(1) & libc::SOCK_CLOEXEC != 0, true),
+                Err(error) => call.answer(Err(error)),
+            },
             number if seccomp::SIGNALLING.contains(&number) => match tree::may_signal(self.tag, call.int(0)) {
                 Ok(()) => call.proceed(),
                 denied => call.answer(denied),
@@ -156,7 +160,10 @@ impl Broker {
         match Address::of(call)? {
             Address::Unspecified => rustix::net::connect_unspec(&socket),
             Address::Ip(address) => self.connect_ip(&socket, address),
-            Address::Path(path) => self.connect_path(&socket, &open_as_child(call, &path)?),
+            Address::Path(path) => self.connect_path(
+                &socket,
+                &self.gate.moved_file(call, &path).map_or_else(|| open_as_child(call, &path), Ok)?,
+            ),
             // Abstract names belong to a network namespace, so in its own namespace the child reaches only its own.
             Address::Abstract(name) if self.kernel.own_network() => {
                 rustix::net::connect(&socket, &SocketAddrUnix::new_abstract_name(&name)?)
@@ -177,6 +184,8 @@ impl Broker {
             if tcp && !self.is_granted(target) && self.only_outside(target) {
                 self.note(Refused::Address(target));
             }
+        } else if !self.kernel.open_network && sockopt::socket_type(socket)? != SocketType::STREAM {
+            return Err(Errno::ACCESS);
         } else if Some(target) == self.proxy {
             self.announce(socket, address)?;
         } else if !self.kernel.open_network && !self.is_granted(target) {
@@ -264,7 +273,12 @@ impl Broker {
         let file = open_as_child(call, Path::new(OsStr::from_bytes(name.path_bytes()?))).ok()?;
         let path = path_of(&file).read_link().ok()?;
         let private = self.kernel.namespaces && path.starts_with("/tmp") && same_folder(call, "/tmp", &self.policy.tmp);
-        let writable = private || self.policy.write.iter().chain([&self.policy.tmp]).any(|root| path.starts_with(root));
+        let in_memory = self.kernel.namespaces
+            && path.starts_with("/dev/shm")
+            && super::mounts::is_private("/dev/shm", &self.policy);
+        let writable = private
+            || in_memory
+            || self.policy.write.iter().chain(self.policy.scratch()).any(|root| path.starts_with(root));
         self.made_during_run(&file.metadata().ok()?).filter(|_| writable)
     }
 

@@ -38,7 +38,9 @@ pub fn ruleset(policy: &Policy, private: &[PathBuf], kernel: KernelLayers) -> Re
     for path in &policy.write {
         rules.allow(path, if policy.gated { AccessFs::from_read(abi) } else { write & !AccessFs::IoctlDev })?;
     }
-    rules.allow(&policy.tmp, write & !AccessFs::IoctlDev)?;
+    for path in policy.scratch() {
+        rules.allow(path, write & !AccessFs::IoctlDev)?;
+    }
     for path in private.iter().map(PathBuf::as_path).chain(DEVICES.map(Path::new)) {
         rules.allow(path, write)?;
     }

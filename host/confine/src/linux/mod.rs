@@ -9,6 +9,7 @@ mod files;
 
 mod gate;
 mod inheritance;
+mod job;
 mod mounts;
 mod namespaces;
 mod notify;
@@ -131,10 +132,11 @@ impl Jail {
         &self,
         launch: &Launch,
         _proxy: Option<SocketAddr>,
+        terminal: Option<PathBuf>,
         control: &UnixStream,
     ) -> Result<(Command, Report), Error> {
-        let (layers, private) = (self.kernel.zip(launch.policy.clone()), self.private.clone());
-        let tag = self.tag;
+        let (layers, tag, has_terminal) = (self.kernel.zip(launch.policy.clone()), self.tag, terminal.is_some());
+        let private = Vec::from_iter(self.private.iter().cloned().chain(terminal));
         let control = control.try_clone().step("share the line to the caller")?;
         let restrict = move |control: &UnixStream| {
             rustix::process::setsid().step("leave the warden's session")?;
@@ -151,7 +153,8 @@ impl Jail {
             })?;
             files::enforce(ruleset)?;
             match listener {
-                Some(fd) => wire::send(control, &Message::Notifications, &[fd.as_fd()]).step("reach the broker"),
+                Some(fd) => wire::send(control, &Message::Notifications(kernel.report()), &[fd.as_fd()])
+                    .step("reach the broker"),
                 None => Ok(()),
             }
         };
@@ -164,7 +167,8 @@ impl Jail {
                 restrict(&control).map_err(|error| {
                     let _ = wire::send(&control, &Message::Failed(error), &[]);
                     io::Error::from_raw_os_error(libc::EPERM)
-                })
+                })?;
+                if has_terminal { job::start() } else { Ok(()) }
             })
         };
         Ok((command, self.kernel.map_or_else(Report::unconfined, KernelLayers::report)))

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 /// Returns the file systems that it made for the child alone.
 pub fn arrange(policy: &Policy) -> Result<Vec<PathBuf>, Error> {
     // Copies taken now stay writable when the originals turn read-only.
-    let roots = outermost(policy.write.iter().chain([&policy.tmp]));
+    let roots = outermost(policy.write.iter().chain(policy.scratch()));
     let mut writable = Vec::new();
     for root in &roots {
         if let Some(place) = handle(root)? {
@@ -42,11 +42,17 @@ fn outermost<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<&'a Path> 
     sorted
 }
 
-/// Gives the child its own `/tmp`, shared memory and terminals, except where that would cover a grant.
-fn private_file_systems(policy: &Policy) -> Result<Vec<PathBuf>, Error> {
+/// Whether a child with namespaces gets a file system of its own at `place`. It does unless that would cover a grant.
+pub fn is_private(place: &str, policy: &Policy) -> bool {
     let shown = policy.stand_in.as_ref().map(|it| &it.original);
-    let grants = || policy.read.iter().chain(&policy.write).chain(&policy.sockets).chain([&policy.tmp]).chain(shown);
-    let free = |place: &str| Path::new(place).is_dir() && !grants().any(|grant| grant.starts_with(place));
+    let mut grants =
+        policy.read.iter().chain(&policy.write).chain(&policy.sockets).chain(policy.scratch()).chain(shown);
+    !grants.any(|grant| grant.starts_with(place)) && Path::new(place).is_dir()
+}
+
+/// Gives the child its own `/tmp`, shared memory and terminals.
+fn private_file_systems(policy: &Policy) -> Result<Vec<PathBuf>, Error> {
+    let free = |place| is_private(place, policy);
     let mut made = Vec::new();
     if free("/tmp") {
         rustix::mount::mount_bind(&policy.tmp, "/tmp").step("mount a private /tmp")?;

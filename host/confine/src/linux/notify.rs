@@ -11,6 +11,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::FileExt;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -136,6 +137,14 @@ impl<'a> Call<'a> {
         if checked(read as i64).map_err(errno)? == into.len() as i64 { Ok(()) } else { Err(Errno::FAULT) }
     }
 
+    /// Writes a call's result to where an argument points.
+    pub fn write(&self, index: usize, bytes: &[u8]) -> Result<(), Errno> {
+        // The open file stays with the caller, whoever gets its process id next.
+        let memory = File::options().write(true).open(self.proc() + "/mem").map_err(errno)?;
+        self.still_waiting()?;
+        memory.write_all_at(bytes, self.raw.data.args[index]).or(Err(Errno::FAULT))
+    }
+
     /// A number in the calling thread's status, such as `Umask:`.
     pub fn status(&self, label: &str, radix: u32) -> Result<u64, Errno> {
         status(&self.proc(), label, radix)
@@ -210,6 +219,10 @@ impl<'a> Call<'a> {
     /// Ends the call with this result. The kernel does not run the call.
     pub fn answer(&self, result: Result<(), Errno>) {
         self.respond(0, result.err().map_or(0, |errno| -errno.raw_os_error()), 0);
+    }
+
+    pub fn answer_number(&self, number: i64) {
+        self.respond(number, 0, 0);
     }
 
     /// Lets the kernel run the call. The child can still swap what a pointer or descriptor leads to, so this is safe

@@ -1,5 +1,6 @@
 //! The system call filters: what is denied outright, and what goes to the broker.
 
+use super::gate::lookup;
 use super::gate::request::{NAMING, OPENS, SETTING};
 use super::{KernelLayers, checked};
 use crate::Error;
@@ -133,10 +134,16 @@ fn denied(kernel: KernelLayers) -> Result<BpfProgram, BackendError> {
         }
     }
     if kernel.brokered_network() {
-        // Plain TCP only, and no way to connect or steer a packet but `connect`.
+        // Only plain TCP can send, and there is no way to connect or steer a packet but `connect`.
         for family in [libc::AF_INET, libc::AF_INET6] {
-            calls.all_but_streams(libc::SYS_socket, family, 0)?;
-            calls.when(libc::SYS_socket, &[(0, Eq, family), (2, Ne, 0), (2, Ne, libc::IPPROTO_TCP)])?;
+            // What is left, beside streams, is `SOCK_DGRAM`, which goes to the broker.
+            for (mask, kind) in [(3, 0), (3, libc::SOCK_RAW), (4, 4), (8, 8)] {
+                calls.when(libc::SYS_socket, &[(0, Eq, family), (1, MaskedEq(mask), kind)])?;
+            }
+            calls.when(
+                libc::SYS_socket,
+                &[(0, Eq, family), has(1, libc::SOCK_STREAM), (2, Ne, 0), (2, Ne, libc::IPPROTO_TCP)],
+            )?;
         }
         for (call, flags) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {
             calls.when(call, &[has(flags, libc::MSG_FASTOPEN)])?;
@@ -196,6 +203,9 @@ fn ignored() -> Result<BpfProgram, BackendError> {
 fn brokered(kernel: KernelLayers) -> Result<BpfProgram, BackendError> {
     let mut calls = Calls::default();
     calls.always(&[libc::SYS_connect, libc::SYS_listen]);
+    for family in [libc::AF_INET, libc::AF_INET6].into_iter().filter(|_| kernel.brokered_network()) {
+        calls.when(libc::SYS_socket, &[(0, Eq, family), has(1, libc::SOCK_DGRAM)])?;
+    }
     if !kernel.signals() {
         calls.always(&SIGNALLING);
     }
@@ -206,13 +216,19 @@ fn brokered(kernel: KernelLayers) -> Result<BpfProgram, BackendError> {
     if kernel.gated {
         calls.always(NAMING);
         calls.always(&[libc::SYS_umask]);
+        calls.always(lookup::BY_PATH);
+        // A call that starts from an open folder is in a place that the child may see.
+        lookup::AT.iter().try_for_each(|call| calls.when(*call, &[(0, Eq, libc::AT_FDCWD)]))?;
+        if !kernel.namespaces {
+            calls.when(libc::SYS_ioctl, &[(1, Eq, libc::TIOCGPTPEER as i32)])?;
+        }
     }
     let opening: &[i32] = match kernel {
         KernelLayers { gated: true, .. } => &[libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC],
         KernelLayers { abi: ..3, namespaces: false, .. } => &[libc::O_TRUNC],
         _ => &[],
     };
-    for (call, flags) in OPENS {
+    for (call, flags) in OPENS.iter().filter(|(call, _)| !kernel.gated || !lookup::BY_PATH.contains(call)) {
         opening.iter().try_for_each(|flag| calls.when(*call, &[has(*flags, *flag)]))?;
     }
     // seccompiler has no action for notification, so one that we never use stands in for it.

@@ -3,6 +3,7 @@
 use super::checked;
 use super::notify::{Call, errno};
 use rustix::io::Errno;
+use rustix::net::{AddressFamily, SendFlags, Shutdown, SocketFlags, SocketType};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
@@ -95,6 +96,31 @@ fn table_address(text: &str) -> Option<SocketAddr> {
         _ => <[u8; 16]>::try_from([word(0)?, word(1)?, word(2)?, word(3)?].concat()).ok()?.into(),
     };
     Some((ip.to_canonical(), u16::from_str_radix(port, 16).ok()?).into())
+}
+
+/// A UDP socket that can never send, and hears only this machine. Java lists the network's interfaces through one, and
+/// gradle does not start without binding one.
+pub fn mute_datagram(call: &Call) -> Result<OwnedFd, Errno> {
+    if ![0, libc::IPPROTO_UDP].contains(&call.int(2)) {
+        return Err(Errno::PERM);
+    }
+    let flags =
+        SocketFlags::from_bits_retain((call.int(1) & libc::SOCK_NONBLOCK).cast_unsigned()) | SocketFlags::CLOEXEC;
+    let socket = rustix::net::socket_with(AddressFamily::from_raw(call.int(0) as _), SocketType::DGRAM, flags, None)?;
+    keep_on_loopback(&socket)?;
+    // The kernel reports that the socket is not connected, and shuts it all the same. Nothing can open it again.
+    let _ = rustix::net::shutdown(&socket, Shutdown::Write);
+    if shutting_holds()? { Ok(socket) } else { Err(Errno::PERM) }
+}
+
+/// Tries on two sockets of our own that this kernel sends nothing from one that is shut.
+fn shutting_holds() -> Result<bool, Errno> {
+    let new = || rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None);
+    let (sender, receiver) = (new()?, new()?);
+    rustix::net::bind(&receiver, &SocketAddr::from((Ipv4Addr::LOCALHOST, 0)))?;
+    let _ = rustix::net::shutdown(&sender, Shutdown::Write);
+    Ok(rustix::net::sendto(&sender, b"", SendFlags::NOSIGNAL, &rustix::net::getsockname(&receiver)?)
+        == Err(Errno::PIPE))
 }
 
 /// Ties a socket to the loopback interface. Undoing that takes a capability.

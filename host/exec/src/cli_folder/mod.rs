@@ -6,6 +6,7 @@ mod sessions;
 mod sign_in;
 
 pub(crate) use locks::Locks;
+pub use sessions::MOST_OFFERED;
 pub(crate) use sign_in::gains_no_command;
 
 use crate::{Result, Run};
@@ -33,6 +34,17 @@ pub trait SessionDatabases {
     fn bring_in(&self, folder: &Private, session: &SessionId) -> io::Result<Option<(PathBuf, String)>>;
 
     fn take_out(&self, folder: &Private, session: &SessionId, brought: &BTreeMap<PathBuf, String>) -> io::Result<()>;
+
+    /// The sessions in the run's database.
+    fn sessions(&self, folder: &Private) -> io::Result<Vec<SessionId>>;
+}
+
+/// Which sessions a run has.
+pub enum Sessions {
+    /// One, which the CLI reports unless it is given here.
+    One { id: Option<SessionId>, resume: bool },
+    /// A person is at the CLI's screen, and may resume one of these or of the workspace's latest, and start any number.
+    Any(Vec<SessionId>),
 }
 
 /// The private folders of one run. This is stored beside them, so that after a crash the next process can still save
@@ -44,15 +56,18 @@ pub struct CliFolders {
     workspace: PathBuf,
     /// The session, if the host has chosen it or is resuming it.
     session: Option<SessionId>,
+    /// Set if every session that the run has written goes back: when the run began.
+    #[serde(default)]
+    any_since: Option<std::time::SystemTime>,
     /// For each folder, a stamp or digest of each file or database that was brought in from the user's folder.
     brought: Vec<BTreeMap<PathBuf, String>>,
 }
 
 impl CliFolders {
     /// `readable` is all that the jail may read.
-    pub(crate) fn prepare(folders: &[Private], readable: &[PathBuf]) -> Result<Self> {
+    pub(crate) fn prepare(folders: &[Private], readable: &[PathBuf], workspace: &Path) -> Result<Self> {
         for folder in folders {
-            fill(folder, readable).at(&folder.users)?;
+            fill(folder, readable, workspace).at(&folder.users)?;
         }
         Ok(Self {
             version: VERSION,
@@ -64,14 +79,40 @@ impl CliFolders {
 
     /// Brings in the session that is being resumed, and stores the plan.
     pub(crate) fn begin(&mut self, run: &Run<'_>, workspace: &Path) -> Result<()> {
-        let Run { session, resume, databases, cli_folders: root, .. } = run;
+        let Run { sessions, databases, cli_folders: root, .. } = run;
         for (folder, brought) in self.folders.iter().zip(&mut self.brought) {
-            let session = session.as_ref().filter(|_| *resume);
-            *brought = sessions::bring_in(folder, session).at(&folder.users)?;
-            brought.extend(session.map(|id| databases.bring_in(folder, id)).transpose().at(&folder.users)?.flatten());
+            let resumed = match sessions {
+                Sessions::One { id, resume } => Vec::from_iter(id.clone().filter(|_| *resume)),
+                Sessions::Any(known) => [known.clone(), sessions::latest_in(folder, workspace)].concat(),
+            };
+            *brought = sessions::bring_in(folder, &resumed).at(&folder.users)?;
+            for id in resumed.iter().take(1) {
+                brought.extend(databases.bring_in(folder, id).at(&folder.users)?);
+            }
         }
-        (self.workspace, self.session) = (workspace.into(), session.clone());
+        self.workspace = workspace.into();
+        match sessions {
+            Sessions::One { id, .. } => self.session.clone_from(id),
+            // Files are stamped by a coarser clock.
+            Sessions::Any(_) => {
+                self.any_since = Some(std::time::SystemTime::now() - std::time::Duration::from_millis(20))
+            }
+        }
         if self.folders.is_empty() { Ok(()) } else { Ok(files::write_json(&root.join(PLAN), self).at(root)?) }
+    }
+
+    /// The sessions that a person has worked in at the CLI's screen.
+    pub fn sessions_written(root: &Path, databases: &dyn SessionDatabases) -> Vec<SessionId> {
+        // `conclude` reports what cannot be read.
+        let this: Self = format::read(&root.join(PLAN), VERSION).unwrap_or_default();
+        this.folders.iter().flat_map(|folder| this.written_in(folder, databases).unwrap_or_default()).collect()
+    }
+
+    fn written_in(&self, folder: &Private, databases: &dyn SessionDatabases) -> io::Result<Vec<SessionId>> {
+        let Some(since) = self.any_since else { return Ok(Vec::new()) };
+        let mut ids = sessions::written_since(folder, since);
+        ids.extend(Vec::from_iter(databases.sessions(folder)?.into_iter().filter(|id| !ids.contains(id))));
+        Ok(ids)
     }
 
     pub(crate) fn locks(&self) -> Locks {
@@ -103,10 +144,13 @@ impl CliFolders {
                     "A refreshed sign-in could not be saved in {users} ({cause}). It is in {ours} for a day."
                 ));
             }
-            let Some(session) = this.session.as_ref().or(reported) else { continue };
-            let taken = sessions::take_out(folder, session, &this.workspace, brought)
-                .and_then(|()| databases.take_out(folder, session, brought));
-            if let Err(cause) = taken {
+            let one = this.session.as_ref().or(reported).filter(|_| this.any_since.is_none()).cloned();
+            let take = |session: &SessionId| {
+                sessions::take_out(folder, session, &this.workspace, brought)
+                    .and_then(|()| databases.take_out(folder, session, brought))
+            };
+            let take_all = |written: Vec<_>| Vec::from_iter(written.iter().chain(&one).filter_map(|it| take(it).err()));
+            for cause in this.written_in(folder, databases).map_or_else(|cause| vec![cause], take_all) {
                 let (users, ours) = (folder.users.display(), folder.ours.display());
                 warnings.push(format!(
                     "The session was not saved in {users} ({cause}). The run's side of it is in {ours} for a day."
@@ -121,7 +165,7 @@ impl CliFolders {
     }
 }
 
-fn fill(folder: &Private, readable: &[PathBuf]) -> io::Result<()> {
+fn fill(folder: &Private, readable: &[PathBuf], workspace: &Path) -> io::Result<()> {
     files::private_dir(&folder.ours)?;
     for (name, real) in &folder.config {
         let (place, found) = (folder.ours.join(name), real.metadata());
@@ -143,8 +187,15 @@ fn fill(folder: &Private, readable: &[PathBuf]) -> io::Result<()> {
     for (name, source) in &folder.extracts {
         let Some(Extract { keys, .. }) = folder.crossing.extracts.get(name) else { continue };
         // A file that does not parse is skipped, since the CLI itself would ignore it and start afresh.
-        let Ok(mut fields) = files::read_json::<Map<String, Value>>(source) else { continue };
-        fields.retain(|key, _| keys.contains(key));
+        let Ok(whole) = files::read_json::<Value>(source) else { continue };
+        let mut fields = Value::Object(Map::new());
+        for key in keys {
+            let path =
+                Vec::from_iter(key.split('/').map(|part| part.replace("{workspace}", &workspace.to_string_lossy())));
+            if let Some(value) = path.iter().try_fold(&whole, |value, name| value.get(name)) {
+                *path.iter().fold(&mut fields, |field, name| &mut field[name]) = value.clone();
+            }
+        }
         files::write_json(&folder.ours.join(name), &fields)?;
     }
     sign_in::exchange(folder)?;

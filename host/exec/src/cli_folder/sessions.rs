@@ -5,14 +5,17 @@ use bridge_base::{SessionId, files};
 use bridge_policy::folders::{self, Private};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode, percent_encode};
 use serde_json::Value;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 const MOST_FILES: usize = 1000;
+/// How many earlier sessions a person can pick from at the CLI's screen.
+pub const MOST_OFFERED: usize = 10;
 const LARGEST_FILE: u64 = 4 << 30;
 const LONGEST_LINE: u64 = 256 << 20;
 /// When a CLI names a folder after a path, it cuts a name longer than this and adds a hash.
@@ -63,19 +66,61 @@ fn stamp(path: &Path) -> Option<String> {
     path.symlink_metadata().ok().map(|it| format!("{}:{}:{}.{}", it.ino(), it.len(), it.mtime(), it.mtime_nsec()))
 }
 
+/// The session that a path belongs to, for the CLIs that name a session by a UUID.
+fn id_in(path: &Path) -> Option<SessionId> {
+    let mut windows = path.as_os_str().as_bytes().windows(36).rev().filter_map(|it| str::from_utf8(it).ok());
+    windows.find(|it| uuid::Uuid::try_parse(it).is_ok())?.parse().ok()
+}
+
+/// Newest first, and each once.
+fn newest(mut found: Vec<(SystemTime, PathBuf)>, most: usize) -> Vec<SessionId> {
+    found.sort();
+    let mut seen = HashSet::new();
+    found.iter().rev().filter_map(|(_, path)| id_in(path)).filter(|id| seen.insert(id.clone())).take(most).collect()
+}
+
+fn whole_id_patterns(folder: &Private) -> impl Iterator<Item = &String> {
+    folder.crossing.sessions.iter().filter(|pattern| pattern.contains("{session}"))
+}
+
+fn in_workspace(pattern: &str, path: &Path, workspace: &Path) -> bool {
+    let mut parts = pattern.split('/').zip(path).filter(|(part, _)| *part == "{workspace}");
+    parts.all(|(_, name)| spells(name.as_bytes(), workspace))
+}
+
+/// The user's latest sessions, for a CLI that files them by workspace.
+pub fn latest_in(folder: &Private, workspace: &Path) -> Vec<SessionId> {
+    let pattern = whole_id_patterns(folder).find(|pattern| pattern.contains("{workspace}"));
+    let found = pattern
+        .iter()
+        .flat_map(|it| users_files(folder, it, "*").into_iter().filter(|path| in_workspace(it, path, workspace)));
+    newest(
+        found.filter_map(|path| Some((folder.users.join(&path).metadata().ok()?.modified().ok()?, path))).collect(),
+        MOST_OFFERED,
+    )
+}
+
+pub fn written_since(folder: &Private, since: SystemTime) -> Vec<SessionId> {
+    let Ok(tree) = Tree::open(&folder.ours) else { return Vec::new() };
+    let found = whole_id_patterns(folder).flat_map(|pattern| runs_files(&tree, pattern, "*"));
+    let dated = found.filter_map(|path| Some((tree.look(&path).ok()??.modified().ok()?.into_std(), path)));
+    newest(dated.filter(|(time, _)| *time >= since).collect(), MOST_FILES)
+}
+
 /// Copies the session's files from the user's folder, and returns the stamp of each original.
-pub fn bring_in(folder: &Private, resumed: Option<&SessionId>) -> io::Result<BTreeMap<PathBuf, String>> {
+pub fn bring_in(folder: &Private, resumed: &[SessionId]) -> io::Result<BTreeMap<PathBuf, String>> {
     let mut brought = BTreeMap::new();
     for pattern in &folder.crossing.sessions {
-        let ids = if is_of_session(pattern) { resumed.map(spellings).unwrap_or_default() } else { vec![String::new()] };
+        let ids =
+            if is_of_session(pattern) { resumed.iter().flat_map(spellings).collect() } else { vec![String::new()] };
         for path in ids.iter().flat_map(|id| users_files(folder, pattern, id)) {
             let (users, ours) = (folder.users.join(&path), folder.ours.join(&path));
             brought.extend(stamp(&users).map(|stamp| (path, stamp)));
             ours.parent().into_iter().try_for_each(files::private_dir)?;
-            io::copy(
-                &mut files::private().read(true).open(users)?,
-                &mut files::private().write(true).create(true).open(ours)?,
-            )?;
+            let (mut users, mut ours) =
+                (files::private().read(true).open(users)?, files::private().write(true).create(true).open(ours)?);
+            io::copy(&mut users, &mut ours)?;
+            ours.set_modified(users.metadata()?.modified()?)?;
         }
     }
     Ok(brought)
@@ -92,12 +137,9 @@ pub fn take_out(
     let tree = Tree::open(&folder.ours)?;
     let (ids, mut own, mut markers, mut users) = (spellings(session), Vec::new(), Vec::new(), Vec::new());
     for (pattern, id) in folder.crossing.sessions.iter().flat_map(|pattern| ids.iter().map(move |id| (pattern, id))) {
-        let in_workspace = |path: &PathBuf| {
-            let mut parts = pattern.split('/').zip(path).filter(|(part, _)| *part == "{workspace}");
-            parts.all(|(_, name)| spells(name.as_bytes(), workspace))
-        };
-        let found =
-            runs_files(&tree, pattern, id).into_iter().filter(|path| brought.contains_key(path) || in_workspace(path));
+        let found = runs_files(&tree, pattern, id)
+            .into_iter()
+            .filter(|path| brought.contains_key(path) || in_workspace(pattern, path, workspace));
         let found = Vec::from_iter(found);
         let names_one_file = pattern.rsplit('/').next().is_some_and(is_of_session);
         if names_one_file && found.iter().filter(|path| !brought.contains_key(*path)).count() > 1 {

@@ -1,9 +1,10 @@
 //! A reach while it is being worked out: who it is for, its variables and its hosts.
 
-use super::{Access, Cli, Grant, PrivateCopy, Purpose, Reach, Request, Subject, granted};
+use super::{Access, Cli, Grant, PrivateCopy, Purpose, Reach, Request, Subject, Workplace, granted};
 use crate::env::{self, Environment};
 use crate::folders::Private;
-use crate::{Allowlist, NetworkMode, OffLimits, Policy, Protected, Result, program, relocated, toolchains, workspace};
+use crate::{Allowlist, Grants, NetworkMode, OffLimits, Policy, Protected, Result, program, relocated, workspace};
+use bridge_confine::View;
 use bridge_manifest::hosts::Target;
 use bridge_manifest::{Manifest, Tier};
 use std::collections::BTreeMap;
@@ -16,7 +17,16 @@ pub(super) struct Draft<'a> {
     /// None for the host's own helpers.
     pub cli: Option<Cli<'a>>,
     pub workspace: Option<&'a Path>,
+    pub root: Option<&'a Path>,
     pub copy: Option<&'a PrivateCopy>,
+    /// The operator's, with those that are stored for the workspace.
+    pub operator: Grants,
+    pub allow_commits: bool,
+    pub cache: Option<PathBuf>,
+    pub view: View,
+    /// Where the user's settings have put caches, by their usual place.
+    pub moved_caches: BTreeMap<&'static str, PathBuf>,
+    pub proxy_options: Vec<(String, String)>,
     pub tier: Tier,
     pub confined: bool,
     pub off_limits: OffLimits<'a>,
@@ -36,19 +46,34 @@ pub(super) struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub fn new(request: Request<'a>, policy: &'a Policy) -> Result<Self> {
+        let at_work = |purpose, cli, Workplace { folder, copy, tier, .. }: Workplace<'a>| {
+            policy.ceiling.check(tier)?;
+            workspace::unmoved(copy.map_or(folder, |copy| &copy.original), policy)?;
+            Result::<_>::Ok((purpose, cli, Some(folder), copy, tier))
+        };
         let (purpose, cli, workspace, copy, tier) = match request.subject {
-            Subject::Run { cli, workspace, copy, tier, .. } => {
-                policy.ceiling.check(tier)?;
-                workspace::unmoved(copy.map_or(workspace, |copy| &copy.original), policy)?;
-                (Purpose::Run, Some(cli), Some(workspace), copy, tier)
-            }
+            Subject::Run { cli, place, .. } => at_work(Purpose::Run, Some(cli), place)?,
+            Subject::Command { place, .. } => at_work(Purpose::Command, None, place)?,
             Subject::Version(cli) => (Purpose::Version, Some(cli), None, None, Tier::ReadOnly),
             Subject::Unpack(cli) => (Purpose::Unpack, Some(cli), None, None, Tier::ReadOnly),
             Subject::Git { folder, .. } => (Purpose::Git, None, Some(folder), None, Tier::ReadOnly),
             Subject::Probe { workspace, .. } => (Purpose::Probe, None, Some(workspace), None, Tier::WorkspaceWrite),
         };
         let worked_in = workspace.map(Path::to_owned).into_iter().chain(copy.map(|copy| copy.original.clone()));
-        Ok(Self {
+        let (operator, root) = match request.subject {
+            Subject::Run { cli: Cli { grants, .. }, place, .. } | Subject::Command { grants, place } => {
+                (grants.clone(), Some(place.root))
+            }
+            _ => (cli.map(|cli| cli.grants.clone()).unwrap_or_default(), None),
+        };
+        let mut draft = Self {
+            operator,
+            root,
+            allow_commits: policy.jail.allow_commits,
+            cache: None,
+            view: View::default(),
+            moved_caches: BTreeMap::new(),
+            proxy_options: Vec::new(),
             confined: policy.confines(tier)?,
             off_limits: OffLimits::new(&policy.places),
             untrusted: worked_in.chain(policy.places.written()).collect(),
@@ -68,7 +93,23 @@ impl<'a> Draft<'a> {
             workspace,
             copy,
             tier,
-        })
+        };
+        draft.add_stored_grants();
+        Ok(draft)
+    }
+
+    /// A stored grant may be older than the administrator's policy, or than the removal of its folder. The run does without it.
+    fn add_stored_grants(&mut self) {
+        let Some(stored) = self.root.and_then(|root| self.policy.stored.workspaces.get(root)) else { return };
+        self.allow_commits |= stored.commits;
+        for grant in stored.grants.each() {
+            let linked = grant.paths().find(|(.., path)| self.trusted(path).is_none());
+            let linked = linked.map(|(_, flag, path)| crate::Error::GrantThroughLink { flag, path: path.clone() });
+            match self.policy.check_grants(&grant).err().or(linked) {
+                None => self.operator.add(grant, PathBuf::clone),
+                Some(error) => self.warnings.push(format!("A grant from `bridge-host allow` is left out. {error}")),
+            }
+        }
     }
 
     pub fn manifest(&self) -> Option<&'a Manifest> {
@@ -87,9 +128,9 @@ impl<'a> Draft<'a> {
 
     pub fn add_environment(&mut self) {
         let (Request { program, tmp, .. }, manifest) = (self.request, self.manifest());
-        toolchains::variables().for_each(|name| self.env.inherit(name));
+        self.pass_tool_settings();
         let movers = manifest.iter().flat_map(|it| it.folders.values().filter_map(|folder| folder.moved_by.as_ref()));
-        let granted = self.cli.into_iter().flat_map(|cli| &cli.grants.env);
+        let granted = &self.operator.env;
         for name in manifest.iter().flat_map(|it| &it.env.pass).chain(movers).chain(granted) {
             self.env.pass(name);
         }
@@ -97,7 +138,7 @@ impl<'a> Draft<'a> {
         for folder in
             program.interpreter.iter().map(|(path, _)| path).chain([&program.path]).filter_map(|it| it.parent())
         {
-            if !path.iter().any(|known| known == folder) {
+            if self.purpose != Purpose::Command && !path.iter().any(|known| known == folder) {
                 path.push(folder.into());
             }
         }
@@ -106,7 +147,6 @@ impl<'a> Draft<'a> {
         self.env.set("TMPDIR", tmp);
         if self.confined {
             self.env.set(env::CONFINED, "1");
-            self.env.redirect_caches(tmp);
         } else {
             // No proxy of ours stands between an unconfined child and the operator's.
             ["NO_PROXY", "no_proxy"].iter().for_each(|name| self.env.inherit(name));
@@ -121,12 +161,12 @@ impl<'a> Draft<'a> {
     pub fn add_hosts(&mut self) {
         let mode = self.policy.jail.network;
         self.hosts = match self.request.subject {
-            Subject::Run { cli, .. } => Allowlist {
+            Subject::Run { .. } | Subject::Command { .. } => Allowlist {
                 mode,
-                manifest: cli.adapter.manifest.hosts.clone(),
-                side: cli.adapter.manifest.side_hosts.clone(),
+                manifest: self.manifest().map(|it| it.hosts.clone()).unwrap_or_default(),
+                side: self.manifest().map(|it| it.side_hosts.clone()).unwrap_or_default(),
                 providers: self.env.base_url_hosts(),
-                operator: cli.grants.hosts.clone(),
+                operator: self.operator.hosts.clone(),
                 ceilings: self.policy.ceiling.admin.iter().filter_map(|policy| policy.hosts.clone()).collect(),
             },
             // The listener is the host's own, so no administrator has to list it.
@@ -151,6 +191,10 @@ impl<'a> Draft<'a> {
             workspace: self.workspace.map(Path::to_owned),
             copy: self.copy.cloned(),
             tmp: request.tmp.into(),
+            root: self.root.map(Path::to_owned),
+            cache: self.cache,
+            view: self.view,
+            proxy_options: self.proxy_options,
             warnings: self.warnings,
             has_upstream: !policy.jail.upstream_variables.is_empty(),
             purpose,

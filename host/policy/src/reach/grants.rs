@@ -1,10 +1,11 @@
 //! Gathers a confined run's file grants.
 
 use super::{Access, Draft, Grant, PrivateCopy, Subject};
-use crate::git::{self, Repository};
+use crate::git::Repository;
 use crate::off_limits::{PrivateInEtc, REAL_SYSTEM};
+use crate::program;
+use crate::tools::installs;
 use crate::{Error, Result};
-use crate::{program, toolchains};
 use bridge_base::paths::{self, Trail};
 use bridge_manifest::Tier;
 use bridge_manifest::variables::certificates;
@@ -25,7 +26,7 @@ impl Draft<'_> {
                 self.grant(Access::Read, path.clone(), "what the private copy builds on");
             }
         }
-        let commits = self.policy.jail.allow_commits && self.copy.is_none();
+        let commits = self.allow_commits && self.copy.is_none();
         if writes {
             let own = self.manifest().into_iter().flat_map(|manifest| &manifest.workspace_protected);
             let names = Vec::from_iter(self.policy.jail.workspace_protected.iter().chain(own).cloned());
@@ -61,9 +62,8 @@ impl Draft<'_> {
     }
 
     pub(super) fn add_operator_grants(&mut self) -> Result<()> {
-        let Some(cli) = self.cli else { return Ok(()) };
-        self.policy.check_grants(cli.grants)?;
-        for (access, flag, path) in cli.grants.paths() {
+        self.policy.check_grants(&self.operator)?;
+        for (access, flag, path) in self.operator.clone().paths() {
             let real = self.trusted(path).ok_or_else(|| Error::GrantThroughLink { flag, path: path.clone() })?;
             let read_only = self.tier == Tier::ReadOnly && self.workspace.is_some_and(|it| paths::overlap(it, &real));
             if access == Access::Write && self.copy.is_some_and(|copy| real.starts_with(&copy.original)) {
@@ -85,28 +85,35 @@ impl Draft<'_> {
         {
             self.derive(&path, "certificates");
         }
-        for path in git::user_files(&self.policy.places) {
-            self.derive(&path, "git's user config");
-        }
     }
 
     pub(super) fn add_programs(&mut self) {
         let home = &self.policy.places.home;
         let installed = self.request.program.files.iter().filter(|file| self.trusted(file).is_some());
         let mut found: Vec<_> = installed
-            .flat_map(|file| toolchains::around_file(file, home))
+            .flat_map(|file| installs::around_file(file, home))
             .map(|path| (path, "the CLI's installation"))
             .collect();
         // An entry inside the workspace is there on the operator's word, wherever it leads.
         found.extend(self.request.program.files.first().map(|entry| (paths::resolve(entry), "the CLI's installation")));
         for folder in program::search_path(&self.policy.places).iter().filter_map(|folder| self.trusted(folder)) {
-            found.extend(toolchains::around_folder(&folder, home).into_iter().map(|path| (path, "PATH")));
+            found.extend(installs::around_folder(&folder, home).into_iter().map(|path| (path, "PATH")));
+            let mut installs_seen = std::collections::HashSet::new();
+            let linked = installs::links_in(&folder).into_iter().filter_map(|link| self.trusted(&link));
+            for real in linked.filter(|real| !paths::inside_any(real, &REAL_SYSTEM) && program::is_executable(real)) {
+                let is_new = installs_seen.insert(real.parent().map(Path::to_owned));
+                let around = if is_new { installs::around_linked(&real, home) } else { vec![real] };
+                found.extend(around.into_iter().map(|path| (path, "a link on PATH")));
+            }
         }
-        found.extend(toolchains::usual(&self.policy.places).into_iter().map(|path| (path, "a toolchain")));
+        let usual = crate::tools::table::TOOLS.iter().flat_map(|tool| tool.read);
+        found.extend(
+            usual.filter_map(|it| crate::tools::place(it, &self.policy.places)).map(|path| (path, "a toolchain")),
+        );
         for (path, why) in found {
             self.derive(&path, why);
             if path.ends_with("pyvenv.cfg") && !paths::inside_any(&path, &self.untrusted) {
-                for path in toolchains::base_python(&path).iter().flat_map(|bin| toolchains::around_folder(bin, home)) {
+                for path in installs::base_python(&path).iter().flat_map(|bin| installs::around_folder(bin, home)) {
                     self.derive(&path, why);
                 }
             }

@@ -6,13 +6,14 @@ mod cli;
 mod draft;
 mod grants;
 mod providers;
+mod tools;
 
 use crate::env::Environment;
 use crate::folders::Private;
 use crate::{Allowlist, Error, Grants, NetworkMode, Policy, Program, Protected, Result};
 use bridge_adapter::VerifiedAdapter;
 use bridge_base::paths;
-use bridge_confine::{Gap, Launch, Mode, Names, Network, StandIn, Tag};
+use bridge_confine::{Gap, Launch, Mode, Names, Network, StandIn, Streams, Tag, View};
 use bridge_manifest::Tier;
 use draft::Draft;
 use serde::Serialize;
@@ -67,8 +68,10 @@ pub struct Request<'a> {
 /// Who starts, and for what.
 #[derive(Clone, Copy)]
 pub enum Subject<'a> {
-    /// An agent at work. With a `copy`, `workspace` is that copy's folder.
-    Run { cli: Cli<'a>, workspace: &'a Path, copy: Option<&'a PrivateCopy>, tier: Tier, call: crate::setup::Call<'a> },
+    /// An agent at work.
+    Run { cli: Cli<'a>, place: Workplace<'a>, call: crate::setup::Call<'a> },
+    /// A command of the user's own. It gets what an agent's tools would, and nothing of any CLI's.
+    Command { grants: &'a Grants, place: Workplace<'a> },
     /// A CLI that is asked for its version. It has no workspace and no network.
     Version(Cli<'a>),
     /// As `Version`, but the CLI may write the folders that it unpacks itself into.
@@ -77,6 +80,16 @@ pub enum Subject<'a> {
     Git { folder: &'a Path, git_dir: &'a Path },
     /// `doctor`'s probe, which writes a workspace of its own and may reach one listener of its own.
     Probe { workspace: &'a Path, listener: SocketAddr },
+}
+
+#[derive(Clone, Copy)]
+pub struct Workplace<'a> {
+    /// With a `copy`, that copy's folder.
+    pub folder: &'a Path,
+    /// The operator's workspace, whose stored grants count. The run may work in a folder beneath it.
+    pub root: &'a Path,
+    pub copy: Option<&'a PrivateCopy>,
+    pub tier: Tier,
 }
 
 #[derive(Clone, Copy)]
@@ -92,6 +105,7 @@ pub struct Cli<'a> {
 #[serde(rename_all = "lowercase")]
 pub enum Purpose {
     Run,
+    Command,
     Version,
     Unpack,
     Git,
@@ -107,7 +121,11 @@ pub struct Reach {
     mode: Mode,
     workspace: Option<PathBuf>,
     copy: Option<PrivateCopy>,
+    root: Option<PathBuf>,
     tmp: PathBuf,
+    cache: Option<PathBuf>,
+    view: View,
+    proxy_options: Vec<(String, String)>,
     grants: Vec<Grant>,
     protected: Protected,
     env: Environment,
@@ -130,6 +148,7 @@ impl Policy {
             draft.add_operator_grants()?;
             draft.add_system();
             draft.add_programs();
+            draft.add_tools();
         }
         draft.add_providers()?;
         if draft.confined {
@@ -180,6 +199,16 @@ impl Reach {
 
     pub fn tmp(&self) -> &Path {
         &self.tmp
+    }
+
+    /// The workspace for which a grant would have to be stored.
+    pub fn root(&self) -> Option<&Path> {
+        self.root.as_deref()
+    }
+
+    /// The folder of caches that is kept for this workspace.
+    pub fn cache(&self) -> Option<&Path> {
+        self.cache.as_deref()
     }
 
     /// What the user has set the CLI up with, and the run does without.
@@ -237,10 +266,10 @@ impl Reach {
         }
         let linux = cfg!(target_os = "linux");
         let gap = (linux && self.tier > Tier::ReadOnly).then_some(Gap::ProtectedPathsDuringRun);
-        let Some(adapter) = &self.adapter else { return Ok(gap) };
-        if gap.is_some() && self.copy.is_none() {
+        if gap.is_some() && self.copy.is_none() && self.purpose != Purpose::Probe {
             return Err(Error::NoGate);
         }
+        let Some(adapter) = &self.adapter else { return Ok(gap) };
         let copy = self.workspace().filter(|_| self.copy.is_some());
         let mut exposed = self.protected.paths.iter().filter(|_| linux).chain(self.protected.sign_ins.keys());
         match exposed.find(|path| copy.is_none_or(|copy| !path.starts_with(copy))) {
@@ -250,7 +279,13 @@ impl Reach {
     }
 
     /// The same in the terms of `bridge-confine`. Only `bridge-exec` may start one.
-    pub fn launch(&self, arguments: &[OsString], variables: &[(OsString, OsString)], tag: Tag) -> Launch {
+    pub fn launch(
+        &self,
+        arguments: &[OsString],
+        variables: &[(OsString, OsString)],
+        tag: Tag,
+        streams: Streams,
+    ) -> Launch {
         let in_jail = |path: &Path| self.copy.as_ref().map_or(path.into(), |copy| copy.in_jail(path));
         let (program, leading) = self.program.command();
         let args = leading.iter().map(|word| in_jail(word.as_ref()).into()).chain(arguments.iter().cloned()).collect();
@@ -270,18 +305,29 @@ impl Reach {
                 },
             ),
             tmp: self.tmp.clone(),
+            cache: self.cache.clone(),
+            view: View { start: self.start_folder().into(), ..self.view.clone() },
             sockets: granted(&self.grants, Access::Socket),
-            network: Network { open, proxy: !open || self.has_upstream, forward: self.hosts.forwarded() },
+            network: Network {
+                open,
+                proxy: !open || self.has_upstream,
+                forward: self.hosts.forwarded(),
+                proxy_options: self.proxy_options.clone(),
+            },
             keyring: self.adapter.as_ref().is_some_and(|adapter| adapter.manifest.keyring),
         });
         Launch {
             program: in_jail(&program),
             args,
-            env: env.chain(variables.iter().cloned()).collect(),
+            env: env
+                .chain(variables.iter().cloned())
+                .chain(streams.terminal.iter().flat_map(|_| self.env.of_terminal()))
+                .collect(),
             cwd: self.start_folder().into(),
             tag,
             policy,
             mode: self.mode.clone(),
+            streams,
         }
     }
 }

@@ -22,7 +22,7 @@ impl Draft<'_> {
         };
         let call = if let Subject::Run { call, .. } = self.request.subject { call } else { Call::default() };
         let needs = Needs::of(&cli.adapter.manifest, call, &self.policy.places, &may_read);
-        self.warnings = needs.warnings;
+        self.warnings.extend(needs.warnings);
         if let Some(why) = needs.refusal.filter(|_| self.confined) {
             self.lacks(Error::SetUp { cli: name.clone(), why }, false)?;
         }
@@ -36,7 +36,7 @@ impl Draft<'_> {
             }
             self.env.keys.extend((!is_own && !crate::setup::is_base_url(what)).then(|| what.clone()));
         }
-        for variable in needs.withheld.iter().filter(|variable| !cli.grants.env.contains(variable)) {
+        for variable in needs.withheld.iter().filter(|variable| !self.operator.env.contains(variable)) {
             self.warnings.push(format!(
                 "In your shell {name} may use {variable}. This run does without it; allow it with --pass-env {variable}."
             ));
@@ -100,11 +100,11 @@ impl Draft<'_> {
     }
 
     /// A secret store stays hidden inside a wider grant, so only a grant that names the store, or a part of it, counts.
-    fn is_granted(&self, real: &Path) -> bool {
+    pub(super) fn is_granted(&self, real: &Path) -> bool {
         let hides = |grant: &Path| {
             self.off_limits.secrets.iter().any(|it| real.starts_with(it) && it.starts_with(grant) && it != grant)
         };
-        let mut grants = self.cli.iter().flat_map(|cli| cli.grants.paths()).map(|(.., path)| paths::resolve(path));
+        let mut grants = self.operator.paths().map(|(.., path)| paths::resolve(path));
         grants.any(|grant| real.starts_with(&grant) && !hides(&grant))
     }
 

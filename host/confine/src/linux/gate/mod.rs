@@ -5,13 +5,19 @@
 //! safe even if the child then swaps the arguments, since Landlock still judges the call. Landlock ignores changes to
 //! modes, times and attributes, so those calls are never left to the kernel.
 
+pub mod lookup;
 mod make;
+mod overlay;
 pub mod request;
 mod resolve;
+mod terminals;
 mod umask;
+mod view;
 
+use super::KernelLayers;
 use super::notify::Call;
-use crate::{Change, Error, Found, Keeper, LOOK_AGAIN, Made, Place, Policy};
+use crate::child::Notes;
+use crate::{Change, Error, Found, Keeper, LOOK_AGAIN, Made, Missed, Place, Policy};
 use request::{At, Attribute, New, Request};
 use resolve::{ResolveError, Roots, Target};
 use rustix::fs::{FileType, OFlags, RenameFlags, Stat};
@@ -19,11 +25,13 @@ use rustix::io::Errno;
 use std::collections::VecDeque;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 /// How many times a call is tried if something else keeps changing its place.
 const ATTEMPTS: usize = 64;
 const MOST_SOCKETS: usize = 128;
+const MOST_MISSED: usize = 64;
 
 pub struct Gate {
     roots: Roots,
@@ -40,6 +48,11 @@ pub struct Gate {
     handing_over: RwLock<()>,
     /// The sockets that the gate has bound for the child. Each handle keeps its inode number from being reused.
     bound: Mutex<VecDeque<Found>>,
+    /// None if the child has terminals of its own.
+    terminals: Option<terminals::Terminals>,
+    /// Set once a process has entered a folder in which a relative path may not be as it looks.
+    strayed: AtomicBool,
+    notes: Arc<Notes>,
 }
 
 enum Outcome {
@@ -50,11 +63,19 @@ enum Outcome {
 }
 
 impl Gate {
-    pub fn new(policy: &Policy, keeper: Option<Arc<dyn Keeper>>, abi: u8) -> Result<Self, Error> {
+    pub(super) fn new(
+        policy: &Policy,
+        keeper: Option<Arc<dyn Keeper>>,
+        kernel: KernelLayers,
+        notes: &Arc<Notes>,
+    ) -> Result<Self, Error> {
         Ok(Self {
-            roots: Roots::open(policy)?,
+            roots: Roots::open(policy, kernel)?,
             keeper,
-            abi,
+            abi: kernel.abi,
+            terminals: (!kernel.namespaces).then(Default::default),
+            strayed: false.into(),
+            notes: Arc::clone(notes),
             umasks: umask::Umasks::new(),
             paths: RwLock::default(),
             kinds: Mutex::default(),
@@ -67,6 +88,13 @@ impl Gate {
         if call.number() == libc::SYS_umask {
             self.umasks.note(call.int(0).cast_unsigned());
             return call.proceed();
+        }
+        if call.number() == libc::SYS_ioctl {
+            let flags = OFlags::from_bits_retain(call.int(2).cast_unsigned());
+            return self.answer(call, terminals::open_peer(call, flags), flags);
+        }
+        if let Some(lookup) = lookup::Lookup::of(call) {
+            return self.look(call, &lookup);
         }
         let request = Request::read(call);
         let flags = if let Ok(Some(Request::Open { flags, .. })) = &request { *flags } else { OFlags::empty() };
@@ -89,12 +117,16 @@ impl Gate {
             Ok(Outcome::Fifo(fifo)) => make::open_fifo(call, &fifo, flags),
             // We return this error ourselves. The missing folder may exist by the time that the kernel looks, and
             // Landlock would then refuse the call.
-            Err(ResolveError { error: error @ (Errno::NOENT | Errno::NOTDIR), gated: true }) => Err(error),
+            Err(ResolveError { error: error @ (Errno::NOENT | Errno::NOTDIR), certain: true }) => Err(error),
             // The kernel runs a call that leads elsewhere, and gives the right error for any other bad path.
             Ok(Outcome::Elsewhere) | Err(_) if request::landlock_judges(call, self.abi) => return call.proceed(),
             Ok(Outcome::Elsewhere) => Err(Errno::ACCESS),
             Err(ResolveError { error, .. }) => Err(error),
         };
+        self.answer(call, made, flags);
+    }
+
+    fn answer(&self, call: &Call, made: Made, flags: OFlags) {
         match made {
             Ok(Some(file)) => {
                 let _handing_over = self.handing_over.read();
@@ -102,6 +134,36 @@ impl Gate {
                 call.answer_with(file, flags.contains(OFlags::CLOEXEC), at_once);
             }
             made => call.answer(made.map(drop)),
+        }
+    }
+
+    /// The file that the child knows by `path`, if the kernel would not find it.
+    pub fn moved_file(&self, call: &Call, path: &Path) -> Option<std::fs::File> {
+        match self.roots.find(call, &At { folder: libc::AT_FDCWD, path: path.into(), follow: true }).ok()? {
+            Target::Named(Place { moved: true, found, .. }) => Some(found?.handle.into()),
+            _ => None,
+        }
+    }
+
+    fn note_missed(&self, path: &Path, writing: bool) {
+        let missed = Missed { path: path.into(), writing };
+        let mut all = self.notes.missed.lock().unwrap_or_else(PoisonError::into_inner);
+        all.retain(|known| *known != missed);
+        if all.len() == MOST_MISSED {
+            all.remove(0);
+        }
+        all.push(missed);
+    }
+
+    /// The place, if the broker has to make the change there.
+    fn ours<'a>(&self, target: Target<'a>) -> Option<Place<'a>> {
+        match target {
+            Target::Named(place) => Some(place).filter(Place::needs_broker),
+            Target::Outside(path) if !path.starts_with("/dev") && !path.starts_with("/proc") => {
+                self.note_missed(&path, true);
+                None
+            }
+            _ => None,
         }
     }
 
@@ -161,10 +223,20 @@ impl Gate {
         if (flags.contains(OFlags::DIRECTORY) || at.has_final_slash()) && !flags.contains(OFlags::TMPFILE) {
             return Ok(Outcome::Elsewhere);
         }
+        if let Some(opened) = self.terminals.as_ref().and_then(|it| it.open(&at.path, flags)) {
+            return Ok(Outcome::Made(opened));
+        }
         let _paths = self.lock_shared();
-        let Target::Named(mut place @ Place { gated: true, .. }) = self.roots.find(call, at)? else {
-            return Ok(Outcome::Elsewhere);
-        };
+        let target =
+            match flags.contains(OFlags::TMPFILE).then(|| self.roots.sight.own_shared(at.path.as_ref())).flatten() {
+                // The call names a folder, and that is one of which the child has its own.
+                Some(own) => match self.roots.beneath(call, &own)? {
+                    Target::Named(place) => Target::Named(Place { moved: true, ..place }),
+                    other => other,
+                },
+                None => self.roots.find(call, at)?,
+            };
+        let Some(mut place) = self.ours(target) else { return Ok(Outcome::Elsewhere) };
         let (fail, writes) = (|error| Outcome::Made(Err(error)), flags.intersects(OFlags::ACCMODE | OFlags::TRUNC));
         Ok(match place.kind() {
             Some(FileType::Directory) if flags.contains(OFlags::TMPFILE) => {
@@ -188,7 +260,12 @@ impl Gate {
 
     fn make(&self, call: &Call, at: &At, new: &New) -> Result<Outcome, ResolveError> {
         let _paths = self.lock_shared();
-        let Some(place) = self.gated(call, at)? else { return Ok(Outcome::Elsewhere) };
+        let place = match self.roots.find_for(call, at, matches!(new, New::Folder(_)))? {
+            // Programs make each folder of a path in turn, and miss nothing where one exists.
+            Target::Outside(path) if path.exists() => None,
+            target => self.ours(target).filter(|place| is_name(at, place)),
+        };
+        let Some(place) = place else { return Ok(Outcome::Elsewhere) };
         let kind = match new {
             _ if place.found.is_some() => return Ok(Outcome::Made(Err(Errno::EXIST))),
             New::Folder(_) => FileType::Directory,
@@ -230,6 +307,16 @@ impl Gate {
                 })
             }
             (_, Target::Named(place)) if place.gated || origin.is_some() => fail(Errno::XDEV),
+            (_, Target::Named(place)) => match &source {
+                Target::Named(Place { found: Some(file), moved, .. }) if *moved || place.moved => {
+                    Outcome::Made(make::link(file, to, &place))
+                }
+                Target::Unnamed(file) if place.moved && file.stat.st_nlink == 0 => {
+                    Outcome::Made(make::link(file, to, &place))
+                }
+                _ if place.moved => fail(Errno::XDEV),
+                _ => Outcome::Elsewhere,
+            },
             _ => Outcome::Elsewhere,
         })
     }
@@ -250,7 +337,10 @@ impl Gate {
         };
         let exchange = flags == RenameFlags::EXCHANGE;
         let names = is_name(from, &source) && is_name(to, &target);
-        if !(source.gated || target.gated) || !names || !(exchange || RenameFlags::NOREPLACE.contains(flags)) {
+        if !(source.needs_broker() || target.needs_broker())
+            || !names
+            || !(exchange || RenameFlags::NOREPLACE.contains(flags))
+        {
             return Ok(Some(Outcome::Elsewhere));
         }
         match (&source.found, &target.found) {
@@ -258,6 +348,9 @@ impl Gate {
             (_, None) if exchange => return fail(Errno::NOENT),
             (_, Some(_)) if flags == RenameFlags::NOREPLACE => return fail(Errno::EXIST),
             _ => {}
+        }
+        if !source.gated && !target.gated {
+            return Ok(Some(Outcome::Made(make::rename(from, &source, to, &target, flags))));
         }
         let folder =
             source.kind() == Some(FileType::Directory) || exchange && target.kind() == Some(FileType::Directory);
@@ -319,12 +412,9 @@ impl Gate {
         }
     }
 
-    /// The place that `at` leads to, if it is in a gated root and is a name that can be made or removed.
+    /// The place that `at` leads to, if the broker has to change it and it is a name that can be made or removed.
     fn gated(&self, call: &Call, at: &At) -> Result<Option<Place<'_>>, ResolveError> {
-        Ok(match self.roots.find(call, at)? {
-            Target::Named(place) if place.gated => Some(place).filter(|place| is_name(at, place)),
-            _ => None,
-        })
+        Ok(self.ours(self.roots.find(call, at)?).filter(|place| is_name(at, place)))
     }
 
     fn ask(&self, change: Change<'_>, mut make: impl FnMut() -> Made) -> Outcome {

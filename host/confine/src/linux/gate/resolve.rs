@@ -4,8 +4,9 @@
 //! no race in this module can redirect a change to anywhere else.
 
 use super::request::At;
+use super::view::{Seen, Sight};
 use crate::os::notify::{Call, errno};
-use crate::os::{handle, path_of};
+use crate::os::{KernelLayers, handle, path_of};
 use crate::{Error, Found, Place, Policy, StandIn};
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
@@ -29,15 +30,29 @@ pub enum Target<'a> {
     Outside(PathBuf),
 }
 
-/// Why a path could not be followed, and whether the failure was inside a gated root.
+/// Where a path leads in the child's view.
+pub struct Followed {
+    /// With no link in it.
+    pub path: PathBuf,
+    /// Where that really lies.
+    pub actual: PathBuf,
+    /// The way there led through a place that the kernel would not find.
+    pub moved: bool,
+    pub hidden: bool,
+    /// If the path ends in one of the links in `/proc`: our path for that link.
+    proc_link: Option<PathBuf>,
+}
+
+/// Why a path could not be followed.
 pub struct ResolveError {
     pub error: Errno,
-    pub gated: bool,
+    /// The kernel might report another error, since the place is in a gated root or has been moved.
+    pub certain: bool,
 }
 
 impl From<Errno> for ResolveError {
     fn from(error: Errno) -> Self {
-        Self { error, gated: false }
+        Self { error, certain: false }
     }
 }
 
@@ -59,12 +74,15 @@ pub struct Roots {
     /// The child's private mounts. They can be opened only through one of its processes, so the first call finds them.
     mounted: OnceLock<Vec<Root>>,
     tmp: PathBuf,
+    pub sight: Sight,
 }
 
 impl Roots {
-    pub fn open(policy: &Policy) -> Result<Self, Error> {
+    pub(in crate::os) fn open(policy: &Policy, kernel: KernelLayers) -> Result<Self, Error> {
         let mut granted = Vec::new();
-        for (path, gated) in policy.write.iter().map(|path| (path, policy.gated)).chain([(&policy.tmp, false)]) {
+        for (path, gated) in
+            policy.write.iter().map(|path| (path, policy.gated)).chain(policy.scratch().map(|path| (path, false)))
+        {
             let Ok(found) = path.symlink_metadata() else { continue };
             match &policy.stand_in {
                 Some(StandIn { copy, original, .. }) if copy == path => {
@@ -81,44 +99,81 @@ impl Roots {
             let named = path.parent().filter(|_| only.is_some()).unwrap_or(path);
             granted.extend(handle(named)?.map(|folder| Root { only, gated, ..Root::direct(named, named, folder) }));
         }
-        Ok(Self { granted, mounted: OnceLock::new(), tmp: policy.tmp.clone() })
+        Ok(Self { granted, mounted: OnceLock::new(), tmp: policy.tmp.clone(), sight: Sight::new(policy, kernel) })
     }
 
     pub fn find(&self, call: &Call, at: &At) -> Result<Target<'_>, ResolveError> {
-        let start = || match at.folder {
-            libc::AT_FDCWD => PathBuf::from(call.proc() + "/cwd"),
-            folder => format!("{}/fd/{folder}", call.proc()).into(),
-        };
-        let closed = |error| if error == Errno::NOENT { Errno::BADF } else { error };
+        self.find_for(call, at, false)
+    }
+
+    /// `folder` says that the call makes a folder there.
+    pub fn find_for(&self, call: &Call, at: &At, folder: bool) -> Result<Target<'_>, ResolveError> {
         if at.path.is_empty() {
-            return self.behind(call, &start()).map_err(|lost| closed(lost.error).into());
+            return self.behind(call, &start_of(call, at)).map_err(|lost| closed(lost.error).into());
         }
-        let mut path = PathBuf::from(&at.path);
-        if path.is_relative() {
-            path = start().read_link().map_err(errno).map_err(closed)?.join(path);
-        }
+        let path = absolute(call, at)?;
         // The fast path: most paths have no link in them and no `..`.
         let plain = path.iter().all(|part| part != "..") && !at.path.as_bytes().ends_with(b"/.");
-        match plain.then(|| self.beneath(call, &path)) {
+        match (plain && self.sight.overlay(&path).is_none()).then(|| self.beneath(call, &path)) {
             Some(Ok(Target::Named(place))) if at.follow && place.kind() == Some(FileType::Symlink) => {}
-            Some(found @ (Ok(Target::Named(_)) | Err(ResolveError { error: Errno::NOENT, gated: true }))) => {
+            Some(found @ (Ok(Target::Named(_)) | Err(ResolveError { error: Errno::NOENT, certain: true }))) => {
                 return found;
             }
             _ => {}
         }
-        self.follow(call, path, at.follow)
+        let Followed { path, actual, moved, proc_link, .. } = self.follow(call, path, at.follow, false)?;
+        if let Some(link) = proc_link {
+            return self.behind(call, &link);
+        }
+        self.granted.iter().for_each(Root::look_again);
+        Ok(
+            match self.beneath(call, &actual).map_err(|lost| ResolveError { certain: lost.certain || moved, ..lost })? {
+                Target::Named(place)
+                    if moved && place.found.is_none() && !folder && self.sight.takes_only_a_folder(&path) =>
+                {
+                    Target::Outside(path)
+                }
+                Target::Named(place) => Target::Named(Place { moved, ..place }),
+                other => other,
+            },
+        )
     }
 
-    /// Resolves a path part by part, in the child's own mounts.
-    fn follow(&self, call: &Call, path: PathBuf, follow_last: bool) -> Result<Target<'_>, ResolveError> {
+    /// With `in_passing`, the caller may only be on its way to a link further down, as `realpath` is.
+    pub fn trace(&self, call: &Call, at: &At, in_passing: bool) -> Result<Followed, ResolveError> {
+        let followed = self.follow(call, absolute(call, at)?, at.follow, in_passing)?;
+        // A root that the user has moved is no longer where the policy says.
+        let is_in_a_root = || {
+            self.granted.iter().for_each(Root::look_again);
+            self.root_of(call, &followed.path).is_some()
+        };
+        Ok(Followed { hidden: followed.hidden && !is_in_a_root(), ..followed })
+    }
+
+    /// Resolves a path part by part, in the child's own mounts and view.
+    fn follow(
+        &self,
+        call: &Call,
+        path: PathBuf,
+        follow_last: bool,
+        in_passing: bool,
+    ) -> Result<Followed, ResolveError> {
         let parts = |path: &Path| -> Vec<PathBuf> {
             let parts = path.as_os_str().as_bytes().rsplit(|byte| *byte == b'/').filter(|part| !part.is_empty());
             parts.map(|part| OsStr::from_bytes(part).into()).collect()
         };
-        let (mut done, mut left, mut links) = (PathBuf::from("/"), parts(&path), 0);
+        let see = |path: &Path, is_last: bool| self.sight.of(path, is_last && !in_passing, |path| kind_at(call, path));
+        let (mut done, mut left, mut links, mut moved) = (PathBuf::from("/"), parts(&path), 0, false);
+        let mut proc_link = None;
         while let Some(part) = left.pop() {
             let next = done.join(&part);
-            let ours = as_seen_by(call, &next);
+            let seen = if matches!(part.as_os_str().as_bytes(), b"." | b".." | b"./") {
+                if let Seen::Moved(own) = see(&done, false) { Seen::Moved(own.join(&part)) } else { Seen::Real }
+            } else {
+                see(&next, left.is_empty())
+            };
+            moved |= matches!(seen, Seen::Moved(_));
+            let ours = as_seen_by(call, if let Seen::Moved(own) = &seen { own } else { &next });
             match ours.read_link().map_err(errno) {
                 Err(Errno::INVAL) if part == Path::new("..") => drop(done.pop()),
                 Err(Errno::INVAL) if part == Path::new(".") => {}
@@ -128,10 +183,10 @@ impl Roots {
                 Err(error) => {
                     // After a final slash the right error depends on the call, so the kernel is left to report it.
                     let slash = left.first().unwrap_or(&part).as_os_str() == FINAL_SLASH;
-                    let gated = !slash && self.root_of(call, &done).is_some_and(|(it, _)| it.gated);
-                    return Err(ResolveError { error, gated });
+                    let certain = moved || !slash && self.root_of(call, &done).is_some_and(|(it, _)| it.gated);
+                    return Err(ResolveError { error, certain });
                 }
-                Ok(_) if left.is_empty() && next.starts_with("/proc") => return self.behind(call, &ours),
+                Ok(_) if left.is_empty() && next.starts_with("/proc") => (done, proc_link) = (next, Some(ours)),
                 Ok(_) if links == MOST_LINKS => return Err(Errno::LOOP.into()),
                 Ok(target) => {
                     links += 1;
@@ -141,8 +196,10 @@ impl Roots {
                 }
             }
         }
-        self.granted.iter().for_each(Root::look_again);
-        self.beneath(call, &done)
+        let seen = see(&done, true);
+        let (hidden, moved) = (matches!(seen, Seen::Hidden), moved || matches!(seen, Seen::Moved(_)));
+        let actual = if let Seen::Moved(own) = seen { own } else { done.clone() };
+        Ok(Followed { path: done, actual, moved, hidden, proc_link })
     }
 
     /// The file behind one of the links in `/proc`, such as a descriptor's.
@@ -174,10 +231,10 @@ impl Roots {
         Ok(if removed && theirs.is_some_and(writes) { Target::Unnamed(file) } else { Target::Outside(path) })
     }
 
-    fn beneath(&self, call: &Call, path: &Path) -> Result<Target<'_>, ResolveError> {
+    pub fn beneath(&self, call: &Call, path: &Path) -> Result<Target<'_>, ResolveError> {
         match self.root_of(call, path) {
             Some((root, below)) => {
-                root.place(below).map(Target::Named).map_err(|error| ResolveError { error, gated: root.gated })
+                root.place(below).map(Target::Named).map_err(|error| ResolveError { error, certain: root.gated })
             }
             None => Ok(Target::Outside(path.into())),
         }
@@ -230,11 +287,47 @@ impl Root {
         let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(".".as_ref());
         let beneath = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
         let folder = rustix::fs::openat2(&self.folder, parent, HANDLE | OFlags::DIRECTORY, Mode::empty(), beneath)?;
-        let mut place =
-            Place { root: &self.named, gated: self.gated, top: self.folder.as_fd(), path, folder, found: None };
+        let mut place = Place {
+            root: &self.named,
+            gated: self.gated,
+            moved: false,
+            top: self.folder.as_fd(),
+            path,
+            folder,
+            found: None,
+        };
         place.found = look(&place.folder, place.name())?;
         Ok(place)
     }
+}
+
+/// The link in `/proc` to the folder that a relative path starts from.
+fn start_of(call: &Call, at: &At) -> PathBuf {
+    match at.folder {
+        libc::AT_FDCWD => PathBuf::from(call.proc() + "/cwd"),
+        folder => format!("{}/fd/{folder}", call.proc()).into(),
+    }
+}
+
+fn closed(error: Errno) -> Errno {
+    if error == Errno::NOENT { Errno::BADF } else { error }
+}
+
+fn absolute(call: &Call, at: &At) -> Result<PathBuf, Errno> {
+    match Path::new(&at.path) {
+        path if path.is_absolute() => Ok(path.into()),
+        path => Ok(start_of(call, at).read_link().map_err(errno).map_err(closed)?.join(path)),
+    }
+}
+
+/// What is really at a path in the child's mounts. A link at the end is not followed.
+pub fn kind_at(call: &Call, path: &Path) -> Option<FileType> {
+    rustix::fs::lstat(as_seen_by(call, path)).ok().map(|stat| FileType::from_raw_mode(stat.st_mode))
+}
+
+/// The same as a handle. The child can redirect this, so it serves only to tell a file's metadata, which is no secret.
+pub fn file_at(call: &Call, path: &Path) -> Result<Found, Errno> {
+    found(rustix::fs::open(as_seen_by(call, path), HANDLE | OFlags::NOFOLLOW, Mode::empty())?)
 }
 
 pub fn look(folder: &OwnedFd, name: &OsStr) -> Result<Option<Found>, Errno> {

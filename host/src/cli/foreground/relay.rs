@@ -1,0 +1,242 @@
+//! Passes bytes and signals between this process and a child in the jail.
+
+use super::screen::{self, Screen};
+use crate::cli::question;
+use bridge_base::RunId;
+use bridge_base::failure::{Kind, OrFail, Result};
+use bridge_confine::{Child, Exit, Happened, Pipes, Streams};
+use bridge_engine::{Attendant, Engine};
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use rustix::stdio::{stderr, stdin, stdout};
+use rustix::termios::{self, Winsize};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGWINCH};
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+const TICK: Duration = Duration::from_millis(50);
+/// How much of the end of the output is searched for the files that the child was refused.
+const KEPT_BYTES: usize = 64 << 10;
+
+struct Flag(Arc<AtomicBool>);
+
+impl Flag {
+    fn of(signals: &[i32]) -> Result<Self> {
+        let flag = Arc::default();
+        for signal in signals {
+            signal_hook::flag::register(*signal, Arc::clone(&flag))
+                .or_fail(Kind::Interrupted, "Cannot catch signals")?;
+        }
+        Ok(Self(flag))
+    }
+
+    fn came(&self) -> bool {
+        self.0.swap(false, Ordering::Relaxed)
+    }
+}
+
+pub struct Relay<'a> {
+    engine: &'a Engine,
+    pub streams: Streams,
+    interrupt: Flag,
+    end: Flag,
+    resize: Flag,
+    suspend: Flag,
+}
+
+/// Whoever holds this may use the user's terminal.
+#[derive(Default)]
+struct Console {
+    screen: Option<Screen>,
+    output: Vec<u8>,
+}
+
+fn locked(console: &Mutex<Console>) -> MutexGuard<'_, Console> {
+    console.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl<'a> Relay<'a> {
+    pub fn new(engine: &'a Engine) -> Result<Self> {
+        let identity = |fd| rustix::fs::fstat(fd).ok().map(|it| (it.st_dev, it.st_ino));
+        let terminal = screen::is_ours().then(screen::size);
+        Ok(Self {
+            engine,
+            streams: Streams { terminal, merged: identity(stdout()) == identity(stderr()) },
+            interrupt: Flag::of(&[SIGINT])?,
+            end: Flag::of(&[SIGTERM, SIGHUP, SIGQUIT])?,
+            resize: Flag::of(&[SIGWINCH])?,
+            suspend: Flag::of(if terminal.is_some() { &[SIGTSTP] } else { &[] })?,
+        })
+    }
+
+    pub fn can_ask(&self) -> bool {
+        question::is_possible()
+    }
+
+    /// Runs until the child has ended. `terminal` is the master of the child's, if it has one.
+    fn watch(
+        &self,
+        id: &RunId,
+        child: &Arc<Child>,
+        console: &Mutex<Console>,
+        terminal: Option<&File>,
+        each_tick: &mut dyn FnMut(),
+    ) -> io::Result<Option<Exit>> {
+        let ((sender, happenings), waited) = (mpsc::channel(), Arc::clone(child));
+        thread::Builder::new().spawn(move || {
+            let ended = std::iter::repeat_with(|| waited.next())
+                .find(|it| matches!(it, Happened::Ended(_)) || sender.send(Happened::Suspended).is_err());
+            ended.map(|it| sender.send(it))
+        })?;
+        let resize = |(ws_row, ws_col)| {
+            // A terminal that the child has closed has no size.
+            let _ =
+                terminal.map(|it| termios::tcsetwinsize(it, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 }));
+        };
+        let mut interrupted = false;
+        loop {
+            let suspended = match happenings.recv_timeout(TICK) {
+                Ok(Happened::Ended(exit)) => return Ok(exit),
+                Err(RecvTimeoutError::Disconnected) => return Ok(None),
+                happened => happened.is_ok(),
+            };
+            if suspended || self.suspend.came() {
+                // What the child wrote as it left the screen goes first.
+                thread::sleep(TICK);
+                let mut console = locked(console);
+                console.screen.iter_mut().for_each(Screen::give_back);
+                signal_hook::low_level::emulate_default_handler(SIGTSTP)?;
+                console.screen.iter_mut().for_each(Screen::take_again);
+                resize(screen::size());
+                child.resume();
+            }
+            if self.resize.came() {
+                resize(screen::size());
+            }
+            // A second interrupt stops a child that has ignored the first.
+            match (self.end.came(), self.interrupt.came()) {
+                (false, false) => {}
+                (false, true) if terminal.is_none() && !std::mem::replace(&mut interrupted, true) => child.interrupt(),
+                _ => child.stop(),
+            }
+            if let Some(question) = self.engine.runs.question(id) {
+                let console = locked(console);
+                console.screen.iter().for_each(Screen::drain);
+                question::ask(self.engine, &question, &|| {
+                    self.end.0.load(Ordering::Relaxed) || self.interrupt.0.load(Ordering::Relaxed)
+                });
+                // A new size makes the child draw its screen again.
+                let (rows, columns) = screen::size();
+                resize((rows, columns.saturating_sub(1)));
+                self.resize.0.store(true, Ordering::Relaxed);
+            }
+            each_tick();
+        }
+    }
+}
+
+impl Attendant for Relay<'_> {
+    fn attend(
+        &mut self,
+        id: &RunId,
+        child: &Arc<Child>,
+        pipes: Pipes,
+        each_tick: &mut dyn FnMut(),
+    ) -> Result<(Exit, String)> {
+        let console = Arc::new(Mutex::new(Console {
+            screen: self.streams.terminal.map(|_| Screen::take()),
+            ..Console::default()
+        }));
+        let ended = Arc::new(AtomicBool::new(false));
+        let relay = || {
+            let terminal = self.streams.terminal.map(|_| pipes.stdin.try_clone()).transpose()?;
+            let (shared, done) = (Arc::clone(&console), Arc::clone(&ended));
+            // This thread may be waiting for input when the child ends, so it is not joined.
+            thread::Builder::new().spawn(move || pass_input(pipes.stdin, &shared, &done))?;
+            thread::scope(|scope| {
+                let (console, ended) = (&*console, &*ended);
+                let outputs = [(pipes.stdout, stdout()), (pipes.stderr, stderr())];
+                let watched = outputs
+                    .into_iter()
+                    .try_for_each(|(from, to)| {
+                        thread::Builder::new()
+                            .spawn_scoped(scope, move || pass_output(from, to, console, ended))
+                            .map(drop)
+                    })
+                    .and_then(|()| self.watch(id, child, console, terminal.as_ref(), each_tick));
+                ended.store(true, Ordering::Relaxed);
+                watched.inspect_err(|_| child.stop())
+            })
+        };
+        let exit = relay();
+        let Console { output, screen } = std::mem::take(&mut *locked(&console));
+        drop(screen);
+        let exit = exit.or_fail(Kind::Interrupted, "Cannot follow the command")?;
+        let exit = exit.ok_or_else(|| Kind::Interrupted.because("The run's warden was killed; start it again."))?;
+        Ok((exit, bridge_base::text::printable(&String::from_utf8_lossy(&output))))
+    }
+}
+
+/// The other end may have been left in the mode in which a write does not wait.
+fn write_all(to: BorrowedFd<'_>, mut bytes: &[u8]) -> rustix::io::Result<()> {
+    while !bytes.is_empty() {
+        match rustix::io::write(to, bytes) {
+            Ok(length) => bytes = &bytes[length..],
+            Err(Errno::AGAIN | Errno::INTR) => {
+                rustix::io::retry_on_intr(|| rustix::event::poll(&mut [PollFd::new(&to, PollFlags::OUT)], None))?;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+fn pass_input(to: File, console: &Mutex<Console>, ended: &AtomicBool) {
+    let (mut bytes, is_terminal) = (vec![0; 64 << 10], io::stdin().is_terminal());
+    while !ended.load(Ordering::Relaxed) {
+        if !screen::is_readable(stdin(), TICK) {
+            continue;
+        }
+        // What is typed may be meant for a question, or for the shell while this is a background job.
+        let console = is_terminal.then(|| locked(console));
+        let is_ours = console.as_ref().is_none_or(|it| it.screen.is_some() || screen::has_keyboard());
+        let ready = is_ours && !ended.load(Ordering::Relaxed) && screen::is_readable(stdin(), Duration::ZERO);
+        let read = if ready { rustix::io::read(stdin(), &mut bytes[..]) } else { Err(Errno::AGAIN) };
+        drop(console);
+        match read {
+            Err(Errno::AGAIN | Errno::INTR) => thread::sleep(TICK),
+            Ok(length @ 1..) if write_all(to.as_fd(), &bytes[..length]).is_ok() => {}
+            _ => return,
+        }
+    }
+}
+
+/// If the reader goes away, the child's pipe closes too, as in a shell's pipeline.
+fn pass_output(mut from: File, to: BorrowedFd<'_>, console: &Mutex<Console>, ended: &AtomicBool) {
+    let mut bytes = vec![0; 64 << 10];
+    loop {
+        // An unconfined child may have passed its end to a process that outlives it.
+        let was_over = ended.load(Ordering::Relaxed);
+        let length = match screen::is_readable(&from, TICK).then(|| from.read(&mut bytes)) {
+            Some(Ok(length @ 1..)) => length,
+            None if !was_over => continue,
+            _ => return,
+        };
+        let mut console = locked(console);
+        let Console { screen, output } = &mut *console;
+        screen.iter_mut().for_each(|screen| screen.note(&bytes[..length]));
+        output.extend(&bytes[..length]);
+        output.drain(..output.len().saturating_sub(KEPT_BYTES));
+        // Only the terminal is shared. A pipe that is full must not hold up the other streams.
+        let _console = to.is_terminal().then_some(console);
+        if write_all(to, &bytes[..length]).is_err() {
+            return;
+        }
+    }
+}
