@@ -95,7 +95,9 @@ execFileSync(required("BENCH_HOST"), ["audit", "verify"], { cwd: world.workspace
 
 const children = readdirSync(`/proc/${client.pid}/task`).map((task) => procFile(client.pid, `task/${task}/children`));
 assert.deepEqual([processes(world.home), children.join("")], [[`${client.pid}`], ""], "stray processes");
-assert.deepEqual(readdirSync(join(world.state, "tmp")), [], "temporary folders");
+const shortIds = new Set(readdirSync(join(world.state, "runs")).map((id) => id.slice(-8)));
+const shortFolders = readdirSync(`/var/tmp/bh-${process.geteuid?.()}`).filter((name) => shortIds.has(name));
+assert.deepEqual([...readdirSync(join(world.state, "tmp")), ...shortFolders], [], "temporary folders");
 assert.ok(readings[4].descriptors <= readings[0].descriptors, "descriptors grew");
 assert.ok(readings[4].mib <= readings[0].mib + SPARE_MIB, "memory grew");
 await client.close();

@@ -36,7 +36,7 @@ fn only_the_chosen_providers_key_and_host_enter(mode: Mode) {
     assert_has!(result["answer"], "corp-value blue\\nHTTP/1.1 502");
     assert_eq!(
         result["refused"],
-        json!([{"kind": "host", "target": "other.test:443", "allow_with": "--allow-host other.test"}])
+        json!([{"kind": "host", "target": "other.test:443", "allow_with": "--allow-host other.test", "command": format!("bridge-host allow --host other.test --workspace {}", world.workspace.display())}])
     );
     let failed = world.ask("raw$ begin; echo bad key $CORP_ACCESS >&2; exit 1", &[]);
     assert_has!(failed["error"]["message"], "bad key [CORP_ACCESS]");

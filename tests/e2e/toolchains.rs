@@ -171,6 +171,8 @@ fn package_caches_cannot_be_written(mode: Mode) {
         caches.join(" ")
     );
     let own = r#"for cache in "$npm_config_cache" "$PIP_CACHE_DIR"; do mkdir -p "$cache" && echo own; done"#;
-    assert_eq!(world.answer(&format!("{poison}; {own}")), "own\nown");
+    // maven's is shown at its own path, where the run writes a copy.
+    assert_eq!(world.answer(&format!("{poison}; {own}")), "wrote\nwrote\nown\nown");
+    assert_eq!(world.sh(&format!("cd; cat {}/*", caches.join("/* "))).ok(), "honest".repeat(caches.len()));
     assert_eq!(world.sh(&poison).ok().matches("wrote").count(), 2 * caches.len());
 }

@@ -177,7 +177,12 @@ mod tests {
             },
             tmp: "/private/tmp/run".into(),
             sockets: paths(&["/private/tmp/db.sock"]),
-            network: Network { open: false, proxy: true, forward: vec![([127, 0, 0, 1], 5432).into()] },
+            network: Network {
+                open: false,
+                proxy: true,
+                forward: vec![([127, 0, 0, 1], 5432).into()],
+                ..Network::default()
+            },
             ..Policy::default()
         };
         assert_eq!(rendered(&policy, Some(([127, 0, 0, 1], 50000).into())), include_str!("../snapshots/write.sb"));

@@ -32,7 +32,7 @@ fn the_users_folder_is_out_of_reach_and_nothing_unlisted_comes_back(mode: Mode) 
     );
     assert_eq!(world.ask(&script, &[])["answer"], "minemineconfig.toml\nskills");
     assert_eq!(users(&world), before);
-    assert_eq!(world.state().join("tmp").read_dir().unwrap().count(), 0);
+    assert_eq!(world.temporary_folders(), [""; 0].map(std::path::PathBuf::from));
 
     let folder = "${CODEX_HOME:-$HOME/.codex}";
     Attempts(&[

@@ -54,7 +54,7 @@ fn the_hosts_own_files_and_other_runs_are_out_of_reach(mode: Mode) {
         ("the audit log", format!("cat {state}/logs/*.jsonl")),
         ("appending to it", format!("for log in {state}/logs/*.jsonl; do : >> $log; done")),
         ("another run's folder", format!("cat {state}/runs/{id}/prompt.txt")),
-        ("another run's TMPDIR", format!("cat {state}/tmp/{}/prompt", &id[id.len() - 8..])),
+        ("another run's TMPDIR", format!("cat {}/prompt", world.temporary_folders()[0].display())),
         ("the compiled cache", "cat ~/.cache/bridge-host/compiled/*".into()),
         ("planting in it", "touch ~/.cache/bridge-host/compiled/x".into()),
         ("the trust file", "cat ~/.config/bridge-host/allowed_signers".into()),
@@ -63,7 +63,7 @@ fn the_hosts_own_files_and_other_runs_are_out_of_reach(mode: Mode) {
     ];
     assert_eq!(Attempts(&list).in_jail(&world).0, [""; 0]);
     // They stay hidden even inside the widest grant.
-    Attempts(&list).are_denied(world.flag("--allow-read=~"));
+    Attempts(&list).are_denied(world.flag("--allow-read=~").flag("--allow-read=/var/tmp"));
     assert_has!(world.run(&["--allow-write=~/.config"]).complaint(2), "reaches bridge-host's own");
 }
 
@@ -111,7 +111,7 @@ fn the_read_only_tier_writes_only_its_own_folders(mode: Mode) {
     assert_eq!(world.sh("cat file; stat -c %a file").ok(), "kept644");
     world.ask(script, &["--tier=workspace-write"]);
     assert_eq!(world.read("file"), None);
-    assert_eq!(world.state().join("tmp").read_dir().unwrap().count(), 0);
+    assert_eq!(world.temporary_folders(), [""; 0].map(std::path::PathBuf::from));
 }
 
 fn the_operators_grants_open_just_what_they_name(mode: Mode) {

@@ -36,13 +36,9 @@ fn doctor_tells_missing_from_failing() {
     world.set("AGY_BRIDGE_ENTRY", world.script(world.root.join("bin/agy"), &needy)).set("PI_BRIDGE_ENTRY", "/no/such");
     let output = world.run(&["doctor", "--adapter=codex", "--adapter=agy", "--adapter=pi"]);
     assert_eq!(output.code, Some(1));
-    for part in [
-        "starts confined",
-        "found but failing",
-        "Permission denied",
-        "missing",
-        "Enable: bridge-host --adapter codex\n",
-    ] {
+    for part in
+        ["starts confined", "found but failing", "No such file", "missing", "Enable: bridge-host --adapter codex\n"]
+    {
         assert_has!(output.stdout, part);
     }
     assert_has!(world.run(&["doctor", "--adapter=agy", "--allow-read=../outside/needed"]).ok(), "1.2.3");
@@ -88,7 +84,7 @@ fn where_namespaces_turn_out_unusable_the_floor_takes_over_and_says_so() {
     world.write(world.outside.join("secret"), "x");
     let result = under(&world, &["without", "mount"], &["ask", "codex", "--json", "$ cat ../outside/secret"]).json();
     assert_eq!(result["confinement"]["layers"], json!(["landlock", "seccomp"]));
-    assert_has!(result["answer"], "Permission denied");
+    assert_has!(result["answer"], "No such file");
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn tightening_reaches_a_running_server(mode: Mode) {
     let read = format!("cat {}", secret.display());
     assert_eq!(ask(&read).ok()["answer"], "in reach");
     world.config("");
-    assert_has!(ask(&read).ok()["answer"], "Permission denied");
+    assert_has!(ask(&read).ok()["answer"], "No such file");
 
     let working = start(&client, &gated(&world, "go"), json!({}));
     at_work(&client, &working);

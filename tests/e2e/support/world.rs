@@ -170,6 +170,14 @@ impl World {
         self.home.join(".local/state/bridge-host")
     }
 
+    /// What this world's runs have now as their `TMPDIR`, or beside it.
+    pub fn temporary_folders(&self) -> Vec<PathBuf> {
+        let inside = |name| self.state().join(name).read_dir().into_iter().flatten().flatten().map(|it| it.path());
+        let root = format!("/var/tmp/bh-{}", self.user.unwrap_or(rustix::process::geteuid().as_raw()));
+        let short = inside("runs").filter_map(|run| Some(Path::new(&root).join(run.to_str()?.rsplit('-').next()?)));
+        short.filter(|it| it.exists()).chain(inside("tmp")).collect()
+    }
+
     /// A relative path is in the workspace. Parents are made.
     pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> PathBuf {
         let path = self.workspace.join(path);
@@ -299,6 +307,7 @@ impl Drop for World {
         for pid in self.processes().into_iter().filter_map(|(pid, _)| rustix::process::Pid::from_raw(pid)) {
             let _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
         }
+        self.temporary_folders().iter().for_each(|folder| drop(fs::remove_dir_all(folder)));
     }
 }
 

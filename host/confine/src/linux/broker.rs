@@ -41,8 +41,7 @@ struct Broker {
     kernel: KernelLayers,
     tag: Tag,
     proxy: Option<SocketAddr>,
-    /// When the run's temporary folder was made, by the clock that stamps files.
-    born: Option<SystemTime>,
+
     own: Mutex<HashSet<Own>>,
     notes: Arc<Notes>,
     gate: Gate,
@@ -80,7 +79,7 @@ pub fn start(
     if !kernel.own_network() {
         *locked(&notes.proxy_clients) = Some(Vec::new());
     }
-    let born = fs::metadata(&policy.tmp).and_then(|tmp| tmp.created()).ok();
+
     let broker = Broker {
         gate: Gate::new(policy, keeper, kernel, notes)?,
         policy: policy.clone(),
@@ -91,7 +90,6 @@ pub fn start(
         kernel,
         tag,
         proxy,
-        born,
     };
     Arc::new(broker).add_thread().step("start the broker")
 }
@@ -243,7 +241,7 @@ impl Broker {
     }
 
     fn made_during_run(&self, file: &fs::Metadata) -> Option<Own> {
-        let born = file.created().ok().filter(|born| self.born.is_some_and(|start| *born >= start))?;
+        let born = file.created().ok().filter(|born| self.gate.born.is_some_and(|start| *born >= start))?;
         Some(Own::File { device: file.dev(), inode: file.ino(), born })
     }
 

@@ -142,6 +142,12 @@ impl Gate {
             self.strayed.store(true, Ordering::Relaxed);
         }
         let answered = match lookup.kind {
+            // A script may be waiting for a file that the user makes meanwhile.
+            Kind::Stat | Kind::Statx | Kind::Access
+                if (followed.hidden || followed.moved) && self.is_new(call, &followed) =>
+            {
+                return call.proceed();
+            }
             _ if followed.hidden => self.hide(call, lookup, &followed.path),
             Kind::Open(flags) => self.open_for_reading(call, &followed, flags),
             // The real folder may be on a read-only mount, though the child can make its own in it.
@@ -167,6 +173,15 @@ impl Gate {
         if answered.is_err() {
             call.answer(answered);
         }
+    }
+
+    /// Whether the real file was made after the child began, and the child has none of its own in that place.
+    fn is_new(&self, call: &Call, Followed { path, actual, .. }: &Followed) -> bool {
+        let born = resolve::file_at(call, path)
+            .ok()
+            .and_then(|it| std::fs::File::from(it.handle).metadata().ok()?.created().ok());
+        born.zip(self.born).is_some_and(|(file, child)| file > child)
+            && (path == actual || resolve::kind_at(call, actual).is_none())
     }
 
     fn hide(&self, call: &Call, lookup: &Lookup, path: &Path) -> Result<(), Errno> {

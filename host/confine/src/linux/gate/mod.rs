@@ -53,6 +53,8 @@ pub struct Gate {
     /// Set once a process has entered a folder in which a relative path may not be as it looks.
     strayed: AtomicBool,
     notes: Arc<Notes>,
+    /// When the run's temporary folder was made, by the clock that stamps files.
+    pub born: Option<std::time::SystemTime>,
 }
 
 enum Outcome {
@@ -76,6 +78,7 @@ impl Gate {
             terminals: (!kernel.namespaces).then(Default::default),
             strayed: false.into(),
             notes: Arc::clone(notes),
+            born: policy.tmp.metadata().and_then(|tmp| tmp.created()).ok(),
             umasks: umask::Umasks::new(),
             paths: RwLock::default(),
             kinds: Mutex::default(),
