@@ -30,7 +30,7 @@ pub use os::{
     available, continue_holders, end_survivors, has_gate, has_writer, inheritance, is_confined, leave_this_core,
 };
 pub use policy::{
-    Exit, Gap, Launch, Layer, Missed, Mode, Names, Namespaces, Network, Overlay, Policy, Refused, Report, Source,
+    Exit, Gap, Launch, Layer, Missed, Mode, Names, Namespaces, Need, Network, Overlay, Policy, Refused, Report, Source,
     StandIn, Streams, Tag, View,
 };
 pub use warden::warden_main;

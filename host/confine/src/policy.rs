@@ -91,13 +91,13 @@ pub struct Overlay {
 /// What an overlay is filled with, as the child looks into it.
 #[derive(Clone, Debug)]
 pub enum Source {
+    /// The child cannot change it.
     Text(Vec<u8>),
+    /// The child can change its copy.
+    Draft(Vec<u8>),
     /// Files are copied from `folder`. A folder below it that matches one of `linked` is complete and never changes, so it
     /// gets a link. In those patterns, `*` and `?` match within one name.
-    Folder {
-        folder: PathBuf,
-        linked: &'static [&'static str],
-    },
+    Folder { folder: PathBuf, linked: &'static [&'static str] },
 }
 
 /// The child finds `copy` at the path of `original`, and that at `original_at`.
@@ -205,7 +205,17 @@ pub enum Refused {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Missed {
     pub path: PathBuf,
-    pub writing: bool,
+    pub need: Need,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    Read,
+    Write,
+    /// To make, remove or rename it, which writes its folder.
+    Name,
+    /// To enter a folder that the child has made in its view alone.
+    Enter,
 }
 
 /// Marks the processes of one run, so that they can be found after every supervisor has died.

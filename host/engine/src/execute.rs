@@ -171,6 +171,7 @@ impl Execution<'_> {
 
         finished.refused.into_iter().for_each(|refusal| recorder.refuse(refusal));
         ending.warnings.extend(finished.unreachable.iter().map(Unreachable::to_string));
+        ending.warnings.extend(finished.warnings);
         left.unreachable = finished.unreachable;
         left.journal = journal.filter(|_| copy.is_none()).map(|it| it.finish()).transpose().storing(&host.state)?;
         ending.exit_code = exit.code;

@@ -133,7 +133,10 @@ impl Attended<'_> {
         let (tmp, cli_folders) = (bridge_exec::tmp::make(&folder.tmp).storing(&folder.tmp)?, &folder.cli());
         let place = Workplace { folder: job.workspace, root: job.workspace, copy: None, tier: job.tier };
         let subject = match job.starts {
-            Starts::Command { grants, .. } => Subject::Command { grants, place },
+            Starts::Command { grants, .. } => {
+                let start = Some(host.env().current_folder()).filter(|it| it.starts_with(job.workspace));
+                Subject::Command { grants, place, start: start.unwrap_or(job.workspace) }
+            }
             Starts::Screen(agent) => {
                 host.policy
                     .confines(job.tier)?
@@ -180,7 +183,9 @@ impl Attended<'_> {
         let finished = running.finish(exit)?;
         let guessed = guessed.filter(|_| finished.refused.is_empty()).into_iter().flatten();
         finished.refused.into_iter().chain(named).chain(guessed).for_each(|refusal| recorder.refuse(refusal));
-        ending.warnings.extend(finished.unreachable.iter().map(ToString::to_string));
+        ending.warnings.extend(
+            finished.unreachable.iter().filter(|_| code != 0).map(ToString::to_string).chain(finished.warnings),
+        );
         ending.exit_code = Some(code);
         left.journal = journal.map(|it| it.finish()).transpose().storing(&host.state)?;
         for session in CliFolders::sessions_written(cli_folders, &Sqlite).iter().rev() {

@@ -78,6 +78,7 @@ pub struct Running<'a> {
 pub struct Finished {
     pub refused: Vec<Refusal>,
     pub unreachable: Vec<Unreachable>,
+    pub warnings: Vec<String>,
 }
 
 pub fn start<'a>(reach: &'a Reach, work: Work<'_>, host: &'a Host) -> Result<(Running<'a>, Pipes)> {
@@ -131,7 +132,8 @@ pub fn start<'a>(reach: &'a Reach, work: Work<'_>, host: &'a Host) -> Result<(Ru
     let mut report = child.report.clone();
     report.unenforced.extend(gap);
     let (child, steps) = (Arc::new(child), Steps::new(reach, &host.policy));
-    let watch = |(policy, cwd)| PathWatch::new(policy, cwd, steps.clone(), Arc::downgrade(&child));
+    let watch =
+        |(policy, cwd)| PathWatch::new(policy, cwd, reach.start_folder(), steps.clone(), Arc::downgrade(&child));
     let paths = launch.policy.zip(reach.workspace()).map(watch);
     let upkeep = (reach.purpose() != Purpose::Git).then(|| Upkeep::start(&keeper));
     Ok((Running { child, report, paths, upkeep, keeper, proxy, hosts, steps, reach, announced }, pipes))
@@ -173,7 +175,11 @@ impl Running<'_> {
                 spawn_error: None,
             })?;
         }
-        Ok(Finished { refused, unreachable: self.proxy.unreachable() })
+        Ok(Finished {
+            refused,
+            unreachable: self.proxy.unreachable(),
+            warnings: refusals::of_drafts(self.reach, &self.steps),
+        })
     }
 }
 

@@ -6,7 +6,7 @@
 use crate::refusals::Steps;
 use bridge_base::outcome::{Refusal, RefusalKind};
 use bridge_base::paths;
-use bridge_confine::{Child, Missed, Policy};
+use bridge_confine::{Child, Missed, Need, Policy};
 use bridge_policy::{Grants, OffLimits, tools};
 use memchr::memmem::Finder;
 use std::path::{Path, PathBuf};
@@ -33,14 +33,15 @@ const MOST_GUESSES: usize = 3;
 
 pub struct PathWatch {
     policy: Policy,
+    workspace: PathBuf,
     cwd: PathBuf,
     steps: Steps,
     child: Weak<Child>,
 }
 
 impl PathWatch {
-    pub(crate) fn new(policy: Policy, cwd: &Path, steps: Steps, child: Weak<Child>) -> Self {
-        Self { policy, cwd: cwd.into(), steps, child }
+    pub(crate) fn new(policy: Policy, workspace: &Path, cwd: &Path, steps: Steps, child: Weak<Child>) -> Self {
+        Self { policy, workspace: workspace.into(), cwd: cwd.into(), steps, child }
     }
 
     fn missed(&self) -> Vec<Missed> {
@@ -62,18 +63,18 @@ impl PathWatch {
 
     fn of_line(&self, line: &str, lower: &str, missed: &[Missed]) -> Option<Refusal> {
         let names = |it: &&Missed| it.path.to_str().is_some_and(|path| holds_word(line, path));
-        if let Some(Missed { path, writing }) =
-            missed.iter().filter(names).max_by_key(|it| (it.path.as_os_str().len(), it.writing))
+        if let Some(Missed { path, need }) =
+            missed.iter().filter(names).max_by_key(|it| (it.path.as_os_str().len(), it.need))
         {
-            return self.judge(path, *writing);
+            return self.judge(path, *need);
         }
         let writing = lower.contains("read-only file system");
         let complaint = [": permission denied", ": read-only", ": no such file"].iter().find_map(|it| lower.find(it));
         let named = named_path(line, complaint.unwrap_or(0))?.as_ref();
         match missed.iter().rfind(|it| it.path == paths::resolve(&self.cwd.join(named))) {
-            Some(Missed { path, writing }) => self.judge(path, *writing),
+            Some(Missed { path, need }) => self.judge(path, *need),
             None if writing || lower.contains("permission denied") => {
-                self.judge(named, writing || lower.contains("cannot create"))
+                self.judge(named, if writing || lower.contains("cannot create") { Need::Write } else { Need::Read })
             }
             None => None,
         }
@@ -89,15 +90,16 @@ impl PathWatch {
                 && path.parent() != Some("/".as_ref())
                 && off_limits.against_reading(path).is_none()
         };
-        missed.retain(|it| match it.writing {
+        missed.retain(|it| match it.need != Need::Read {
             true => !paths::inside_any(&it.path, &self.policy.read),
             false => it.path.is_file() && is_the_users(&it.path),
         });
-        missed.sort_by_key(|it| it.writing);
-        missed.iter().rev().filter_map(|it| self.judge(&it.path, it.writing)).take(MOST_GUESSES).collect()
+        missed.sort_by_key(|it| it.need);
+        missed.iter().rev().filter_map(|it| self.judge(&it.path, it.need)).take(MOST_GUESSES).collect()
     }
 
-    fn judge(&self, named: &Path, writing: bool) -> Option<Refusal> {
+    fn judge(&self, named: &Path, need: Need) -> Option<Refusal> {
+        let writing = need != Need::Read;
         let Policy { read, write, hidden, protected, stand_in, .. } = &self.policy;
         let (home, own) = (&self.steps.policy.places.home, &self.steps.policy.places.own_files);
         let in_copy =
@@ -122,20 +124,34 @@ impl PathWatch {
             })
         } else if paths::inside_any(&path, write) {
             None
-        } else if path.starts_with(&self.cwd) {
+        } else if path.starts_with(&self.workspace) {
             Some(refusal("the tier workspace-write"))
         } else if paths::inside_any(&path, own) {
             Some(refusal("the tier full-access"))
         } else if !writing && path.exists() && (!paths::inside_any(&path, read) || paths::inside_any(&path, hidden)) {
             let command = self.steps.allow(&Grants { read: vec![shown.clone()], ..Grants::default() });
             Some(Refusal { command, ..refusal(&format!("--allow-read {}", shown.display())) })
-        } else {
-            let folder = tools::folder_to_write(&path)?;
-            let command = self.steps.allow(&Grants { write: vec![folder.into()], ..Grants::default() });
-            Some(match own.iter().any(|own| own.starts_with(folder)) {
-                true => refusal("the tier full-access"),
-                false => Refusal { command, ..refusal(&format!("--allow-write {}", folder.display())) },
+        } else if let Some((_, preset)) = self.steps.need_a_host.iter().find(|(cache, _)| paths::overlap(cache, &path))
+        {
+            let grants = Grants { hosts: tools::preset(preset), ..Grants::default() };
+            Some(Refusal {
+                command: self.steps.allow(&grants),
+                ..refusal(&format!("--allow-host {}", grants.hosts.first()?))
             })
+        } else {
+            let folder = tools::folder_to_write(path.parent().filter(|_| need == Need::Name).unwrap_or(&path))?;
+            let (folder, command) = match path.strip_prefix(folder).map(|below| Vec::from_iter(below.iter())).as_deref()
+            {
+                _ if !own.iter().any(|own| own.starts_with(folder)) => {
+                    (folder.to_owned(), self.steps.allow(&Grants { write: vec![folder.into()], ..Grants::default() }))
+                }
+                // The home folder cannot be granted, but a new folder in it can.
+                Ok([name, rest @ ..]) if need == Need::Enter || !rest.is_empty() => {
+                    (folder.join(name), self.steps.make_and_allow(&folder.join(name)))
+                }
+                _ => return Some(refusal("the tier full-access")),
+            };
+            Some(Refusal { command, ..refusal(&format!("--allow-write {}", folder.display())) })
         }
     }
 }

@@ -18,17 +18,32 @@ const LONGEST_COMMAND: usize = 2000;
 pub(crate) struct Steps {
     pub policy: Policy,
     root: Option<PathBuf>,
+    pub need_a_host: Vec<(PathBuf, &'static str)>,
 }
 
 impl Steps {
     pub fn new(reach: &Reach, policy: &Policy) -> Self {
-        Self { policy: policy.clone(), root: reach.root().map(Path::to_owned) }
+        Self {
+            policy: policy.clone(),
+            root: reach.root().map(Path::to_owned),
+            need_a_host: reach.caches_that_need_a_host().into(),
+        }
     }
 
     /// None if the command would be refused.
     pub fn allow(&self, grants: &Grants) -> Option<String> {
         let is_text = grants.paths().all(|(.., path)| path.to_str().is_some());
         self.policy.check_grants(grants).ok().filter(|()| is_text).and_then(|()| self.command(&grants.words()))
+    }
+
+    /// For a folder that does not exist yet.
+    pub fn make_and_allow(&self, folder: &Path) -> Option<String> {
+        let (name, own) = (folder.to_str()?, &self.policy.places.own_files);
+        let grants = Grants { write: vec![folder.into()], ..Grants::default() };
+        let is_allowed = self.policy.ceiling.admin.iter().all(|it| it.check_grants(&grants).is_ok());
+        let allow =
+            self.command(&grants.words()).filter(|_| is_allowed && !own.iter().any(|it| paths::overlap(it, folder)))?;
+        Some(format!("mkdir -p {} && {allow}", shlex::try_quote(name).ok()?))
     }
 
     pub fn allow_commits(&self) -> Option<String> {
@@ -97,4 +112,17 @@ pub(crate) fn of_gate(keeper: &Keeper, reach: &Reach, steps: &Steps) -> impl Ite
         };
         Refusal { command, ..Refusal::new(RefusalKind::ProtectedPath, bridge_base::text::path(&shown), setting) }
     })
+}
+
+/// The run's changes to its copies of files outside the workspace, which end with it.
+pub(crate) fn of_drafts(reach: &Reach, steps: &Steps) -> Vec<String> {
+    let changed = reach
+        .drafts()
+        .filter(|(_, own, first)| bridge_base::files::unlinked_text(own).is_some_and(|now| now.as_bytes() != *first));
+    let lost = |(path, ..): (&Path, _, _)| {
+        let step = steps.allow(&Grants { write: vec![path.into()], ..Grants::default() });
+        let step = step.map(|command| format!(" To let runs write it: {command}")).unwrap_or_default();
+        format!("The run's change to {} is not kept, since that lies outside the workspace.{step}", path.display())
+    };
+    changed.map(lost).collect()
 }

@@ -79,9 +79,8 @@ pub fn rewritten(bytes: &[u8], keep: impl Fn(&str, &str) -> Option<String>) -> O
     let mut text = String::new();
     for section in file.sections() {
         let (name, subsection) = (section.header().name(), section.header().subsection_name());
-        let start = match subsection.map(|it| crate::tools::secrets::clean_value(&it.to_string())) {
-            Some(None) => continue,
-            Some(Some(clean)) => (format!("[{name} {}]\n", quoted(&clean)), format!("{name}.*")),
+        let start = match subsection.map(|it| crate::tools::secrets::clean_urls(&it.to_string())) {
+            Some(clean) => (format!("[{name} {}]\n", quoted(&clean)), format!("{name}.*")),
             None => (format!("[{name}]\n"), name.to_string()),
         };
         text += &start.0;

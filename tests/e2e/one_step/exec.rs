@@ -24,6 +24,10 @@ fn streams_and_the_exit_code_pass_through(mode: Mode) {
     let in_order =
         world.sh(&format!("{run} sh -c 'for n in 1 2 3; do echo $n; echo $n >&2; done'; {run} yes | head -1"));
     assert_eq!(in_order.ok(), "1\n1\n2\n2\n3\n3\ny");
+    let in_a_loop = format!("seq 3 > list; while read -r n; do {run} echo $n; done < list; {run} wc -l < list");
+    assert_eq!(world.sh(&in_a_loop).ok(), "1\n2\n3\n3");
+    world.config(&format!("workspace = ['{}']", world.workspace.display()));
+    assert_eq!(world.sh(&format!("mkdir below; cd below; {run} sh -c 'touch here ../above'; ls")).ok(), "here");
 }
 
 fn it_is_confined_journaled_and_audited(mode: Mode) {
@@ -51,6 +55,7 @@ fn a_failure_names_its_step(mode: Mode) {
     let mut world = World::in_mode(mode);
     serve_every_host(&mut world);
     world.write(world.home.join("data/table"), "");
+    world.write(world.home.join("data/old"), "");
     world.write(world.home.join(".config/tool/settings"), "");
     std::fs::create_dir(world.outside.join("out")).unwrap();
     let quiet_write = format!("touch {}/out/file 2>/dev/null", world.outside.display());
@@ -60,6 +65,8 @@ fn a_failure_names_its_step(mode: Mode) {
         "ls ../home/data",
         "test -r ~/.config/tool/settings",
         &quiet_write,
+        "mkdir -p ~/.tool/own && cd ~/.tool/own",
+        "test -e ~/data/moved || mv ~/data/old ~/data/moved",
     ] {
         let output = exec(&world, script);
         let (_, step) =

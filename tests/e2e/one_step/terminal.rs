@@ -131,6 +131,7 @@ fn the_person_is_asked_at_the_terminal() {
 /// `ready` is on its screen once it takes a prompt.
 fn shows_its_own_screen(rig: &Rig, arguments: &str, ready: &str, resume: &str) {
     let (world, name) = (&rig.world, rig.cli.name);
+    world.write("work.sh", "echo x > .mcp.json; echo 42th");
     let pane = Pane::open(world);
     let say = |prompt: &str| {
         pane.tmux(&format!("send-keys -l {}", shlex::try_quote(prompt).unwrap()));
@@ -148,9 +149,9 @@ fn shows_its_own_screen(rig: &Rig, arguments: &str, ready: &str, resume: &str) {
     };
     pane.enter(&format!("host launch {name} -- {arguments}"));
     pane.shows(ready);
-    say("[[show:echo x > .mcp.json; echo $((6*7))th | tee note]]");
+    say("[[show:sh work.sh | tee note]]");
     pane.shows("42th");
-    assert_eq!(world.read("note").unwrap(), "42th\n");
+    until("its work", || world.read("note").is_some_and(|it| it == "42th\n"));
     pane.press("C-z");
     pane.shows("Stopped");
     pane.is_at_the_shell();

@@ -60,7 +60,10 @@ fn shared_folders_and_a_tools_own_are_private(mode: Mode) {
         assert_ne!(exec(&world, &format!("ls {folder}")).code, Some(0));
     }
     // A write that is meant to last fails, and does not just seem to succeed.
-    for file in [".bashrc", ".new", "new/file", ".ssh/authorized_keys", ".config/git/config", ".local/bin/tool"] {
+    world.write(world.home.join(".npmrc"), "");
+    for file in
+        [".npmrc", ".bashrc", ".new", "new/file", ".ssh/authorized_keys", ".config/git/config", ".local/bin/tool"]
+    {
         assert_ne!(exec(&world, &format!("mkdir -p $(dirname ~/{file}) && echo > ~/{file}")).code, Some(0), "{file}");
     }
     assert!(exec(&world, "echo $TMPDIR").ok().len() < 32);
@@ -158,7 +161,10 @@ fn a_project_around_the_workspace_opens_only_its_packages(mode: Mode) {
     std::os::unix::fs::symlink("private", world.workspace.join("linked")).unwrap();
     std::os::unix::fs::symlink("private/Cargo.toml", world.workspace.join(".editorconfig")).unwrap();
     world.workspace.push("crates/mine");
-    let script = "cd ../..; cat crates/other/Cargo.toml private/Cargo.toml linked/Cargo.toml ../outside/Cargo.toml .editorconfig; touch crates/other/new";
+    world.write("../other/.env", "hush");
+    world.write("Cargo.toml", "dependencies.own.path = '../../private'");
+    assert_has!(exec(&world, "echo > ../../Cargo.lock").stderr, "Cargo.lock is not kept");
+    let script = "cd ../..; cat crates/other/Cargo.toml crates/other/.env private/Cargo.toml linked/Cargo.toml ../outside/Cargo.toml .editorconfig; touch crates/other/new";
     let output = exec(&world, script);
     assert_eq!((&*output.stdout, output.code), ("# crates/other\n", Some(1)));
 }
@@ -168,7 +174,7 @@ fn a_link_on_path_opens_its_installation_and_no_folder_of_the_users() {
     let mut world = World::new();
     let bin = world.home.join(".local/bin");
     crate::toolchains::prepend_path(&mut world, &bin);
-    for (name, folder) in [("one", "opt/one-1.2"), ("two", "Documents")] {
+    for (name, folder) in [("one", "opt/one-1.2"), ("doc", "documents")] {
         world.write(world.home.join(folder).join("data/file"), name);
         world.script(
             world.home.join(folder).join("bin").join(name),
@@ -176,9 +182,24 @@ fn a_link_on_path_opens_its_installation_and_no_folder_of_the_users() {
         );
         world.sh(&format!("mkdir -p ~/.local/bin && ln -s ~/{folder}/bin/{name} ~/.local/bin")).ok();
     }
-    let output = exec(&world, "one; two");
+    let output = exec(&world, "one; doc");
     assert_eq!(output.stdout, "one");
     assert_has!(output.stderr, "allow --read");
+}
+
+#[test]
+fn a_way_through_its_own_folder_shows_nothing_of_other_processes() {
+    let world = World::in_mode(Mode::floor());
+    let mut other = world.program("sleep").arg("600").current_dir(&world.outside).spawn().unwrap();
+    let script = format!(
+        "mkdir /dev/shm/own-{0}; readlink /dev/shm/own-{0}/../../../proc/{0}/cwd; rmdir /dev/shm/own-{0}",
+        other.id()
+    );
+    assert_eq!(
+        (exec(&world, &script).ok(), world.sh(&script).ok()),
+        (String::new(), world.outside.display().to_string())
+    );
+    other.kill().and_then(|()| other.wait()).unwrap();
 }
 
 #[test]

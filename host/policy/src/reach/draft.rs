@@ -24,6 +24,7 @@ pub(super) struct Draft<'a> {
     pub allow_commits: bool,
     pub cache: Option<PathBuf>,
     pub view: View,
+    pub need_a_host: Vec<(PathBuf, &'static str)>,
     /// Where the user's settings have put caches, by their usual place.
     pub moved_caches: BTreeMap<&'static str, PathBuf>,
     pub proxy_options: Vec<(String, String)>,
@@ -61,7 +62,7 @@ impl<'a> Draft<'a> {
         };
         let worked_in = workspace.map(Path::to_owned).into_iter().chain(copy.map(|copy| copy.original.clone()));
         let (operator, root) = match request.subject {
-            Subject::Run { cli: Cli { grants, .. }, place, .. } | Subject::Command { grants, place } => {
+            Subject::Run { cli: Cli { grants, .. }, place, .. } | Subject::Command { grants, place, .. } => {
                 (grants.clone(), Some(place.root))
             }
             _ => (cli.map(|cli| cli.grants.clone()).unwrap_or_default(), None),
@@ -72,6 +73,7 @@ impl<'a> Draft<'a> {
             allow_commits: policy.jail.allow_commits,
             cache: None,
             view: View::default(),
+            need_a_host: Vec::new(),
             moved_caches: BTreeMap::new(),
             proxy_options: Vec::new(),
             confined: policy.confines(tier)?,
@@ -194,6 +196,8 @@ impl<'a> Draft<'a> {
             root: self.root.map(Path::to_owned),
             cache: self.cache,
             view: self.view,
+            need_a_host: self.need_a_host,
+            start: if let Subject::Command { start, .. } = request.subject { Some(start.into()) } else { None },
             proxy_options: self.proxy_options,
             warnings: self.warnings,
             has_upstream: !policy.jail.upstream_variables.is_empty(),

@@ -108,7 +108,7 @@ impl Draft<'_> {
         }
         let usual = crate::tools::table::TOOLS.iter().flat_map(|tool| tool.read);
         found.extend(
-            usual.filter_map(|it| crate::tools::place(it, &self.policy.places)).map(|path| (path, "a toolchain")),
+            usual.flat_map(|it| crate::tools::to_read(it, &self.policy.places)).map(|path| (path, "a toolchain")),
         );
         for (path, why) in found {
             self.derive(&path, why);

@@ -70,8 +70,9 @@ pub struct Request<'a> {
 pub enum Subject<'a> {
     /// An agent at work.
     Run { cli: Cli<'a>, place: Workplace<'a>, call: crate::setup::Call<'a> },
-    /// A command of the user's own. It gets what an agent's tools would, and nothing of any CLI's.
-    Command { grants: &'a Grants, place: Workplace<'a> },
+    /// A command of the user's own. It gets what an agent's tools would, and nothing of any CLI's. It starts in
+    /// `start`, at or beneath the workspace.
+    Command { grants: &'a Grants, place: Workplace<'a>, start: &'a Path },
     /// A CLI that is asked for its version. It has no workspace and no network.
     Version(Cli<'a>),
     /// As `Version`, but the CLI may write the folders that it unpacks itself into.
@@ -125,6 +126,8 @@ pub struct Reach {
     tmp: PathBuf,
     cache: Option<PathBuf>,
     view: View,
+    need_a_host: Vec<(PathBuf, &'static str)>,
+    start: Option<PathBuf>,
     proxy_options: Vec<(String, String)>,
     grants: Vec<Grant>,
     protected: Protected,
@@ -194,7 +197,7 @@ impl Reach {
     /// Where the child starts, by the path that it sees.
     pub fn start_folder(&self) -> &Path {
         let shown_there = self.copy.as_ref().is_some_and(|copy| copy.original_at.is_some());
-        self.original().filter(|_| shown_there).or(self.workspace()).unwrap_or(&self.tmp)
+        self.start.as_deref().or(self.original().filter(|_| shown_there)).or(self.workspace()).unwrap_or(&self.tmp)
     }
 
     pub fn tmp(&self) -> &Path {
@@ -204,6 +207,19 @@ impl Reach {
     /// The workspace for which a grant would have to be stored.
     pub fn root(&self) -> Option<&Path> {
         self.root.as_deref()
+    }
+
+    /// The user's caches in place of which the run would have its own if it could download, each with its tool's preset.
+    pub fn caches_that_need_a_host(&self) -> &[(PathBuf, &'static str)] {
+        &self.need_a_host
+    }
+
+    /// The files outside the workspace of which the run has a copy to change: the path, the copy's, and the first content.
+    pub fn drafts(&self) -> impl Iterator<Item = (&Path, &Path, &[u8])> {
+        self.view.overlays.iter().filter_map(|overlay| match &overlay.source {
+            bridge_confine::Source::Draft(first) => Some((&*overlay.at, &*overlay.own, &first[..])),
+            _ => None,
+        })
     }
 
     /// The folder of caches that is kept for this workspace.

@@ -16,7 +16,7 @@ impl Draft<'_> {
     pub(super) fn pass_tool_settings(&mut self) {
         PLACES.iter().for_each(|(name, _)| self.env.inherit(name));
         for name in TOOLS.iter().flat_map(|tool| tool.pass) {
-            let value = self.policy.places.env.text(name).and_then(|value| secrets::clean_value(&value));
+            let value = self.policy.places.env.text(name).map(|value| secrets::clean_urls(&value));
             value.into_iter().for_each(|value| self.env.set(name, value));
         }
     }
@@ -42,7 +42,9 @@ impl Draft<'_> {
             self.private.iter().flat_map(|folder| [&folder.users, &folder.named]).chain(self.folders.values());
         self.view.closed =
             self.off_limits.start_up().iter().chain(&places.own_files).chain(cli_folders).cloned().collect();
-        self.view.closed.push(places.home.join(".ssh"));
+        // What lies beside the workspace is no tool's own.
+        let beside = self.root.and_then(Path::parent).filter(|it| it.starts_with(&places.home) && *it != places.home);
+        self.view.closed.extend(beside.map(Path::to_owned).into_iter().chain([places.home.join(".ssh")]));
 
         let configs = git::user_configs(places);
         git::user_lists(&configs, places).iter().for_each(|path| self.derive(path, "git's user config"));
@@ -128,6 +130,9 @@ impl Draft<'_> {
             if users.is_some() {
                 self.derive(&named, "a cache of yours");
             }
+            if !filled && tool.moves_only_online && self.has_view() {
+                self.need_a_host.push((paths::resolve(&named), tool.name));
+            }
             let at = match users {
                 _ if !filled => continue,
                 Some(users) => users,
@@ -184,12 +189,17 @@ impl Draft<'_> {
             self.grant(Access::List, top.clone(), WHY);
             let files =
                 project.read.iter().chain(project.own_copies).chain([&project.manifest]).map(|name| top.join(name));
-            for path in members.into_iter().filter(|member| !member.starts_with(workspace)).chain(files) {
+            let members = Vec::from_iter(members.into_iter().filter(|member| !member.starts_with(workspace)));
+            for member in &members {
+                let settings = crate::folders::matching_in(member, ".env*").into_iter().map(|name| member.join(name));
+                settings.for_each(|path| self.grant(Access::Hidden, path, "another package's secrets"));
+            }
+            for path in members.into_iter().chain(files) {
                 self.derive_unlinked(&path, WHY);
             }
             for path in project.own_copies.iter().map(|name| top.join(name)) {
                 if !paths::inside_any(&path, &self.paths(Access::Write)) {
-                    self.overlay(path.clone(), Source::Text(files::unlinked_text(&path).unwrap_or_default().into()));
+                    self.overlay(path.clone(), Source::Draft(files::unlinked_text(&path).unwrap_or_default().into()));
                 }
             }
             self.set_all(project.set, tool);

@@ -49,11 +49,16 @@ pub fn around_linked(real: &Path, home: &Path) -> Vec<PathBuf> {
     let mut found = around_file(real, home);
     let Some((folder, name)) = real.parent().zip(real.file_stem().and_then(|name| name.to_str())) else { return found };
     let root = folder.parent().filter(|_| folder.ends_with("bin")).unwrap_or(folder);
-    // A folder that is named after the program, or is a version's, holds nothing else. A checkout holds the user's work.
-    let is_its_own = root.file_name().and_then(|it| it.to_str()).is_some_and(|it| {
-        it.contains(name) || it.split('.').skip(1).any(|part| part.starts_with(|c: char| c.is_ascii_digit()))
-    });
-    if is_its_own && !home.starts_with(root) && !is_dotted(root) && !root.join(".git").exists() {
+    // An installation's folder is named after its program or its version. A checkout holds the user's work.
+    let is_version = |text: &str| text.split('.').skip(1).any(|part| part.starts_with(|c: char| c.is_ascii_digit()));
+    let is_named = root.file_name().and_then(|it| it.to_str()).is_some_and(|it| it == name || is_version(it));
+    let in_checkout = || root.ancestors().take_while(|it| !home.starts_with(it)).any(|it| it.join(".git").exists());
+    if is_named
+        && (root != folder || root.join("lib").is_dir())
+        && !home.starts_with(root)
+        && !is_dotted(root)
+        && !in_checkout()
+    {
         let entries = files::entries(root).unwrap_or_default().into_iter().map(|entry| entry.path());
         found.extend(
             entries.filter(|it| !is_dotted(it) && !it.is_symlink() && !it.ends_with("etc") && !it.ends_with("var")),

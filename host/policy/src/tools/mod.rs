@@ -18,7 +18,7 @@ pub(crate) struct Tool {
     pub name: &'static str,
     /// Its public registry.
     pub hosts: &'static [&'static str],
-    /// Places that hold its programs.
+    /// Places that hold its programs, in which `*` matches any name. A `bin` folder brings its installation.
     pub read: &'static [&'static str],
     /// Variables that hold its settings. They are passed without any credential in them.
     pub pass: &'static [&'static str],
@@ -88,6 +88,17 @@ pub(crate) fn place(text: &str, places: &Places) -> Option<PathBuf> {
 pub fn folder_to_write(path: &Path) -> Option<&Path> {
     let is_environment = |folder: &&Path| table::ENVIRONMENT_MARKS.iter().any(|mark| folder.join(mark).exists());
     path.ancestors().find(is_environment).or_else(|| path.ancestors().find(|folder| folder.exists()))
+}
+
+/// What a place in [`Tool::read`] stands for.
+pub(crate) fn to_read(text: &str, places: &Places) -> Vec<PathBuf> {
+    let (start, pattern) = text.find("/*").map_or((text, ""), |at| text.split_at(at));
+    let Some(root) = place(start, places).filter(|root| root.exists()) else { return Vec::new() };
+    let found =
+        crate::folders::matching_in(&root, pattern).into_iter().map(|it| root.iter().chain(&it).collect::<PathBuf>());
+    found
+        .flat_map(|it| if it.ends_with("bin") { installs::around_folder(&it, &places.home) } else { vec![it] })
+        .collect()
 }
 
 pub fn presets() -> impl Iterator<Item = &'static str> {

@@ -35,7 +35,9 @@ impl Project {
         };
         let folder = file.parent().unwrap_or(top);
         let values = keys.iter().flat_map(|key| formats::at(&tree, &Vec::from_iter(key.split('/').map(String::from))));
-        let patterns = values.filter_map(serde_json::Value::as_str).filter(|pattern| !pattern.starts_with(['/', '!']));
+        let patterns = values
+            .filter_map(serde_json::Value::as_str)
+            .filter(|pattern| !pattern.starts_with(['/', '!']) && (folder == top || !pattern.contains('*')));
         let trails = patterns.flat_map(|it| matching_in(folder, it)).map(|path| paths::Trail::of(&folder.join(path)));
         let is_package = |it: &PathBuf| it.starts_with(top) && it != top && it.join(self.package).is_file();
         trails.filter(|trail| trail.links.is_empty()).map(|trail| trail.end).filter(is_package).collect()
@@ -45,7 +47,9 @@ impl Project {
     pub fn members(&self, top: &Path, workspace: &Path) -> Option<Vec<PathBuf>> {
         let (mut members, mut next) = (self.named(&top.join(self.manifest), self.members, top), 0);
         while let Some(member) = members.get(next).filter(|_| next < MOST_MEMBERS && !self.dependencies.is_empty()) {
-            let more = self.named(&member.join(self.package), self.dependencies, top);
+            // The run's own packages name none, or an agent could widen its next run.
+            let keys = if paths::overlap(member, workspace) { &[] } else { self.dependencies };
+            let more = self.named(&member.join(self.package), keys, top);
             members.extend(Vec::from_iter(more.into_iter().filter(|it| !members.contains(it))));
             next += 1;
         }

@@ -12,6 +12,8 @@ pub enum Format {
     Only(&'static [&'static str]),
     Json,
     Toml,
+    /// The same, of which only these tables are kept. Their keys are names of programs, and tell nothing.
+    TomlTables(&'static [&'static str]),
     Yaml,
     Xml,
     /// Signing is switched off, unless `signs` says that the run can reach an agent that holds the key.
@@ -23,11 +25,18 @@ pub enum Format {
 #[rustfmt::skip]
 const IN_SECRET_NAMES: &[&str] = &[
     "token", "secret", "passw", "passphrase", "pwd", "credential", "apikey", "api_key", "api-key", "cookie", "header",
-    "username", "authent", "authoriz", "authident", "privatekey", "bearer", "http-basic", "oauth",
+    "username", "authent", "authoriz", "authident", "privatekey", "_key_", "org.gradle.project.", "bearer", "http-basic", "oauth",
 ];
-const ENDS_OF_SECRET_NAMES: &[&str] = &["key", "pass", "auth", "otp", "login", "_pat"];
-const IN_SECRET_VALUES: &[&str] =
-    &["token=", "password=", "secret=", "key=", "sig=", "authorization", "bearer ", "private key"];
+const ENDS_OF_SECRET_NAMES: &[&str] = &["key", "pass", "auth", "otp", "login", "_pat", "pw", "dsn"];
+#[rustfmt::skip]
+const IN_SECRET_VALUES: &[&str] = &[
+    "token=", "token:", "password=", "pwd=", "secret=", "key=", "authorization", "bearer ", "private key", "curl -u ", "--user ",
+    "glpat-", "xoxb-", "xoxp-", "jdbc:",
+];
+/// The part of a URL's path that follows one of these is a token.
+const BEFORE_TOKENS: &[&str] = &["t", "auth", "token"];
+/// Takes the place of a token in a URL. Without the URL, the tool would turn to the public registry.
+const REMOVED: &str = "token-removed";
 /// Maven keeps its credentials in the first. The jail has a proxy of its own.
 #[rustfmt::skip]
 const LEFT_OUT: &[&str] = &[
@@ -43,20 +52,47 @@ fn is_secret_name(name: &str) -> bool {
         && !["bundle_mirror__", "bundle_build__"].iter().any(|it| name.starts_with(it));
     is_bundlers
         || LEFT_OUT.contains(&name.as_str())
-        || IN_SECRET_NAMES.iter().any(|word| name.contains(word))
+        || !name.ends_with(":registry") && IN_SECRET_NAMES.iter().any(|word| name.contains(word))
         || ENDS_OF_SECRET_NAMES.iter().any(|word| name.ends_with(word))
 }
 
-/// A long run of letters and digits. A path may hold a digest, as in Nix's store.
+/// Whether a word has a UUID, or a long run of letters and digits.
 fn is_opaque(word: &str) -> bool {
-    let looks_random = |run: &str| {
-        run.len() >= 24 && run.bytes().filter(u8::is_ascii_digit).count() >= 2 && run.contains(char::is_alphabetic)
+    let count = |run: &str, kind: fn(&u8) -> bool| run.bytes().filter(kind).count();
+    let is_random = |run: &str| {
+        let mixed = count(run, u8::is_ascii_uppercase) >= 3 && count(run, u8::is_ascii_lowercase) >= 3;
+        run.len() >= if mixed { 16 } else { 24 }
+            && count(run, u8::is_ascii_digit) >= 2 - usize::from(mixed)
+            && run.contains(char::is_alphabetic)
     };
-    let is_path = word.trim_start_matches(['!', '"', '\'']).starts_with(['/', '~']);
-    !is_path && word.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').any(looks_random)
+    let is_uuid = |text: &[u8]| {
+        text.iter()
+            .enumerate()
+            .all(|(at, it)| if [8, 13, 18, 23].contains(&at) { *it == b'-' } else { it.is_ascii_hexdigit() })
+    };
+    word.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random) || word.as_bytes().windows(36).any(is_uuid)
 }
 
-/// Drops the user and password of each URL in a word. A bare user stays before an ssh host, where it is no secret.
+/// What follows `://` in one URL, without the tokens in its path and query.
+fn without_tokens(rest: &str) -> String {
+    let mut before = "";
+    let clean =
+        rest.split_inclusive(['/', '?', '&', '=', ',', '"', '\'', ' ', '\n', '<']).enumerate().map(|(at, piece)| {
+            let part = piece.trim_end_matches(['/', '?', '&', '=', ',', '"', '\'', ' ', '\n', '<']);
+            let follows_a_name = match std::mem::replace(&mut before, piece) {
+                name if name.ends_with('=') => name.len() > 1,
+                name => name.strip_suffix('/').is_some_and(|name| BEFORE_TOKENS.contains(&name)),
+            };
+            if at > 0 && !part.is_empty() && (follows_a_name || is_opaque(part)) {
+                piece.replacen(part, REMOVED, 1)
+            } else {
+                piece.into()
+            }
+        });
+    clean.collect()
+}
+
+/// Drops the user, password and tokens of each URL in a word. A bare user stays before an ssh host, where it is no secret.
 fn without_user(word: &str) -> String {
     let Some((scheme, rest)) = word.split_once("://") else { return word.into() };
     let authority = rest.split('/').next().unwrap_or(rest);
@@ -67,15 +103,34 @@ fn without_user(word: &str) -> String {
     let at = at.filter(|at| !scheme.ends_with("ssh") || rest[..*at].contains(':'));
     let rest = at.map_or(rest, |at| &rest[at + 1..]);
     let (own, next) = rest.split_at(rest.find("://").unwrap_or(rest.len()));
-    format!("{scheme}://{own}{}", without_user(next))
+    format!("{scheme}://{}{}", without_tokens(own), without_user(next))
+}
+
+/// The same text with no credential in any of its URLs.
+pub fn clean_urls(text: &str) -> String {
+    text.split_inclusive(char::is_whitespace).map(without_user).collect()
 }
 
 /// None if the value has to go as a whole.
 pub fn clean_value(value: &str) -> Option<String> {
-    let clean: String = value.split_inclusive(char::is_whitespace).map(without_user).collect();
-    let lower = clean.to_ascii_lowercase();
-    (!IN_SECRET_VALUES.iter().any(|word| lower.contains(word)) && !clean.split([' ', '=', '\n']).any(is_opaque))
-        .then_some(clean)
+    let clean = clean_urls(value);
+    let rest = Vec::from_iter(clean.split_whitespace().filter(|word| !word.contains("://"))).join(" ");
+    let has_password = |word: &str| {
+        word.split_once('@')
+            .is_some_and(|(user, _)| user.rsplit_once(':').is_some_and(|(_, it)| !it.is_empty()) && !user.contains('/'))
+    };
+    // A path may hold a digest, as in Nix's store.
+    let is_path = |word: &str| word.trim_start_matches(['!', '"', '\'', '-', 'I', 'L']).starts_with(['/', '~']);
+    let is_secret = |word: &str| has_password(word) && !word.starts_with("npm:") || !is_path(word) && is_opaque(word);
+    let lower = rest.to_ascii_lowercase();
+    (!IN_SECRET_VALUES.iter().any(|it| lower.contains(it)) && !rest.split([' ', '=']).any(is_secret)).then_some(clean)
+}
+
+/// Whether a value could be no password, for where people choose the names.
+fn is_plain(name: &str, value: &str) -> bool {
+    let (name, value) = (name.to_ascii_lowercase(), value.trim());
+    ["true", "false", ""].contains(&value)
+        || value.starts_with("http") && value.contains("://") && !name.contains("hook")
 }
 
 /// Sees each setting's name and value first, and can decide whether it is kept.
@@ -92,6 +147,16 @@ pub fn without_secrets(text: &str, format: Format, judge: Judge<'_>) -> Option<S
     match format {
         Format::Lines => Some(filter.lines(text, &[""])),
         Format::Only(starts) => Some(filter.lines(text, starts)),
+        Format::TomlTables(names) => {
+            let mut tables: serde_json::Map<_, _> = toml::from_str(text).ok()?;
+            tables.retain(|name, _| names.contains(&name.as_str()));
+            let settings = tables.remove("settings").and_then(|it| filter.tree("", it));
+            let values_only =
+                Filter { judge: &|_, value| Some(clean_value(value).is_some_and(|clean| clean == value)) };
+            let mut clean = values_only.tree("", tables.into())?;
+            clean.as_object_mut()?.extend(settings.map(|it| ("settings".into(), it)));
+            toml::to_string(&clean).ok()
+        }
         Format::Json => Some(filter.tree("", serde_json::from_str(text).ok()?)?.to_string()),
         Format::Toml => toml::to_string(&filter.tree("", toml::from_str(text).ok()?)?).ok(),
         // One line for each key is YAML that bundler's own reader understands too.
@@ -143,7 +208,7 @@ impl Filter<'_> {
             Value::Object(table) => Some(
                 table
                     .into_iter()
-                    .filter_map(|(key, inner)| Some((clean_value(&key)?, self.tree(&key, inner)?)))
+                    .filter_map(|(key, inner)| Some((clean_urls(&key), self.tree(&key, inner)?)))
                     .collect(),
             ),
             other => Some(other),
@@ -165,8 +230,8 @@ impl Filter<'_> {
             let value = [" #", " ;"].iter().fold(value, |value, mark| value.split(mark).next().unwrap_or(value));
             let between = &setting
                 [end..setting.len() - setting[end..].trim_start_matches(|c: char| c == '=' || c.is_whitespace()).len()];
-            let is_plain = value.starts_with("http") && value.contains("://") || ["true", "false"].contains(&value);
-            let wanted = continues || is_plain || starts.iter().any(|start| name.starts_with(start));
+            let wanted = continues || is_plain(name, value) || starts.iter().any(|start| name.starts_with(start));
+            // A line that continues a list, or that has no `=`, may be a secret itself.
             let clean = clean_value(name).filter(|_| wanted).zip(self.setting(name, value));
             dropped = clean.is_none().then_some(indent);
             kept.extend(clean.map(|(name, value)| format!("{}{name}{between}{value}\n", &line[..indent])));
@@ -177,7 +242,7 @@ impl Filter<'_> {
     fn xml(&self, text: &str) -> Option<String> {
         let (mut reader, mut writer) = (quick_xml::Reader::from_str(text), quick_xml::Writer::new(Vec::new()));
         // An element's text comes in pieces, and is judged whole.
-        let mut content = String::new();
+        let (mut content, mut in_properties) = (String::new(), false);
         loop {
             let event = reader.read_event().ok()?;
             match &event {
@@ -186,7 +251,14 @@ impl Filter<'_> {
                 Event::GeneralRef(name) => content += &format!("&{};", name.decode().ok()?),
                 Event::Start(_) | Event::Empty(_) | Event::End(_) => {
                     let name = if let Event::End(end) = &event { str::from_utf8(end.name().0).ok()? } else { "" };
-                    let clean = self.setting(name, &std::mem::take(&mut content)).unwrap_or_default();
+                    let content = std::mem::take(&mut content);
+                    // People give Maven's properties any name.
+                    let wanted = !in_properties
+                        || is_plain(name, &content)
+                        || ["maven.", "project."].iter().any(|it| name.starts_with(it));
+                    let clean = self.setting(name, &content).filter(|_| wanted).unwrap_or_default();
+                    in_properties = in_properties && name != "properties"
+                        || matches!(&event, Event::Start(it) if it.name().0 == b"properties");
                     writer.write_event(Event::Text(BytesText::from_escaped(clean))).ok()?;
                 }
                 _ => {}
@@ -262,6 +334,17 @@ mod tests {
                 "<c><add key='a' value='https://r.test/'/><add key='ClearTextPassword' value='HUSH'/><apikeys><add value='HUSH'/></apikeys></c>",
             ),
             (
+                Lines,
+                "registry=https://r.test/HUSHab12cdEFgh34/x\nother=https://b.test/t/HUSH/x?sig=HUSH&a=HUSH\ndb=root:HUSH@tcp(b)",
+            ),
+            (
+                Only(&["org.gradle."]),
+                "mirror=https://r.test/\norg.gradle.project.x=HUSH\nslackHook=https://b.test/HUSH",
+            ),
+            (TomlTables(&["tools", "plugins"]), "plugins.gopass = 'https://r.test/'\nenv.MINE = 'HUSH'"),
+            (Xml, "<s><properties><db.x>HUSH</db.x></properties><url>https://r.test/</url></s>"),
+            (Git { signs: false }, "[alias]\na = !curl -u me:HUSH b\nb = !curl https://r.test/"),
+            (
                 Git { signs: false },
                 "[url \"https://HUSH@r.test/\"]\ninsteadOf = a:\n[http]\nextraHeader = HUSH\n[github]\ntoken = HUSH",
             ),
@@ -275,8 +358,14 @@ mod tests {
     }
 
     #[test]
+    fn a_registry_stays_when_its_path_loses_a_token() {
+        let clean = clean_value("https://r.test/0b9a61f2-77aa-4c3d-9e10-5f6a7b8c9d0e/npm/");
+        assert_eq!(clean.unwrap(), "https://r.test/token-removed/npm/");
+    }
+
+    #[test]
     fn harmless_settings_stay_as_they_are() {
-        let text = "@a:registry=https://r.test:8080/@a/\ninit-author-name=A B\n//r.test/:_authToken=${MINE}\nurl=ssh://git@r.test/a\n";
+        let text = "@design-tokens:registry=https://r.test:8080/@a/\ninit-author-name=A B\n//r.test/:_authToken=${MINE}\nurl=ssh://git@r.test/a\n";
         assert_eq!(without_secrets(text, Lines, &|_, value| variable_in(value).map(|it| it == "MINE")).unwrap(), text);
         let text = "[core]\nbare\npager =\n[commit]\ngpgSign = true\n[alias]\nkey = \"!a \\\"b\\\" ; c\"";
         let clean = "[core]\n\tbare\n\tpager = \"\"\n[commit]\n[alias]\n\tkey = \"!a \\\"b\\\" ; c\"\n";

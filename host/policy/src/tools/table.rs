@@ -1,7 +1,7 @@
 //! All that the host knows of everyday tools, as data. [`super::Tool`] describes each field.
 
 use super::projects::Project;
-use super::secrets::Format::{self, Json, Lines, Only, Toml, Xml, Yaml};
+use super::secrets::Format::{self, Json, Lines, Only, Toml, TomlTables, Xml, Yaml};
 use super::{Cache, Config, Tool};
 use bridge_manifest::setup::Format as Data;
 
@@ -33,7 +33,7 @@ pub const PREFIX_PARTS: &[&str] = &["lib", "lib64", "libexec", "include", "share
 #[rustfmt::skip]
 pub const INSTALL_MARKS: &[(&str, &[&str])] = &[
     ("pkg/tool", &["api", "go.env", "misc", "pkg", "src", "VERSION"]),
-    ("conda-meta", &["*-conda-*", "compiler_compat", "conda-meta", "etc/conda", "etc/fonts", "go", "opt", "sbin"]),
+    ("conda-meta", &["*-conda-*", "compiler_compat", "conda-meta/history", "etc/fonts", "go", "opt", "sbin"]),
     ("release", &["conf", "jmods", "release"]),
     ("bin/m2.conf", &["boot", "conf/logging", "conf/toolchains.xml"]),
     ("host/fxr", &["host", "metadata", "packs", "sdk", "sdk-manifests", "shared", "templates"]),
@@ -41,6 +41,9 @@ pub const INSTALL_MARKS: &[(&str, &[&str])] = &[
 
 /// Their links are not followed: there are hundreds, and the system's packages stay in the system's folders.
 pub const SYSTEM_PROGRAMS: &[&str] = &["/usr/bin", "/usr/sbin", "/bin", "/sbin"];
+
+/// Its `env` is where people keep secrets, under any name.
+const MISE: Format = TomlTables(&["alias", "plugins", "settings", "tool_alias", "tools"]);
 
 const NONE: Tool = Tool {
     name: "",
@@ -109,7 +112,7 @@ pub const TOOLS: &[Tool] = &[
         ],
         pass: &["RUSTUP_TOOLCHAIN", "PYENV_VERSION", "NODENV_VERSION", "RBENV_VERSION", "ASDF_NODEJS_VERSION"],
         set: &[("MISE_CACHE_DIR", "{cache}/mise")],
-        configs: &[config("$XDG_CONFIG_HOME/mise/config.toml", Toml), config("../mise.toml", Toml), config("../.mise.toml", Toml)],
+        configs: &[config("$XDG_CONFIG_HOME/mise/config.toml", MISE), config("../mise.toml", MISE), config("../.mise.toml", MISE)],
         above: &[
             ".tool-versions", ".nvmrc", ".node-version", ".python-version", ".ruby-version", "rust-toolchain",
             "rust-toolchain.toml",
@@ -200,8 +203,8 @@ pub const TOOLS: &[Tool] = &[
         name: "pypi",
         hosts: &["pypi.org", "files.pythonhosted.org"],
         read: &[
-            "$VIRTUAL_ENV", "~/.local/lib", "$PIPX_HOME/venvs", "$PIPX_HOME/shared", "~/.local/pipx/venvs", "~/.local/pipx/shared",
-            "$UV_PYTHON_INSTALL_DIR", "$UV_TOOL_DIR", "~/.virtualenvs", "$XDG_DATA_HOME/virtualenvs", "$XDG_DATA_HOME/hatch/env",
+            "$VIRTUAL_ENV/bin", "~/.local/lib", "$PIPX_HOME/venvs", "$PIPX_HOME/shared", "~/.local/pipx/venvs", "~/.local/pipx/shared",
+            "$UV_PYTHON_INSTALL_DIR", "$UV_TOOL_DIR",  "$XDG_DATA_HOME/virtualenvs", "$XDG_DATA_HOME/hatch/env",
             "$XDG_DATA_HOME/pypoetry/venv", "$XDG_CONFIG_HOME/ruff", "$XDG_CONFIG_HOME/mypy", "~/.mypy.ini",
         ],
         pass: &["PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_PYTHON"],
@@ -214,19 +217,23 @@ pub const TOOLS: &[Tool] = &[
         configs: &[
             config("$XDG_CONFIG_HOME/pip/pip.conf", Lines), config("~/.pip/pip.conf", Lines), config("$PIP_CONFIG_FILE", Lines),
             config("$XDG_CONFIG_HOME/uv/uv.toml", Toml), config("../uv.toml", Toml),
-            config("$XDG_CONFIG_HOME/pypoetry/config.toml", Toml),
+            config("$XDG_CONFIG_HOME/pypoetry/config.toml", Toml), config("$VIRTUAL_ENV/pip.conf", Lines),
+            config("../pyproject.toml", Toml),
         ],
-        above: &["pyproject.toml", "setup.cfg", "pytest.ini", "tox.ini", "conftest.py", "ruff.toml", ".ruff.toml", "mypy.ini"],
+        above: &[ "setup.cfg", "pytest.ini", "tox.ini", "conftest.py", "ruff.toml", ".ruff.toml", "mypy.ini"],
         projects: &[Project { read: &["uv.lock", ".venv"], ..project("pyproject.toml", Data::Toml, &["tool/uv/workspace/members/*"]) }],
         ..NONE
     },
     Tool {
         name: "conda",
         hosts: &["conda.anaconda.org", "repo.anaconda.com"],
-        read: &["$CONDA_PREFIX", "$MAMBA_ROOT_PREFIX/envs", "~/.conda/envs", "~/micromamba/envs", "$XDG_DATA_HOME/mamba/envs"],
+        read: &[
+            "$CONDA_PREFIX/bin", "$MAMBA_ROOT_PREFIX/envs/*/bin", "~/.conda/envs/*/bin", "~/micromamba/envs/*/bin",
+            "$XDG_DATA_HOME/mamba/envs/*/bin",
+        ],
         pass: &["CONDA_DEFAULT_ENV"],
         set: &[("CONDA_PKGS_DIRS", "{cache}/conda")],
-        configs: &[config("~/.condarc", Yaml), config("~/.mambarc", Yaml)],
+        configs: &[config("~/.condarc", Yaml), config("~/.mambarc", Yaml), config("$CONDA_PREFIX/.condarc", Yaml)],
         ..NONE
     },
     Tool {

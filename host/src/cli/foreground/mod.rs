@@ -85,14 +85,14 @@ fn attend(
     engine.in_foreground(&job, &mut relay)
 }
 
-/// A command that succeeds has its stderr to itself.
+/// A command that succeeds has done without what it was refused.
 fn report(run: &Run, in_full: bool) -> Verdict {
     let Some(ending) = &run.ending else { return Verdict::Failed };
     let warnings = ending.warnings.iter().map(|warning| format!("warning: {warning}"));
     let refused = run.progress.refused.iter().map(ToString::to_string);
     // A child that has started speaks for itself.
     let error = ending.error.iter().filter(|_| ending.exit_code.is_none() || run.progress.confinement.is_none());
-    let lines = warnings.chain(refused).filter(|_| in_full).chain(error.map(|error| error.message.clone()));
+    let lines = warnings.chain(refused.filter(|_| in_full)).chain(error.map(|error| error.message.clone()));
     lines.for_each(|line| note(format!("bridge-host: {line}")));
     Verdict::Exited(ending.exit_code.map_or(1, |code| code as u8))
 }

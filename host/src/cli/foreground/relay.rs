@@ -6,7 +6,8 @@ use bridge_base::RunId;
 use bridge_base::failure::{Kind, OrFail, Result};
 use bridge_confine::{Child, Exit, Happened, Pipes, Streams};
 use bridge_engine::{Attendant, Engine};
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{self, Winsize};
@@ -149,18 +150,14 @@ impl Attendant for Relay<'_> {
         pipes: Pipes,
         each_tick: &mut dyn FnMut(),
     ) -> Result<(Exit, String)> {
-        let console = Arc::new(Mutex::new(Console {
-            screen: self.streams.terminal.map(|_| Screen::take()),
-            ..Console::default()
-        }));
-        let ended = Arc::new(AtomicBool::new(false));
+        let console =
+            Mutex::new(Console { screen: self.streams.terminal.map(|_| Screen::take()), ..Console::default() });
+        let ended = AtomicBool::new(false);
         let relay = || {
             let terminal = self.streams.terminal.map(|_| pipes.stdin.try_clone()).transpose()?;
-            let (shared, done) = (Arc::clone(&console), Arc::clone(&ended));
-            // This thread may be waiting for input when the child ends, so it is not joined.
-            thread::Builder::new().spawn(move || pass_input(pipes.stdin, &shared, &done))?;
             thread::scope(|scope| {
-                let (console, ended) = (&*console, &*ended);
+                let (console, ended) = (&console, &ended);
+                thread::Builder::new().spawn_scoped(scope, move || pass_input(pipes.stdin, console, ended))?;
                 let outputs = [(pipes.stdout, stdout()), (pipes.stderr, stderr())];
                 let watched = outputs
                     .into_iter()
@@ -197,23 +194,46 @@ fn write_all(to: BorrowedFd<'_>, mut bytes: &[u8]) -> rustix::io::Result<()> {
     Ok(())
 }
 
+/// What the child has not read of a file is left for the next reader. A pipe or a terminal cannot take it back.
 fn pass_input(to: File, console: &Mutex<Console>, ended: &AtomicBool) {
-    let (mut bytes, is_terminal) = (vec![0; 64 << 10], io::stdin().is_terminal());
-    while !ended.load(Ordering::Relaxed) {
-        if !screen::is_readable(stdin(), TICK) {
-            continue;
+    let (mut bytes, mut pending, is_terminal) = (vec![0; 64 << 10], 0..0, io::stdin().is_terminal());
+    let goes_on = || !ended.load(Ordering::Relaxed);
+    // If this fails, a write waits until the child reads or ends.
+    let _ = rustix::io::ioctl_fionbio(&to, true);
+    while goes_on() {
+        let moved = if !pending.is_empty() {
+            let patience = Timespec::try_from(TICK).unwrap_or_default();
+            rustix::event::poll(&mut [PollFd::new(&to, PollFlags::OUT)], Some(&patience))
+                .and_then(|_| rustix::io::write(&to, &bytes[pending.clone()]))
+                .map(|length| pending.start += length)
+        } else if screen::is_readable(stdin(), TICK) {
+            // What is typed may be meant for a question, or for the shell while this is a background job.
+            let console = is_terminal.then(|| locked(console));
+            let is_ours = console.as_ref().is_none_or(|it| it.screen.is_some() || screen::has_keyboard());
+            match (is_ours && goes_on() && screen::is_readable(stdin(), Duration::ZERO))
+                .then(|| rustix::io::read(stdin(), &mut bytes[..]))
+            {
+                Some(Ok(0)) => break,
+                Some(read) => read.map(|length| pending = 0..length),
+                None => {
+                    drop(console);
+                    thread::sleep(TICK);
+                    Ok(())
+                }
+            }
+        } else {
+            Ok(())
+        };
+        if moved.is_err_and(|error| !matches!(error, Errno::AGAIN | Errno::INTR)) {
+            break;
         }
-        // What is typed may be meant for a question, or for the shell while this is a background job.
-        let console = is_terminal.then(|| locked(console));
-        let is_ours = console.as_ref().is_none_or(|it| it.screen.is_some() || screen::has_keyboard());
-        let ready = is_ours && !ended.load(Ordering::Relaxed) && screen::is_readable(stdin(), Duration::ZERO);
-        let read = if ready { rustix::io::read(stdin(), &mut bytes[..]) } else { Err(Errno::AGAIN) };
-        drop(console);
-        match read {
-            Err(Errno::AGAIN | Errno::INTR) => thread::sleep(TICK),
-            Ok(length @ 1..) if write_all(to.as_fd(), &bytes[..length]).is_ok() => {}
-            _ => return,
+    }
+    if !is_terminal && rustix::fs::tell(stdin()).is_ok() {
+        let unread = || rustix::io::ioctl_fionread(&to).unwrap_or(0);
+        while goes_on() && unread() > 0 {
+            thread::sleep(Duration::from_millis(2));
         }
+        let _ = rustix::fs::seek(stdin(), SeekFrom::Current(-((unread() + pending.len() as u64) as i64)));
     }
 }
 
@@ -226,6 +246,7 @@ fn pass_output(mut from: File, to: BorrowedFd<'_>, console: &Mutex<Console>, end
         let length = match screen::is_readable(&from, TICK).then(|| from.read(&mut bytes)) {
             Some(Ok(length @ 1..)) => length,
             None if !was_over => continue,
+            Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => continue,
             _ => return,
         };
         let mut console = locked(console);

@@ -4,9 +4,9 @@ use super::request::At;
 use super::resolve::{self, Followed, ResolveError, Target};
 use super::view::is_plain;
 use super::{Gate, make};
-use crate::Found;
 use crate::os::notify::{Call, errno};
 use crate::os::{checked, path_of};
+use crate::{Found, Need};
 use libc::c_long;
 use rustix::fs::{Access, FileType, OFlags};
 use rustix::io::Errno;
@@ -158,7 +158,7 @@ impl Gate {
             {
                 return call.answer(Ok(()));
             }
-            _ if followed.moved => resolve::file_at(call, &followed.actual).and_then(|file| match file.kind() {
+            _ if followed.moved => self.moved(call, lookup, &followed).and_then(|file| match file.kind() {
                 kind if at.has_final_slash() && !kind.is_dir() => Err(Errno::NOTDIR),
                 _ => lookup.describe(call, &file).map(|returned| call.answer_number(returned)),
             }),
@@ -168,11 +168,24 @@ impl Gate {
             && resolve::kind_at(call, &followed.path).is_some()
             && sight.overlay(&followed.path).is_none()
         {
-            self.note_missed(&followed.path, false);
+            self.note_missed(&followed.path, Need::Read);
         }
         if answered.is_err() {
             call.answer(answered);
         }
+    }
+
+    fn moved(&self, call: &Call, lookup: &Lookup, followed: &Followed) -> Result<Found, Errno> {
+        let file = match self.roots.beneath(call, &followed.actual).map_err(|lost| lost.error)? {
+            Target::Named(place) => place.found.ok_or(Errno::NOENT)?,
+            // The links in `/proc` tell what other processes have open.
+            _ if lookup.kind == Kind::ReadLink || followed.actual.starts_with("/proc") => return Err(Errno::ACCESS),
+            _ => resolve::file_at(call, &followed.actual)?,
+        };
+        if lookup.kind == Kind::Enter {
+            self.note_missed(&followed.path, Need::Enter);
+        }
+        Ok(file)
     }
 
     /// Whether the real file was made after the child began, and the child has none of its own in that place.

@@ -17,7 +17,7 @@ mod view;
 use super::KernelLayers;
 use super::notify::Call;
 use crate::child::Notes;
-use crate::{Change, Error, Found, Keeper, LOOK_AGAIN, Made, Missed, Place, Policy};
+use crate::{Change, Error, Found, Keeper, LOOK_AGAIN, Made, Missed, Need, Place, Policy};
 use request::{At, Attribute, New, Request};
 use resolve::{ResolveError, Roots, Target};
 use rustix::fs::{FileType, OFlags, RenameFlags, Stat};
@@ -148,8 +148,8 @@ impl Gate {
         }
     }
 
-    fn note_missed(&self, path: &Path, writing: bool) {
-        let missed = Missed { path: path.into(), writing };
+    fn note_missed(&self, path: &Path, need: Need) {
+        let missed = Missed { path: path.into(), need };
         let mut all = self.notes.missed.lock().unwrap_or_else(PoisonError::into_inner);
         all.retain(|known| *known != missed);
         if all.len() == MOST_MISSED {
@@ -159,11 +159,11 @@ impl Gate {
     }
 
     /// The place, if the broker has to make the change there.
-    fn ours<'a>(&self, target: Target<'a>) -> Option<Place<'a>> {
+    fn ours<'a>(&self, target: Target<'a>, need: Need) -> Option<Place<'a>> {
         match target {
             Target::Named(place) => Some(place).filter(Place::needs_broker),
             Target::Outside(path) if !path.starts_with("/dev") && !path.starts_with("/proc") => {
-                self.note_missed(&path, true);
+                self.note_missed(&path, need);
                 None
             }
             _ => None,
@@ -239,7 +239,7 @@ impl Gate {
                 },
                 None => self.roots.find(call, at)?,
             };
-        let Some(mut place) = self.ours(target) else { return Ok(Outcome::Elsewhere) };
+        let Some(mut place) = self.ours(target, Need::Write) else { return Ok(Outcome::Elsewhere) };
         let (fail, writes) = (|error| Outcome::Made(Err(error)), flags.intersects(OFlags::ACCMODE | OFlags::TRUNC));
         Ok(match place.kind() {
             Some(FileType::Directory) if flags.contains(OFlags::TMPFILE) => {
@@ -266,7 +266,7 @@ impl Gate {
         let place = match self.roots.find_for(call, at, matches!(new, New::Folder(_)))? {
             // Programs make each folder of a path in turn, and miss nothing where one exists.
             Target::Outside(path) if path.exists() => None,
-            target => self.ours(target).filter(|place| is_name(at, place)),
+            target => self.ours(target, Need::Name).filter(|place| is_name(at, place)),
         };
         let Some(place) = place else { return Ok(Outcome::Elsewhere) };
         let kind = match new {
@@ -334,10 +334,11 @@ impl Gate {
         alone: bool,
     ) -> Result<Option<Outcome>, ResolveError> {
         let fail = |error| Ok(Some(Outcome::Made(Err(error))));
-        let (Target::Named(source), Target::Named(target)) = (self.roots.find(call, from)?, self.roots.find(call, to)?)
-        else {
-            return Ok(Some(Outcome::Elsewhere));
+        let named = |at| match self.roots.find(call, at)? {
+            Target::Named(place) => Ok::<_, ResolveError>(Some(place)),
+            outside => Ok(self.ours(outside, Need::Name)),
         };
+        let Some((source, target)) = named(from)?.zip(named(to)?) else { return Ok(Some(Outcome::Elsewhere)) };
         let exchange = flags == RenameFlags::EXCHANGE;
         let names = is_name(from, &source) && is_name(to, &target);
         if !(source.needs_broker() || target.needs_broker())
@@ -417,7 +418,7 @@ impl Gate {
 
     /// The place that `at` leads to, if the broker has to change it and it is a name that can be made or removed.
     fn gated(&self, call: &Call, at: &At) -> Result<Option<Place<'_>>, ResolveError> {
-        Ok(self.ours(self.roots.find(call, at)?).filter(|place| is_name(at, place)))
+        Ok(self.ours(self.roots.find(call, at)?, Need::Name).filter(|place| is_name(at, place)))
     }
 
     fn ask(&self, change: Change<'_>, mut make: impl FnMut() -> Made) -> Outcome {

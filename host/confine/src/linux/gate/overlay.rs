@@ -92,7 +92,7 @@ impl Filler {
         }
         if done.insert(own.clone()) {
             let _ = match &overlay.source {
-                Source::Text(text) => self.put(&own, &text[..], 0o600, None),
+                Source::Text(text) | Source::Draft(text) => self.put(&own, &text[..], 0o600, None),
                 Source::Folder { .. } if own == overlay.own => self.folder(&own).map(drop).map_err(Into::into),
                 Source::Folder { folder, linked } => self.bring(&joined(folder, below), &own, is_linked(below, linked)),
             };

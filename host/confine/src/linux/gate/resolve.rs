@@ -129,7 +129,8 @@ impl Roots {
         Ok(
             match self.beneath(call, &actual).map_err(|lost| ResolveError { certain: lost.certain || moved, ..lost })? {
                 Target::Named(place)
-                    if moved && place.found.is_none() && !folder && self.sight.takes_only_a_folder(&path) =>
+                    if moved
+                        && self.sight.refuses_change(&path, folder || place.kind() == Some(FileType::Directory)) =>
                 {
                     Target::Outside(path)
                 }

@@ -5,7 +5,7 @@
 
 use super::overlay::Filler;
 use crate::os::{KernelLayers, mounts};
-use crate::{Overlay, Policy, View};
+use crate::{Overlay, Policy, Source, View};
 use rustix::fs::FileType;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -132,9 +132,13 @@ impl Sight {
             && (folder == self.view.home || SHARED.iter().any(|it| folder == Path::new(it)) || self.is_private(folder))
     }
 
-    /// A file that the child puts directly in the home folder is meant to stay, so it is refused. A folder is a tool's.
-    pub fn takes_only_a_folder(&self, path: &Path) -> bool {
-        path.parent() == Some(&self.view.home) && self.overlay(path).is_none()
+    /// Whether a change to a moved path would be meant to last, and so has to fail. That holds for the user's settings, and
+    /// for a file directly in the home folder. A folder there is a tool's.
+    pub fn refuses_change(&self, path: &Path, is_folder: bool) -> bool {
+        match self.overlay(path) {
+            Some(overlay) => matches!(overlay.source, Source::Text(_)),
+            None => !is_folder && path.parent() == Some(&self.view.home),
+        }
     }
 
     /// `path` has no link among its parents. `real` tells what is really there, and `is_last` that no more of the path follows.
