@@ -115,9 +115,9 @@ fn located(in_home: &[&str], absolute: &[&str], Places { home, env, .. }: &Place
         let Some(moved) = env.path(variable).map(|moved| paths::resolve(&moved)) else { continue };
         places.extend(in_home.iter().filter_map(|name| Some(moved.join(Path::new(name).strip_prefix(default).ok()?))));
     }
-    let targets: Vec<_> = places.iter().filter(|it| it.exists()).filter_map(|it| it.canonicalize().ok()).collect();
+    let targets: Vec<_> = places.iter().filter(|it| paths::exists(it)).map(|it| paths::resolve(it)).collect();
     places.extend(targets);
-    places.sort();
+    places.sort_unstable_by(|one, other| one.as_os_str().cmp(other.as_os_str()));
     places.dedup();
     places
 }

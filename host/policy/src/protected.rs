@@ -84,7 +84,7 @@ impl Protected {
     }
 
     pub(crate) fn add_sign_in(&mut self, path: &Path, command_prefix: &str) {
-        let Trail { links, end } = Trail::of(path);
+        let Trail { links, end, .. } = Trail::of(path);
         self.paths.extend(links);
         self.sign_ins.insert(end, command_prefix.into());
     }
@@ -96,7 +96,7 @@ impl Protected {
 
     /// Protects `path` and the targets of the links below it. A hook is often a link to a script in the work tree.
     fn add_tree(&mut self, path: &Path, depth: usize) {
-        let Trail { links, end } = Trail::of(path);
+        let Trail { links, end, .. } = Trail::of(path);
         self.paths.extend(links);
         if self.paths.insert(end.clone()) {
             self.add_links_below(&end, depth);
@@ -193,7 +193,7 @@ impl Protected {
     }
 
     fn add_git_dir(&mut self, path: &Path, depth: usize) {
-        let Trail { links, end } = Trail::of(path);
+        let Trail { links, end, .. } = Trail::of(path);
         self.paths.extend(links);
         if end.is_file() {
             self.paths.insert(end);

@@ -169,13 +169,13 @@ impl Draft<'_> {
 
     /// Where a path leads, unless it goes through a link that an agent could have made.
     pub(super) fn trusted(&self, path: &Path) -> Option<PathBuf> {
-        let Trail { links, end } = Trail::of(path);
+        let Trail { links, end, .. } = Trail::of(path);
         (!links.iter().any(|link| paths::inside_any(link, &self.untrusted))).then_some(end)
     }
 
     /// Where a path that nobody named leads, if it exists and passes the refusal list.
     pub(super) fn readable(&self, path: &Path) -> Option<PathBuf> {
-        path.exists()
+        paths::exists(path)
             .then(|| self.trusted(path))
             .flatten()
             .filter(|real| self.off_limits.against_reading(real).is_none())

@@ -142,6 +142,10 @@ pub struct Reach {
 impl Policy {
     /// Works out what the subject may reach, or refuses it. This changes nothing on disk.
     pub fn authorize(&self, request: Request<'_>) -> Result<Reach> {
+        paths::looking_once(|| self.work_out(request))
+    }
+
+    fn work_out(&self, request: Request<'_>) -> Result<Reach> {
         let mut draft = Draft::new(request, self)?;
         draft.add_environment();
         draft.add_hosts();

@@ -10,7 +10,34 @@ use bridge_base::{files, paths, text};
 use bridge_confine::{Overlay, Source};
 use bridge_manifest::Tier;
 use std::cell::RefCell;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+
+/// A folder above the workspace. Listing it once is quicker than looking for each tool's names, unless it is large.
+struct Above {
+    path: PathBuf,
+    names: Option<Vec<OsString>>,
+}
+
+impl Above {
+    const MOST_NAMES: usize = 100;
+
+    fn new(path: &Path) -> Self {
+        let names = path.read_dir().and_then(|all| all.take(Self::MOST_NAMES).map(|it| Ok(it?.file_name())).collect());
+        Self { path: path.into(), names: names.ok().filter(|names: &Vec<_>| names.len() < Self::MOST_NAMES) }
+    }
+
+    /// An agent that worked further up may have left a link, so none is followed.
+    fn find(&self, name: &str) -> Option<PathBuf> {
+        let first = name.split('/').next()?;
+        let may_exist = self.names.as_ref().is_none_or(|names| names.iter().any(|it| it == first));
+        may_exist.then(|| self.path.join(name)).filter(|path| is_unlinked(path))
+    }
+}
+
+fn is_unlinked(path: &Path) -> bool {
+    paths::exists(path) && paths::resolve(path) == path
+}
 
 impl Draft<'_> {
     pub(super) fn pass_tool_settings(&mut self) {
@@ -68,13 +95,13 @@ impl Draft<'_> {
     }
 
     /// The nearest first.
-    fn folders_above(&self) -> Vec<PathBuf> {
+    fn folders_above(&self) -> Vec<Above> {
         let workspace = self.copy.map(|copy| &*copy.original).or(self.workspace);
         workspace
             .iter()
             .flat_map(|it| it.ancestors().skip(1))
             .filter(|it| it.parent().is_some())
-            .map(Path::to_owned)
+            .map(Above::new)
             .collect()
     }
 
@@ -136,7 +163,7 @@ impl Draft<'_> {
             let at = match users {
                 _ if !filled => continue,
                 Some(users) => users,
-                None if cache.in_place && !named.exists() => paths::resolve(&named),
+                None if cache.in_place && !paths::exists(&named) => paths::resolve(&named),
                 None => continue,
             };
             // The operator has let the run write the user's own.
@@ -166,23 +193,18 @@ impl Draft<'_> {
         }
     }
 
-    /// An agent that worked further up may have left a link, so none is followed.
-    fn derive_unlinked(&mut self, path: &Path, why: &'static str) {
-        if path.symlink_metadata().is_ok() && paths::resolve(path) == path {
-            self.derive(path, why);
-        }
-    }
-
-    fn add_project(&mut self, tool: &Tool, above: &[PathBuf]) {
+    fn add_project(&mut self, tool: &Tool, above: &[Above]) {
         const WHY: &str = "the project around the workspace";
-        for (folder, name) in above.iter().flat_map(|folder| tool.above.iter().map(move |name| (folder, name))) {
-            self.derive_unlinked(&folder.join(name), WHY);
+        for path in above.iter().flat_map(|folder| tool.above.iter().filter_map(|name| folder.find(name))) {
+            self.derive(&path, WHY);
         }
         let Some(workspace) = self.copy.map(|copy| &*copy.original).or(self.workspace) else { return };
         for project in tool.projects {
             let tops = above
                 .iter()
-                .filter(|top| top.join(project.manifest).exists() && self.off_limits.against_reading(top).is_none());
+                .filter(|top| top.find(project.manifest).is_some())
+                .map(|top| &top.path)
+                .filter(|top| self.off_limits.against_reading(top).is_none());
             let Some((top, members)) = { tops }.find_map(|top| Some((top, project.members(top, workspace)?))) else {
                 continue;
             };
@@ -194,8 +216,8 @@ impl Draft<'_> {
                 let settings = crate::folders::matching_in(member, ".env*").into_iter().map(|name| member.join(name));
                 settings.for_each(|path| self.grant(Access::Hidden, path, "another package's secrets"));
             }
-            for path in members.into_iter().chain(files) {
-                self.derive_unlinked(&path, WHY);
+            for path in members.into_iter().chain(files).filter(|path| is_unlinked(path)) {
+                self.derive(&path, WHY);
             }
             for path in project.own_copies.iter().map(|name| top.join(name)) {
                 if !paths::inside_any(&path, &self.paths(Access::Write)) {
@@ -206,12 +228,9 @@ impl Draft<'_> {
         }
     }
 
-    fn add_config(&mut self, tool: &Tool, config: &Config, filled: bool, above: &[PathBuf]) {
+    fn add_config(&mut self, tool: &Tool, config: &Config, filled: bool, above: &[Above]) {
         if let Some(name) = config.place.strip_prefix("../") {
-            let found = above
-                .iter()
-                .map(|folder| folder.join(name))
-                .filter(|path| path.exists() && paths::resolve(path) == *path);
+            let found = above.iter().filter_map(|folder| folder.find(name));
             return found.for_each(|path| self.give(&path, config.format, "", None, &[]));
         }
         let first = config.first.and_then(|it| self.value(it, tool)).unwrap_or_default();
@@ -224,7 +243,7 @@ impl Draft<'_> {
     /// Gives the run the settings in `path` without their secrets, after the text `first`, and again at `moved`.
     /// They may move one of `caches`.
     fn give(&mut self, path: &Path, format: Format, first: &str, moved: Option<PathBuf>, caches: &[Cache]) {
-        let real = path.is_file().then(|| self.trusted(path)).flatten();
+        let real = (paths::exists(path) && path.is_file()).then(|| self.trusted(path)).flatten();
         if real.is_none() && first.is_empty() {
             return;
         }

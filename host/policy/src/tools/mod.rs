@@ -93,7 +93,7 @@ pub fn folder_to_write(path: &Path) -> Option<&Path> {
 /// What a place in [`Tool::read`] stands for.
 pub(crate) fn to_read(text: &str, places: &Places) -> Vec<PathBuf> {
     let (start, pattern) = text.find("/*").map_or((text, ""), |at| text.split_at(at));
-    let Some(root) = place(start, places).filter(|root| root.exists()) else { return Vec::new() };
+    let Some(root) = place(start, places).filter(|root| bridge_base::paths::exists(root)) else { return Vec::new() };
     let found =
         crate::folders::matching_in(&root, pattern).into_iter().map(|it| root.iter().chain(&it).collect::<PathBuf>());
     found

@@ -49,7 +49,7 @@ pub fn admit<'a>(
     };
     let mut admitted = Vec::new();
     for named in asked {
-        let Trail { links, end: folder } = Trail::of(&settings.host.typed(named.as_ref()));
+        let Trail { links, end: folder, .. } = Trail::of(&settings.host.typed(named.as_ref()));
         if links.iter().any(|link| paths::inside_any(link, &written)) {
             note(format!(
                 "bridge-host: {named} of --add-dir stays closed: it goes through a link that agents can change"

@@ -124,7 +124,7 @@ fn prompt(flags: &Flags, settings: &Settings) -> Result<String> {
 fn read_file(flag: &str, path: &str, workspace: &Path, settings: &Settings) -> Result<String> {
     let written = [settings.host.policy.places.written(), vec![workspace.into()]].concat();
     let (whole, what) = (settings.host.env().current_folder().join(path), format!("--{flag} {path}"));
-    let Trail { links, end } = Trail::of(&whole);
+    let Trail { links, end, .. } = Trail::of(&whole);
     let root_of = |step: &PathBuf| written.iter().filter(|root| step.starts_with(root)).max();
     let Some(root) = links.iter().chain([&end]).find_map(root_of) else {
         let file = std::fs::File::open(whole).or_fail(Kind::InvalidInput, format_args!("Cannot open {what}"))?;
