@@ -13,6 +13,7 @@ use bridge_base::failure::AtPath;
 use bridge_base::outcome::Refusal;
 use bridge_base::{RunId, files};
 use bridge_confine::{Child, Exit, Launch, Pipes, Report, Streams, Tag};
+use std::io::Write;
 
 use bridge_policy::{NetworkMode, Purpose, Reach, Role};
 use bridge_proxy::{Proxy, Unreachable};
@@ -207,7 +208,12 @@ fn keep_path_in_login_shells(reach: &Reach, launch: &mut Launch) -> Result<()> {
     if reach.is_confined() {
         let (script, path) =
             (reach.tmp().join(".bash_env"), reach.variables().get("PATH").cloned().unwrap_or_default());
-        files::replace(&script, KEEP_PATH.as_bytes()).at(&script)?;
+        files::private()
+            .write(true)
+            .create_new(true)
+            .open(&script)
+            .and_then(|mut it| it.write_all(KEEP_PATH.as_bytes()))
+            .at(&script)?;
         launch.env.extend([("BRIDGE_HOST_PATH".into(), path), ("BASH_ENV".into(), script.into())]);
     }
     Ok(())

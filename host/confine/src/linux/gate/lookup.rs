@@ -118,12 +118,14 @@ impl Gate {
     pub(super) fn look(&self, call: &Call, lookup: &Lookup) {
         let sight = &self.roots.sight;
         let Some(path) = call.text(lookup.path).ok().filter(|path| !path.is_empty()) else { return call.proceed() };
-        let is_usual = match Path::new(&path) {
-            _ if lookup.kind == Kind::Enter => false,
-            path if path.is_absolute() => sight.is_as_it_is(path) && !path.starts_with("/dev/pts"),
-            _ => !self.strayed.load(Ordering::Relaxed),
+        let only_describes = matches!(lookup.kind, Kind::Stat | Kind::Statx | Kind::ReadLink);
+        let is_usual = match (Path::new(&path), is_plain(&path)) {
+            _ if lookup.kind == Kind::Enter || path.as_encoded_bytes().starts_with(b"/dev/pts/") => false,
+            (path, plain) if path.is_relative() => plain && !self.strayed.load(Ordering::Relaxed),
+            (path, true) => sight.is_as_it_is(path) || only_describes && sight.is_on_the_way(path),
+            (path, false) => sight.seems_as_it_is(path),
         };
-        if is_usual && is_plain(&path) {
+        if is_usual {
             return call.proceed();
         }
         if let Kind::Open(flags) = lookup.kind

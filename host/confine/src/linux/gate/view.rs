@@ -88,6 +88,24 @@ impl Sight {
         self.is_granted(path) && self.overlay(path).is_none()
     }
 
+    /// The same for an absolute path that may have a `..`. It is taken at its word, as if no link came before that.
+    pub fn seems_as_it_is(&self, path: &Path) -> bool {
+        let mut plain = PathBuf::with_capacity(path.as_os_str().len());
+        for part in path {
+            match part == ".." {
+                true if !self.is_as_it_is(&plain) => return false,
+                true => drop(plain.pop()),
+                false => plain.push(part),
+            }
+        }
+        self.is_as_it_is(&plain)
+    }
+
+    /// Whether this plain path is a folder on the way to a grant. `realpath` looks at each, thousands of times in a build.
+    pub fn is_on_the_way(&self, path: &Path) -> bool {
+        self.rules.iter().any(|(root, granted)| *granted && within(root, path)) && self.overlay(path).is_none()
+    }
+
     /// The same for the relative paths that start in this folder.
     pub fn is_as_it_is_below(&self, folder: &Path) -> bool {
         let holds_overlay =
