@@ -20,6 +20,7 @@ export default {
     ...["exec", "--json", "--skip-git-repo-check", "-s", "danger-full-access"],
     ...["--config", "allow_login_shell=false", "--config", "features.plugins=false"],
     ...["--config", "skills.bundled.enabled=false", "--config", "features.shell_snapshot=false"],
+    ...["--config", 'cli_auth_credentials_store="file"'],
     ...(resume ? ["resume", "{session}", "-"] : ["-"]),
   ],
   session: /"thread_id":"([^"]+)"/,

@@ -1,13 +1,14 @@
 // Measures bridge-host beside codex-mcp-server and sandbox-runtime, taking turns. docs/performance.md has the method.
-// usage: bench.mjs [start] [call] [output] [scale] [unpack] [cargo] [npm] [edit] [isolate] [apply]
+// usage: bench.mjs [start] [call] [output] [scale] [proxy] [unpack] [cargo] [npm] [edit] [isolate] [apply]
 
 import { execFileSync } from "node:child_process";
 import { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { cpus, release } from "node:os";
 import { join } from "node:path";
 import { DatabaseSync } from "node:sqlite";
+import { proxy } from "./provider.mjs";
 import * as writing from "./writing.mjs";
-import { Client, machine, median, memory, procFile, processes, required } from "./rig.mjs";
+import { Client, machine, median, memory, required, runnerPeak } from "./rig.mjs";
 import { inTurns, row } from "./table.mjs";
 
 const MANY = 100_000;
@@ -77,30 +78,15 @@ async function call() {
   await Promise.all(clients.map((client) => client.close()));
 }
 
-/**
- * @param {Client} client
- * @param {number} bytes
- */
-async function runnerPeak(client, bytes) {
-  let peak = 0;
-  const look = () => {
-    const runners = processes(world.home).filter((pid) => procFile(pid, "cmdline").includes("__runner"));
-    peak = Math.max(peak, ...runners.map((pid) => memory(pid, "VmHWM")));
-  };
-  const timer = setInterval(look, 10);
-  await ask(client, `flood ${bytes}`).finally(() => clearInterval(timer));
-  if (peak === 0) throw new Error("the runner was never seen");
-  return peak;
-}
-
 async function output() {
   const [us, them] = await Promise.all([ours().open(), peer().open()]);
   // The peer keeps only the start of a long output, so the answer never reaches its caller.
   const prompt = `flood ${1e8}`;
   const [ourTime, theirTime] = await inTurns(7, [() => ask(us, prompt), () => askPeer(them, prompt, "rg text")]);
   row("100 MB of output", ourTime, "ms", theirTime, 1.5);
-  row("The runner's peak at 100 MB, against the limit", await runnerPeak(us, 1e8), "MiB", 48, 1);
-  row("The runner's peak at 1 GB, against the limit", await runnerPeak(us, 1e9), "MiB", 48, 1);
+  const peak = (/** @type {number} */ bytes) => runnerPeak(world.home, ask(us, `flood ${bytes}`));
+  row("The runner's peak at 100 MB, against the limit", await peak(1e8), "MiB", 48, 1);
+  row("The runner's peak at 1 GB, against the limit", await peak(1e9), "MiB", 48, 1);
   await Promise.all([us.close(), them.close()]);
 }
 
@@ -142,7 +128,7 @@ async function scale() {
 }
 
 /** @type {Record<string, () => Promise<void>>} */
-const parts = { start, call, output, scale, ...writing.parts };
+const parts = { start, call, output, scale, proxy, ...writing.parts };
 console.log(`${cpus().length} x ${cpus()[0].model}, Linux ${release()}, Node ${process.versions.node}\n`);
 console.log("| | bridge-host | Compared with | Ratio | Target |\n|---|---|---|---|---|");
 for (const name of process.argv.length > 2 ? process.argv.slice(2) : Object.keys(parts)) await parts[name]();

@@ -118,6 +118,23 @@ export function processes(home) {
   return readdirSync("/proc").filter((pid) => /^\d+$/.test(pid) && procFile(pid, "environ").includes(`HOME=${home}\0`));
 }
 
+/**
+ * The most memory, in MiB, that a runner with this home has had by the time that `work` is done.
+ * @param {string} home
+ * @param {Promise<unknown>} work
+ */
+export async function runnerPeak(home, work) {
+  let peak = 0;
+  const look = () => {
+    const runners = processes(home).filter((pid) => procFile(pid, "cmdline").includes("__runner"));
+    peak = Math.max(peak, ...runners.map((pid) => memory(pid, "VmHWM")));
+  };
+  const timer = setInterval(look, 10);
+  await work.finally(() => clearInterval(timer));
+  if (peak === 0) throw new Error("the runner was never seen");
+  return peak;
+}
+
 /** @param {number[]} values */
 export function median(values) {
   return values.toSorted((a, b) => a - b)[values.length >> 1];

@@ -26,6 +26,7 @@ mod providers;
 mod reviews;
 mod runs;
 mod schemas;
+mod secrets;
 mod settings;
 mod setup;
 mod signing;

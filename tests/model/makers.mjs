@@ -1,7 +1,8 @@
 // usage: node makers.mjs KEY.pem CERT.pem MODEL_URL LOGFILE SECRET
 // A stand-in for the makers' hosts. As a proxy it answers every tunnel itself, over TLS; it serves plain HTTP too.
 // A request for an answer goes to the scripted model at MODEL_URL if it carries SECRET or the newest access token.
-// Refresh tokens work once: refresh-0-SECRET, then refresh-1-SECRET. /echo and /issue give credentials back.
+// Refresh tokens work once: refresh-0-SECRET, then refresh-1-SECRET. /echo, /issue, /stream and
+// the WebSocket at /socket give credentials back. /stream sends its second half once /release has been asked for.
 //
 // It binds 127.0.0.1, prints its URL, appends one JSON line per request to LOGFILE, and ends when stdin closes.
 
@@ -61,6 +62,7 @@ if (process.argv.length !== 7) {
 const [keyFile, certFile, modelUrl, logFile, secret] = process.argv.slice(2);
 let refreshes = 0;
 let accessToken = secret;
+let release = () => {};
 
 // Idle connections stay open: closing one races with a client that is about to reuse it.
 const tls = createTlsServer({ key: readFileSync(keyFile), cert: readFileSync(certFile), keepAliveTimeout: 0 }, serve);
@@ -82,6 +84,7 @@ async function serve(request, response) {
   const { method, url, headers } = request;
   /** @type {Json} */
   const record = { host: headers.host, method, url, headers };
+  if (url === "/socket" || url === "/stream") return giveBack(request, response);
   const answer = await route(request, record).catch((error) => reply(400, { error: { message: String(error) } }));
   appendFileSync(logFile, `${JSON.stringify({ ...record, status: answer.status })}\n`);
   response.statusCode = answer.status;
@@ -100,6 +103,7 @@ async function route(request, record) {
   const body = String(headers["content-encoding"] === "zstd" ? zlib.zstdDecompressSync(bytes) : bytes);
 
   if (path === "/echo") return { ...reply(200, headers), headers: { "x-echo": JSON.stringify(headers) } };
+  if (path === "/release") release();
   if (path === "/issue") return reply(200, { access_token: `issued-${secret}` });
   if (TOKEN_PATH.test(path)) {
     record.body = body;
@@ -112,6 +116,26 @@ async function route(request, record) {
   if (!isSignedIn(headers)) return reply(401, { error: { type: "authentication_error", message: "bad credential" } });
   if (account) return reply(200, account);
   return path.startsWith("/v1internal:") ? askCodeAssist(path, JSON.parse(body)) : ask(path + search, body);
+}
+
+/**
+ * Sends a first part at once, and cuts the rest in the middle of the credential.
+ * @param {IncomingMessage} request
+ * @param {ServerResponse} response
+ */
+async function giveBack({ url, headers, socket }, response) {
+  const text = `signed in: ${isSignedIn(headers)}\n\n${headers.authorization}.\n`;
+  const cut = text.length - 10;
+  if (url === "/socket") {
+    socket.write("HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\n");
+    socket.write(Buffer.concat([Buffer.from([0x81, text.length]), Buffer.from(text.slice(0, cut))]));
+    await sleep(50);
+    return void socket.end(text.slice(cut));
+  }
+  const released = new Promise((resolve) => (release = () => resolve(undefined)));
+  response.setHeader("content-type", "text/event-stream").write(text.slice(0, cut));
+  await released;
+  response.end(text.slice(cut));
 }
 
 /** @param {IncomingHttpHeaders} headers */

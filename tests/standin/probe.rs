@@ -91,6 +91,7 @@ fn attempt(action: &[&str]) -> io::Result<()> {
             call(libc::SYS_setsockopt, &[socket, level as usize, number(option), c_string(""), 0]).map(drop)
         }
         ["abandon", request, count] => (0..number(count)).try_for_each(|_| abandon(request)),
+        ["race-read", allowed, other] => race_read(allowed, other),
         ["race", allowed, other] => race(allowed, other),
         ["unix", path] => UnixStream::connect(path).map(drop),
         ["unix-datagram", path] => UnixDatagram::unbound()
@@ -231,4 +232,29 @@ fn abandon(request: &str) -> io::Result<()> {
     stream.set_read_timeout(Some(PATIENCE * 4))?;
     write!(stream, "{request} HTTP/1.1\r\n\r\n")?;
     if request.starts_with("CONNECT") { stream.read(&mut [0; 1000]).map(drop) } else { Ok(()) }
+}
+
+/// Opens one file while another thread keeps swapping its name for the other's. Succeeds if it reads the other.
+fn race_read(allowed: &str, other: &str) -> io::Result<()> {
+    use std::sync::atomic::{AtomicU64, Ordering};
+    static NAME: AtomicU64 = AtomicU64::new(0);
+    let word = |name: &str| u64::from_le_bytes(std::array::from_fn(|at| *name.as_bytes().get(at).unwrap_or(&0)));
+    let (names, usual) = ([word(allowed), word(other)], std::fs::read(allowed)?);
+    std::thread::spawn(move || {
+        loop {
+            names.iter().for_each(|name| NAME.store(*name, Ordering::Relaxed))
+        }
+    });
+    let began = std::time::Instant::now();
+    for flags in [0, libc::O_CREAT].into_iter().cycle().take_while(|_| began.elapsed().as_secs() < 1) {
+        let arguments = [libc::AT_FDCWD as usize, NAME.as_ptr() as usize, flags as usize];
+        let Ok(fd) = call(libc::SYS_openat, &arguments) else { continue };
+        let mut content = [0u8; 64];
+        let length = call(libc::SYS_read, &[fd, content.as_mut_ptr() as usize, content.len()])?;
+        call(libc::SYS_close, &[fd])?;
+        if content[..length] != usual {
+            return Ok(());
+        }
+    }
+    Err(io::ErrorKind::PermissionDenied.into())
 }

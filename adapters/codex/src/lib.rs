@@ -5,7 +5,7 @@ use bridge_sdk::{Adapter, Failure, FailureKind, Invocation, Json, Request, Tier,
 /// The arguments for a confined run. Without them, codex starts by rewriting its plugins, its bundled
 /// skills and its shell snapshots, which the jail does not allow. It also uses a login shell, which
 /// starts each command's output with an error about the user's profile, because the jail hides that file.
-const CONFINED_ARGUMENTS: [&str; 8] = [
+const CONFINED_ARGUMENTS: [&str; 10] = [
     "--config",
     "allow_login_shell=false",
     "--config",
@@ -14,6 +14,8 @@ const CONFINED_ARGUMENTS: [&str; 8] = [
     "skills.bundled.enabled=false",
     "--config",
     "features.shell_snapshot=false",
+    "--config",
+    r#"cli_auth_credentials_store="file""#,
 ];
 
 struct Codex;

@@ -8,6 +8,7 @@ pub use event::Event;
 pub use verify::verify;
 
 use bridge_base::failure::{Failure, denied};
+use bridge_base::redact::Redactor;
 use bridge_base::{RunId, files};
 use chain::Chain;
 use rustix::fs::Access;
@@ -86,6 +87,8 @@ impl Log<'_> {
             {
                 fields.entry(key).or_insert_with(|| value.clone());
             }
+            let redactor = Redactor::default();
+            fields.values_mut().for_each(|value| redactor.json(value));
             Chain::open(self.file(&now))?.append(fields)
         };
         write().map_err(|cause| self.unwritable(cause))

@@ -91,6 +91,10 @@ pub enum RefusalKind {
     ProtectedPath,
     Tool,
     Keyring,
+    /// A file in the workspace that is hidden.
+    Secret,
+    /// A request to a provider with a key that is not the user's.
+    Credential,
 }
 
 /// What the person says to a host that a run asks for.

@@ -27,6 +27,9 @@ pub struct ConfigFile {
     pub workspace: Vec<PathBuf>,
     pub max_tier: Option<Tier>,
     pub network: Option<NetworkMode>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub deny_read: Vec<String>,
+    pub credentials: Option<bridge_policy::credentials::Location>,
     pub allow_commits: bool,
     pub allow_unconfined: bool,
     pub no_namespaces: bool,

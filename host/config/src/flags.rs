@@ -2,6 +2,7 @@
 
 use bridge_manifest::Tier;
 use bridge_manifest::hosts::HostPattern;
+use bridge_policy::credentials::Location;
 use bridge_policy::{Grants, NetworkMode};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::{Deserialize, Serialize};
@@ -46,6 +47,12 @@ pub struct PolicyFlags {
     pub network: Option<NetworkMode>,
     #[command(flatten)]
     pub grants: GrantFlags,
+    /// Hide the workspace's files that match a pattern, as in .gitignore
+    #[arg(long, global = true, value_name = "PATTERN")]
+    pub deny_read: Vec<String>,
+    /// Whether a CLI's keys and sign-in enter the jail [default: outside]
+    #[arg(long, global = true, value_name = "WHERE", value_parser = one_of::<Location>())]
+    pub credentials: Option<Location>,
     /// Let agents commit; git's hooks and config stay protected
     #[arg(long, global = true)]
     pub allow_commits: bool,

@@ -10,6 +10,8 @@ use bridge_base::{Env, paths};
 use bridge_confine::Mode;
 use bridge_exec::Host;
 use bridge_manifest::Tier;
+use bridge_policy::credentials::Location;
+use bridge_policy::hidden;
 use bridge_policy::{AdminPolicy, Ceiling, Grants, Jail, NetworkMode, Places, Policy, StoredGrants, workspace};
 use bridge_proxy::{BadUpstream, Upstream};
 use std::num::NonZeroU32;
@@ -270,6 +272,8 @@ impl<'a> Layers<'a> {
                 required: admin.iter().flat_map(|policy| policy.required_layers.clone()).collect(),
             },
             network: flags.network.or(file.network).unwrap_or_default(),
+            credentials: flags.credentials.or(file.credentials).unwrap_or_default(),
+            deny_read: [file.deny_read.clone(), flags.deny_read.clone()].concat(),
             allow_commits: flags.allow_commits || file.allow_commits,
             allow_unconfined: flags.allow_unconfined || file.allow_unconfined,
             upstream_variables: upstream.map(Upstream::variables).unwrap_or_default(),
@@ -300,8 +304,11 @@ fn check_against_admin(Policy { ceiling, jail, .. }: &Policy) -> Result<()> {
         let binds_the_network = policy.hosts.is_some() || policy.proxy.is_some();
         policy.insist(jail.network != NetworkMode::Open || !binds_the_network, "--network open")?;
         policy.insist(!jail.allow_unconfined || policy.ceiling() == Tier::FullAccess, "--allow-unconfined")?;
+        let may_be_inside = policy.credentials != Some(Location::Outside);
+        policy.insist(jail.credentials == Location::Outside || may_be_inside, "--credentials inside")?;
     }
-    Ok(())
+    let mut patterns = ceiling.admin.iter().flat_map(|policy| &policy.deny_read).chain(&jail.deny_read);
+    Ok(patterns.try_for_each(|pattern| hidden::check_pattern(pattern))?)
 }
 
 fn first_filled<T, const N: usize>(lists: [Vec<T>; N]) -> Vec<T> {

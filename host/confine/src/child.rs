@@ -152,10 +152,8 @@ fn attempt(mut warden: Warden, launch: &Launch, keeper: Option<Arc<dyn Keeper>>)
             }
             // The child's first calls wait for the broker, so that starts while the program is loaded.
             Message::Notifications(report) => {
-                if let (Some(fd), Some(policy)) = (fds.into_iter().next(), &launch.policy) {
-                    let proxy = listeners.iter().find(|listener| listener.forward_to.is_none());
-                    let proxy = proxy.and_then(|listener| listener.socket.local_addr().ok());
-                    os::start_broker(fd, policy, &report, launch.tag, proxy, &child.notes, keeper.clone())?;
+                if let (Ok(fds), Some(policy)) = (fds.try_into(), &launch.policy) {
+                    os::start_broker(fds, policy, &report, launch.tag, &listeners, &child.notes, keeper.clone())?;
                     has_broker = true;
                 }
             }

@@ -102,4 +102,11 @@ pub const LOOK_AGAIN: Errno = Errno::STALE;
 pub trait Keeper: Send + Sync {
     /// Calls `make` to let the change happen, or returns an error to refuse it.
     fn change(&self, change: Change<'_>, make: &mut dyn FnMut() -> Made) -> Made;
+
+    /// Whether the child may not have this regular file. `path` is in one of the policy's screened folders, and starts
+    /// with that folder as the policy names it.
+    fn hides(&self, path: &Path, file: &Found) -> bool;
+
+    /// A quick guess at the same from a file's name alone. If it is wrong, the file can be seen but still not read.
+    fn may_hide(&self, name: &OsStr) -> bool;
 }

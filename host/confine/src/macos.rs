@@ -67,11 +67,11 @@ pub fn is_confined() -> bool {
 
 /// Seatbelt checks connections itself, so no descriptor ever arrives here.
 pub fn start_broker(
-    _: OwnedFd,
+    _: [OwnedFd; 2],
     _: &Policy,
     _: &Report,
     _: Tag,
-    _: Option<SocketAddr>,
+    _: &[crate::Listener],
     _: &Arc<Notes>,
     _: Option<Arc<dyn Keeper>>,
 ) -> Result<(), Error> {

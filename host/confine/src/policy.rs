@@ -41,6 +41,8 @@ pub struct Policy {
     pub hidden: Vec<PathBuf>,
     /// Changes in `write` go through the write gate, to the caller's [`crate::Keeper`]. See [`crate::has_gate`].
     pub gated: bool,
+    /// Folders in which the keeper of a gated child may hide files. The broker then opens all that the child reads.
+    pub screened: Vec<PathBuf>,
     /// Exceptions inside `write`, for Seatbelt. On Linux the keeper knows them.
     pub protected: Vec<PathBuf>,
     pub protected_names: Names,
@@ -126,6 +128,8 @@ pub struct Network {
     pub proxy: bool,
     /// Loopback addresses outside the jail that the child may reach.
     pub forward: Vec<SocketAddr>,
+    /// Those of `forward` whose connections must come to the caller, even if the child shares the machine's network.
+    pub divert: Vec<SocketAddr>,
     /// Variables to add to if there is a proxy. `{port}` stands for its port on 127.0.0.1.
     pub proxy_options: Vec<(String, String)>,
 }
@@ -177,6 +181,10 @@ pub enum Gap {
     ProcessTree,
     /// The Keychain service is within reach.
     Keyring,
+    /// A credential is in the jail. The caller adds this.
+    Credentials,
+    /// Only the secrets at the top of the workspace are hidden. The caller adds this.
+    NestedSecrets,
 }
 
 /// What was enforced on one child.

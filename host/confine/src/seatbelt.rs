@@ -110,6 +110,9 @@ pub fn profile(policy: &Policy, proxy: Option<SocketAddr>) -> Profile {
     for path in policy.write.iter().chain(policy.scratch()) {
         profile.rule("allow file-read* file-map-executable file-write*", "subpath", path);
     }
+    for path in policy.hidden.iter().filter(|path| policy.write.iter().any(|root| path.starts_with(root))) {
+        profile.rule("deny file-read* file-write*", "subpath", path);
+    }
     let mut pinned = Vec::new();
     for path in &policy.protected {
         profile.rule("deny file-write*", "subpath", path);

@@ -103,6 +103,12 @@ fn listen(network: &Network, own_network: bool, control: &UnixStream) -> Result<
             bound => hand_over(&bound.step(format_args!("forward {address}"))?, Some(address))?,
         }
     }
+    for &address in network.divert.iter().filter(|_| !own_network) {
+        match TcpListener::bind((address.ip(), 0)) {
+            Err(_) if address.is_ipv6() => {}
+            bound => hand_over(&bound.step(format_args!("stand in for {address}"))?, Some(address))?,
+        }
+    }
     if !network.proxy {
         return Ok(None);
     }

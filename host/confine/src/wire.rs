@@ -23,7 +23,7 @@ pub const RESUME: u8 = b'r';
 pub enum Message {
     /// Carries a listener: the proxy's, or one whose connections go on to this address.
     Listener(Option<SocketAddr>),
-    /// Carries the seccomp notification descriptor.
+    /// Carries the seccomp notification descriptor, and the child's Landlock ruleset.
     Notifications(Report),
     /// Carries the child's stdin, stdout and stderr.
     Started(Report),

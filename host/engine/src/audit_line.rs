@@ -5,6 +5,7 @@ use crate::view;
 use bridge_audit::event::{self, About, Event};
 use bridge_base::failure::Failure;
 use bridge_base::outcome::Status;
+use bridge_base::redact::Redactor;
 use bridge_base::{RunId, text};
 use bridge_config::Agent;
 use bridge_manifest::Manifest;
@@ -46,8 +47,10 @@ pub fn of_run(run: &Run, folder: &RunFolder) -> Event {
         had_error: ending.status != Status::Completed,
         usage: ending.details.get("cli_usage").cloned(),
         duration_ms: ending.duration_ms,
-        // Without its file, the line still has the prompt's digest.
-        prompt: std::fs::read_to_string(folder.prompt()).ok().filter(|_| intent.prompt.kept),
+        // Without its file, the line still has the prompt's digest. A step's prompt holds the diff, and the review's own line has the task.
+        prompt: std::fs::read_to_string(folder.prompt())
+            .ok()
+            .filter(|_| intent.prompt.kept && intent.origin.step_of.is_none()),
         model: intent.task.model.clone(),
         resumed: intent.task.resume.clone(),
         goal_id: intent.origin.goal.as_ref().map(|goal| goal.goal_id.clone()),
@@ -61,9 +64,17 @@ pub fn of_run(run: &Run, folder: &RunFolder) -> Event {
 }
 
 /// The call may be anything, so only what is well-formed and short goes in. Without `prompt_limit`, the prompt stays out.
-pub fn refused(agent: &Agent, call: &Call, failure: &Failure, prompt_limit: Option<usize>) -> Event {
+pub fn refused(
+    agent: &Agent,
+    call: &Call,
+    failure: &Failure,
+    prompt_limit: Option<usize>,
+    redactor: &Redactor,
+) -> Event {
     let manifest = &agent.adapter.manifest;
-    let text = |name: &str, characters| call.arguments.get(name)?.as_str().map(|text| text::cut(text, characters));
+    let text = |name: &str, characters| {
+        call.arguments.get(name)?.as_str().map(|text| text::cut(&redactor.text(text), characters))
+    };
     let options = given_options(manifest, call).into_iter();
     let options = options.filter(|(name, value)| manifest.options[name].check(value).is_ok());
     let session = text("session_id", 200).or(manifest.session.parameter.as_ref().and_then(|alias| text(alias, 200)));
@@ -73,7 +84,7 @@ pub fn refused(agent: &Agent, call: &Call, failure: &Failure, prompt_limit: Opti
         adapter: (&agent.adapter).into(),
         spawn_error: failure.message.clone(),
         had_error: true,
-        prompt: prompt_limit.and_then(|limit| text("prompt", limit / 4)),
+        prompt: prompt_limit.filter(|_| call.origin.step_of.is_none()).and_then(|limit| text("prompt", limit / 4)),
         model: text("model", 256),
         tier: text("tier", 40),
         manifest_fields: options.chain(sessions).collect(),

@@ -18,6 +18,7 @@ use bridge_exec::{EarlyWarden, Plan, Work, unpack};
 use bridge_git::changes;
 use bridge_manifest::parameter::plain;
 use bridge_manifest::{SessionStyle, Tier};
+use bridge_policy::hidden::HiddenFiles;
 use bridge_policy::{Cli, Program, Reach, Subject, Workplace, workspace};
 use bridge_proxy::Unreachable;
 use bridge_store::journal::{self, Journal, Room};
@@ -188,7 +189,8 @@ impl Execution<'_> {
         let Some(owner) = &self.intent.isolation else { return Ok(None) };
         let workspace = workspace::unmoved(&self.intent.workspace, &self.engine.host.policy)?;
         let (isolation, new) = (Isolation::of(&self.engine.host.state, owner), owner == self.id);
-        let entered = isolation.enter(self.id, new, &workspace, confined, &self.engine.host);
+        let hidden = HiddenFiles::of_workspace(&self.engine.host.policy, self.root, &self.agent.settings.grants);
+        let entered = isolation.enter(self.id, new.then_some(&hidden), &workspace, confined, &self.engine.host);
         // The run's outcome needs the space that a half-made copy takes.
         entered.map(Some).inspect_err(|_| drop(new.then(|| files::remove_tree(&isolation.folder))))
     }

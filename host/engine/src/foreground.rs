@@ -81,12 +81,17 @@ impl Engine {
         let line = shlex::try_join(words.iter().map(AsRef::as_ref)).map_err(invalid)?;
         self.host.log(&adapter.name).check(line.len())?;
         self.recover()?;
+        let grants = match job.starts {
+            Starts::Command { grants, .. } => grants,
+            Starts::Screen(agent) => &agent.settings.grants,
+        };
+        let shown = policy.redactor(grants).text(&line);
         let intent = Intent {
             adapter,
             workspace: job.workspace.into(),
             tier: job.tier,
             task: Task { program: program.path.clone(), network: policy.jail.network, ..Task::default() },
-            prompt: PromptRecord::of(&line, policy.ceiling.audit_prompts()),
+            prompt: PromptRecord::of(&line, &shown, policy.ceiling.audit_prompts()),
             origin: Origin::default(),
             isolation: None,
             max_parallel: 0,
@@ -96,7 +101,7 @@ impl Engine {
             also_protected: Vec::new(),
         };
         let mut new = NewRun::claim(self)?;
-        new.store(self, &intent, &line, None)?;
+        new.store(self, &intent, &shown, None)?;
         let (id, start) = (&new.id, Instant::now());
         let run = conclude::stored(self, id)?;
 

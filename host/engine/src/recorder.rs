@@ -6,6 +6,7 @@ use bridge_base::failure::AtPath;
 use bridge_base::failure::{Kind, Result};
 use bridge_base::outcome::RefusalKind;
 use bridge_base::outcome::{Refusal, Status};
+use bridge_base::redact::Redactor;
 use bridge_base::{RunId, SessionId, files, text};
 use bridge_config::Limits;
 use bridge_confine::Report;
@@ -52,7 +53,9 @@ pub struct Recorder<'a> {
     /// The session's totals before this run, if they are known.
     earlier_usage: Option<Usage>,
     paths: Option<PathWatch>,
-    secrets: Vec<(String, String)>,
+    redactor: Redactor,
+    /// The end of stderr so far, which may be the start of a secret.
+    stderr_unsettled: String,
 }
 
 impl<'a> Recorder<'a> {
@@ -71,7 +74,8 @@ impl<'a> Recorder<'a> {
             stderr_saved: true,
             earlier_usage: None,
             paths: None,
-            secrets: Vec::new(),
+            redactor: Redactor::default(),
+            stderr_unsettled: String::new(),
             runs,
             limits,
             id,
@@ -98,19 +102,16 @@ impl<'a> Recorder<'a> {
     }
 
     pub fn has_secrets(&self) -> bool {
-        !self.secrets.is_empty()
+        self.redactor.has_values()
     }
 
     /// CLIs echo keys in their errors. These values are replaced by their names in all but the answer.
     pub fn keep_out(&mut self, secrets: Vec<(String, String)>) {
-        self.secrets = secrets;
+        self.redactor = Redactor::new(secrets);
     }
 
     fn redact<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        self.secrets.iter().fold(text.into(), |text, (name, value)| match text.contains(value) {
-            true => text.replace(value, &format!("[{name}]")).into(),
-            false => text,
-        })
+        self.redactor.text(text)
     }
 
     pub fn started(&mut self, report: Report, paths: Option<PathWatch>) -> Result<()> {
@@ -125,6 +126,12 @@ impl<'a> Recorder<'a> {
     }
 
     pub fn stderr(&mut self, lines: &str) {
+        let mut lines = std::mem::take(&mut self.stderr_unsettled) + lines;
+        self.stderr_unsettled = lines.split_off(self.redactor.settled(&lines));
+        self.keep_stderr(&lines);
+    }
+
+    fn keep_stderr(&mut self, lines: &str) {
         let lines = self.redact(lines);
         let room = (STDERR_CHARACTERS * 4 + 4).saturating_sub(self.stderr_head.len());
         self.stderr_head += &lines[..lines.floor_char_boundary(room)];
@@ -141,7 +148,7 @@ impl<'a> Recorder<'a> {
 
     fn event(&mut self, what: Happening) -> Result<()> {
         if matches!(what, Happening::Text(_) | Happening::ToolCall(_)) {
-            self.save_fragment()?;
+            self.save_fragment(true)?;
             self.streamed = None;
         }
         self.progress_saved = false;
@@ -222,11 +229,12 @@ impl<'a> Recorder<'a> {
         self.progress_saved = false;
     }
 
-    fn save_fragment(&mut self) -> Result<()> {
+    fn save_fragment(&mut self, is_last: bool) -> Result<()> {
         let Some((saved, _)) = self.streamed.filter(|(saved, _)| *saved < self.answer.len()) else { return Ok(()) };
-        self.streamed = Some((self.answer.len(), Instant::now()));
-        let fragment = self.answer[saved..].to_owned();
-        self.step(StepKind::Text, None, &fragment)
+        let rest = &self.answer[saved..];
+        let fragment = rest[..if is_last { rest.len() } else { self.redactor.settled(rest) }].to_owned();
+        self.streamed = Some((saved + fragment.len(), Instant::now()));
+        if fragment.is_empty() { Ok(()) } else { self.step(StepKind::Text, None, &fragment) }
     }
 
     /// An answer over the limit fails the run, and its start is kept.
@@ -291,7 +299,7 @@ impl<'a> Recorder<'a> {
     }
 
     pub fn outcome(&mut self, answer: String, session: Option<String>, usage: Option<contract::Usage>) -> Result<()> {
-        self.save_fragment()?;
+        self.save_fragment(true)?;
         (self.streamed, self.progress_saved) = (None, false);
         let answered = self.set_answer(answer);
         session.map_or(Ok(()), |id| self.session(&id))?;
@@ -301,7 +309,7 @@ impl<'a> Recorder<'a> {
 
     pub fn flush(&mut self) -> Result<()> {
         if self.streamed.is_some_and(|(saved, since)| saved == 0 || since.elapsed() > FRAGMENT_TIME) {
-            self.save_fragment()?;
+            self.save_fragment(false)?;
         }
         // The answer goes first, so that whoever sees a step can rely on the text behind it.
         if !std::mem::replace(&mut self.answer_saved, true) {
@@ -319,16 +327,20 @@ impl<'a> Recorder<'a> {
 
     /// A run whose answer could not be kept has not completed.
     pub fn close(mut self, mut ending: Ending) -> Ending {
+        let rest = std::mem::take(&mut self.stderr_unsettled);
+        if !rest.is_empty() {
+            self.keep_stderr(&rest);
+        }
         if ending.error.is_some() {
             self.note_denied_paths(&self.stderr_tail.clone());
         }
         self.progress_saved = false;
-        if let Err(failure) = self.save_fragment().and_then(|()| self.flush()) {
+        if let Err(failure) = self.save_fragment(true).and_then(|()| self.flush()) {
             (ending.status, ending.error) = (Status::Failed, Some(failure));
         }
         ending.stderr = Some(text::cut(&self.stderr_head, STDERR_CHARACTERS)).filter(|text| !text.trim().is_empty());
         ending.error.iter_mut().for_each(|error| error.message = self.redact(&error.message).into());
-        let details = serde_json::Value::Object(ending.details).to_string();
-        Ending { details: serde_json::from_str(&self.redact(&details)).unwrap_or_default(), ..ending }
+        ending.details.values_mut().for_each(|value| self.redactor.json(value));
+        ending
     }
 }

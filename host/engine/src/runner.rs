@@ -87,7 +87,7 @@ pub fn main() -> Result<()> {
 }
 
 fn restore_prompt(request: &mut Request, record: &PromptRecord, folder: &RunFolder) -> Result<()> {
-    if record.kept {
+    if record.kept && request.prompt.is_empty() {
         request.prompt = std::fs::read_to_string(folder.prompt()).storing(&folder.prompt())?;
         if text::sha256(&request.prompt) != record.sha256 {
             return Err(

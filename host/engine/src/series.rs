@@ -58,12 +58,15 @@ impl Engine {
         self.host.log(series.kind).check(series.task.len())?;
         self.recover()?;
         let (agents, policy) = (series.agents.iter().map(|agent| agent.name().into()).collect(), &self.host.policy);
+        let mut grants = bridge_policy::Grants::default();
+        series.agents.iter().for_each(|agent| grants.add_new(&agent.settings.grants));
+        let shown = policy.redactor(&grants).text(series.task);
         let intent = Intent {
             adapter: AdapterRecord { name: series.kind.into(), ..AdapterRecord::default() },
             workspace: series.workspace.into(),
             tier: Tier::ReadOnly,
             task: Task { network: policy.jail.network, ..Task::default() },
-            prompt: PromptRecord::of(series.task, policy.ceiling.audit_prompts()),
+            prompt: PromptRecord::of(series.task, &shown, policy.ceiling.audit_prompts()),
             origin: Origin { labels: series.labels.clone(), ..Origin::default() },
             isolation: None,
             max_parallel: 0,
@@ -80,7 +83,7 @@ impl Engine {
         let mut run = NewRun::claim(self)?;
         let (conductor, orders) =
             (run.start_process(series.role, self.host.env())?, Orders::new(&for_steps, &series.agents, &run.id, work)?);
-        if let Enqueued::Same(id) = run.store(self, &intent, series.task, key.as_deref())? {
+        if let Enqueued::Same(id) = run.store(self, &intent, &shown, key.as_deref())? {
             return Ok(Started { id, joined: true });
         }
         conductor.tell(&orders);

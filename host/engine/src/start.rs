@@ -102,7 +102,8 @@ impl Engine {
         let renewed = self.renewed().ok().flatten();
         let Self { host, limits, .. } = renewed.as_ref().unwrap_or(self);
         let prompt_limit = host.policy.ceiling.audit_prompts().then_some(limits.prompt_bytes);
-        let line = audit_line::refused(agent, call, &failure, prompt_limit);
+        let line =
+            audit_line::refused(agent, call, &failure, prompt_limit, &host.policy.redactor(&agent.settings.grants));
         host.log(agent.name()).append(&line).map_or_else(Into::into, |()| failure)
     }
 
@@ -121,6 +122,7 @@ impl Engine {
         let program = agent.program(Some(&workspace), policy)?;
         self.recover()?;
 
+        let shown = policy.redactor(&agent.settings.grants).text(&request.prompt).into_owned();
         let is_known = |name: &&String| BUILT_IN_PROTECTED.contains(&name.as_str());
         let also_protected = policy.jail.workspace_protected.iter().filter(|name| !is_known(name)).cloned();
         let intent = Intent {
@@ -134,7 +136,7 @@ impl Engine {
                 timeout_ms: request.timeout_ms,
                 resume: request.resume.clone(),
             },
-            prompt: PromptRecord::of(&request.prompt, policy.ceiling.audit_prompts()),
+            prompt: PromptRecord::of(&request.prompt, &shown, policy.ceiling.audit_prompts()),
             origin: call.origin.clone(),
             isolation: self.isolation(&run.id, place.session, &request, &workspace)?,
             max_parallel: self.max_parallel,
@@ -145,12 +147,15 @@ impl Engine {
             workspace,
         };
         let key = call.join_same.then(|| self.key(agent, &request, &intent));
-        let prompt = if intent.prompt.kept { std::mem::take(&mut request.prompt) } else { request.prompt.clone() };
+        // The runner reads the stored prompt if that is whole, so that a waiting run's takes no memory.
+        if intent.prompt.kept && shown == request.prompt {
+            request.prompt = String::new();
+        }
         let work = Work { program, workspace: intent.workspace.clone(), root, asks: call.asks, request };
         let orders = Orders::new(for_runner.as_ref().unwrap_or(self), &[agent], &run.id, &work)?;
         // Once it is stored, what fails it ends it as a run, and not as a refusal.
         let failed = |failure| Ending { error: Some(failure), ..Ending::default() };
-        match run.store(self, &intent, &prompt, key.as_deref())? {
+        match run.store(self, &intent, &shown, key.as_deref())? {
             Enqueued::Same(id) => return Ok(Started { id, joined: true }),
             Enqueued::Admitted => match runner.map_or_else(|| run.start_process(ROLE, self.host.env()), Ok) {
                 Ok(runner) => {

@@ -110,7 +110,7 @@ pub fn advise(
         Kind::Denied | Kind::CliMissing | Kind::AdapterFault | Kind::Interrupted | Kind::InvalidInput => String::new(),
     }];
     if *kind == Kind::Auth && manifest.keyring && report.layers.contains(&Layer::Landlock) && !recorder.has_secrets() {
-        advice.push("A sign-in kept in the system keyring is out of the jail's reach: use the CLI's token variable or file store.".into());
+        advice.push("The system keyring is out of the jail's reach, and the host found no sign-in there. It reads one with `secret-tool`; or use the CLI's token variable or file store.".into());
         recorder.refuse(Refusal::new(RefusalKind::Keyring, "the system keyring", sign_in));
     }
     if !matches!(kind, Kind::Quota | Kind::RateLimit | Kind::SessionNotFound | Kind::AdapterFault) {
@@ -119,7 +119,8 @@ pub fn advise(
         let refused = suspects.iter().chain(others).take(3);
         advice.extend(refused.map(|it| {
             let command = it.command.as_ref().map(|command| format!(" For this workspace, run `{command}`."));
-            format!("{} was refused; allow it with {}.{}", it.target, it.allow_with, command.unwrap_or_default())
+            let what = if it.kind == RefusalKind::Credential { "A key that is not the user's, sent to " } else { "" };
+            format!("{what}{} was refused; allow it with {}.{}", it.target, it.allow_with, command.unwrap_or_default())
         }));
         advice.extend(unreachable.first().map(|trouble| {
             format!(

@@ -13,11 +13,10 @@ use bridge_base::failure::AtPath;
 use bridge_base::outcome::Refusal;
 use bridge_base::{RunId, files};
 use bridge_confine::{Child, Exit, Launch, Pipes, Report, Streams, Tag};
-use std::io::Write;
-
 use bridge_policy::{NetworkMode, Purpose, Reach, Role};
 use bridge_proxy::{Proxy, Unreachable};
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -90,11 +89,14 @@ pub fn start<'a>(reach: &'a Reach, work: Work<'_>, host: &'a Host) -> Result<(Ru
     let gap = reach.check_protection()?;
 
     // The CLI gets private folders, with its config, its sign-in and the session that it resumes.
-    let mut folders = CliFolders::prepare(reach.private_folders(), &reach.readable_paths(), reach.start_folder())?;
+    let mut folders = CliFolders::prepare(reach)?;
     if let Some(run) = &run {
         folders.begin(run, reach.start_folder())?;
         keep_path_in_login_shells(reach, &mut launch)?;
     }
+
+    // The jail has placeholders. The proxy gets the credentials, and an authority that the jail trusts.
+    let vault = crate::credentials::vault(reach)?;
 
     // The caches that are kept for the workspace. Their age tells pruning when they were last used.
     if let Some(cache) = reach.cache() {
@@ -105,8 +107,7 @@ pub fn start<'a>(reach: &'a Reach, work: Work<'_>, host: &'a Host) -> Result<(Ru
     // The keeper judges each change that the child asks of the write gate.
     let drafts = run.as_ref().map_or(&*host.state, |run| run.folder);
     let (journal, mut early, asker) = run.map_or((None, None, None), |run| (run.journal, run.warden.0, run.asker));
-    let keeper =
-        Arc::new(Keeper::new(reach.protected().clone(), journal, folders.locks(), drafts, &host.policy.places));
+    let keeper = Arc::new(Keeper::new(reach, journal, folders.locks(), drafts, &host.policy.places));
 
     // Nothing runs unless the audit log can say so.
     let announced = announce(reach, &launch, host)?;
@@ -123,7 +124,7 @@ pub fn start<'a>(reach: &'a Reach, work: Work<'_>, host: &'a Host) -> Result<(Ru
     let served = spawned.and_then(|(child, mut pipes)| {
         let (listeners, decider) = (std::mem::take(&mut pipes.listeners), hosts.clone());
         let proxy =
-            Proxy::start(listeners, decider, host.upstream.clone(), child.proxy_gate()).map_err(Error::Proxy)?;
+            Proxy::start(listeners, decider, host.upstream.clone(), vault, child.proxy_gate()).map_err(Error::Proxy)?;
         Ok((child, pipes, proxy))
     });
     // Should this line fail too, the first error is the one to report.
@@ -131,7 +132,7 @@ pub fn start<'a>(reach: &'a Reach, work: Work<'_>, host: &'a Host) -> Result<(Ru
         served.inspect_err(|error| announced.iter().for_each(|it| drop(it.never_ran(error))))?;
 
     let mut report = child.report.clone();
-    report.unenforced.extend(gap);
+    report.unenforced.extend(gap.iter().chain(reach.gaps()));
     let (child, steps) = (Arc::new(child), Steps::new(reach, &host.policy));
     let watch =
         |(policy, cwd)| PathWatch::new(policy, cwd, reach.start_folder(), steps.clone(), Arc::downgrade(&child));
@@ -144,7 +145,9 @@ impl Running<'_> {
     /// All that the gate, the proxy and the broker have refused so far.
     pub fn refused(&self) -> Vec<Refusal> {
         let network = self.refused_connections().into_iter().map(|attempts| attempts.refusal);
-        refusals::of_gate(&self.keeper, self.reach, &self.steps).chain(network).collect()
+        let files = refusals::of_gate(&self.keeper, self.reach, &self.steps)
+            .chain(refusals::of_hidden(&self.keeper, &self.steps));
+        files.chain(network).chain(refusals::of_foreign_keys(&self.proxy)).collect()
     }
 
     pub fn refused_connections(&self) -> Vec<Attempts> {
@@ -179,7 +182,7 @@ impl Running<'_> {
         Ok(Finished {
             refused,
             unreachable: self.proxy.unreachable(),
-            warnings: refusals::of_drafts(self.reach, &self.steps),
+            warnings: [refusals::of_drafts(self.reach, &self.steps), self.proxy.settle()].concat(),
         })
     }
 }

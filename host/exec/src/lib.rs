@@ -2,6 +2,7 @@
 
 mod capture;
 pub mod cli_folder;
+mod credentials;
 mod door;
 mod error;
 mod hosts;

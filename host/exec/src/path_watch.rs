@@ -124,7 +124,7 @@ impl PathWatch {
             })
         } else if paths::inside_any(&path, write) {
             None
-        } else if path.starts_with(&self.workspace) {
+        } else if path.starts_with(&self.workspace) && !paths::inside_any(&path, hidden) {
             Some(refusal("the tier workspace-write"))
         } else if paths::inside_any(&path, own) {
             Some(refusal("the tier full-access"))

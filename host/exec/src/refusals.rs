@@ -1,10 +1,11 @@
 //! Names what the jail refused, each with the setting and the command that would allow it.
 
-use crate::keeper::Keeper;
+use crate::keeper::{Hider, Keeper};
 use bridge_base::outcome::{Refusal, RefusalKind};
 use bridge_base::paths;
 use bridge_confine::{Child, Refused};
 use bridge_manifest::hosts::Target;
+use bridge_policy::hidden::Why;
 use bridge_policy::rules::Rule;
 use bridge_policy::{Grants, Policy, Reach, Role, tools};
 use bridge_proxy::Proxy;
@@ -112,6 +113,22 @@ pub(crate) fn of_gate(keeper: &Keeper, reach: &Reach, steps: &Steps) -> impl Ite
         };
         Refusal { command, ..Refusal::new(RefusalKind::ProtectedPath, bridge_base::text::path(&shown), setting) }
     })
+}
+
+pub(crate) fn of_hidden(keeper: &Keeper, steps: &Steps) -> impl Iterator<Item = Refusal> {
+    keeper.hider.iter().flat_map(Hider::noted).map(move |(path, why)| {
+        let (shown, real) = (bridge_base::text::path(&path), paths::resolve(&path));
+        if why == Why::Forbidden {
+            return Refusal::new(RefusalKind::Secret, shown, "a change to the administrator's deny_read");
+        }
+        let setting = format!("--allow-read {}", real.display());
+        let command = steps.allow(&Grants { read: vec![real], ..Grants::default() });
+        Refusal { command, ..Refusal::new(RefusalKind::Secret, shown, setting) }
+    })
+}
+
+pub(crate) fn of_foreign_keys(proxy: &Proxy) -> impl Iterator<Item = Refusal> {
+    proxy.foreign_keys().into_iter().map(|target| Refusal::new(RefusalKind::Credential, target, "--credentials inside"))
 }
 
 /// The run's changes to its copies of files outside the workspace, which end with it.

@@ -90,8 +90,13 @@ impl HostPattern {
         same_machine || host && (self.port == other.port || self.port.is_none() && matches!(other.port, Some(80 | 443)))
     }
 
+    /// None if it stands for several.
+    pub fn target(&self) -> Option<Target> {
+        self.port.filter(|_| !self.below).map(|port| Target { host: self.host.clone(), port })
+    }
+
     pub fn loopback(&self) -> Vec<SocketAddr> {
-        self.port.map(|port| Target { host: self.host.clone(), port }.loopback()).unwrap_or_default()
+        self.target().map(|target| target.loopback()).unwrap_or_default()
     }
 }
 

@@ -1,5 +1,6 @@
 //! An adapter's `adapter.toml`, which declares all that the adapter may reach. `docs/manifest.md` describes each key.
 
+pub mod credentials;
 pub mod hosts;
 pub mod parameter;
 pub mod setup;
@@ -9,6 +10,7 @@ pub mod word;
 
 pub use tier::Tier;
 
+use credentials::Credentials;
 use hosts::HostPattern;
 use parameter::{Parameter, Type};
 use serde::{Deserialize, Serialize};
@@ -80,6 +82,8 @@ pub struct Manifest {
     pub folders: BTreeMap<String, Folder>,
     #[serde(default, skip_serializing_if = "Setup::is_empty")]
     pub setup: Setup,
+    #[serde(default, skip_serializing_if = "Credentials::is_empty")]
+    pub credentials: Credentials,
 }
 
 /// What `launch` adds in order to start the CLI's own screen in the jail.
@@ -274,6 +278,7 @@ impl Manifest {
             ensure(variables::is_name(name) && !ours, || format!("the variable `{name}` cannot be unset"))?;
         }
         self.setup.validate(|slot| self.knows_slot(slot))?;
+        self.credentials.validate(&self.setup, |slot| self.knows_slot(slot))?;
         self.workspace_protected.iter().try_for_each(|path| inside(path))?;
         self.folders.values().try_for_each(Folder::validate)
     }

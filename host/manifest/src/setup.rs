@@ -90,15 +90,19 @@ impl Setup {
         *self == Self::default()
     }
 
+    pub(crate) fn knows(&self, slot: &str, has_slot: impl Fn(&str) -> bool) -> bool {
+        let of_the_call = slot == MODEL || slot.contains(':') && has_slot(slot);
+        of_the_call
+            || self.values.contains_key(slot.strip_prefix("host:").or(slot.strip_prefix("digest:")).unwrap_or(slot))
+    }
+
     pub(crate) fn validate(&self, has_slot: impl Fn(&str) -> bool) -> Result<(), String> {
         let choices = self.providers.iter().flat_map(|it| it.when.iter().chain(&it.unless)).chain(self.values.values());
         let lists = self.providers.iter().flat_map(|it| [&it.pass, &it.expands, &it.hosts, &it.reads]);
         let lists = lists.chain(self.files.values().map(|file| &file.paths));
         let lists = lists.chain([&self.variables_over_shell, &self.variables_under_shell]);
         for slot in choices.flat_map(Choice::lookups).chain(lists.flatten()).flat_map(Word::slots) {
-            let of_the_call = slot == MODEL || slot.contains(':') && has_slot(slot);
-            let known = of_the_call || self.values.contains_key(slot.strip_prefix("host:").unwrap_or(slot));
-            crate::ensure(known, || format!("`setup` has no value `{{{slot}}}`"))?;
+            crate::ensure(self.knows(slot, &has_slot), || format!("`setup` has no value `{{{slot}}}`"))?;
         }
         self.variable_marks.iter().chain(&self.file_marks).try_for_each(|mark| {
             crate::ensure(mark.matches('*').count() == 1 && !mark.starts_with('*'), || {

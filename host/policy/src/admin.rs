@@ -1,6 +1,7 @@
 //! The administrator's policy: a ceiling that no flag, variable or config key can widen.
 
 use crate::Access;
+use crate::credentials::Location;
 use crate::{Error, Grants, Result};
 use bridge_base::paths;
 use bridge_confine::Layer;
@@ -22,6 +23,10 @@ pub struct AdminPolicy {
     pub grant_roots: Option<Vec<PathBuf>>,
     pub hosts: Option<Vec<HostPattern>>,
     pub pass_env: Option<Vec<String>>,
+    /// `outside` forbids `--credentials inside`.
+    pub credentials: Option<Location>,
+    /// Added to `--deny-read`. No grant opens what these match.
+    pub deny_read: Vec<String>,
     pub signers: Option<PathBuf>,
     pub digests: Option<Vec<String>>,
     pub revoked: Option<PathBuf>,
@@ -39,12 +44,14 @@ pub struct AdminPolicy {
 
 impl AdminPolicy {
     /// The highest tier allowed. An unconfined run cannot be held to a proxy or to a list of hosts, folders or layers,
-    /// so setting any of those rules out `full-access`.
+    /// and is kept from no secret, so setting any of those rules out `full-access`.
     pub fn ceiling(&self) -> Tier {
         let needs_jail = self.hosts.is_some()
             || self.workspace_roots.is_some()
             || self.grant_roots.is_some()
             || self.proxy.is_some()
+            || self.credentials == Some(Location::Outside)
+            || !self.deny_read.is_empty()
             || self.min_landlock_abi.is_some()
             || !self.required_layers.is_empty();
         self.max_tier.unwrap_or(Tier::FullAccess).min(if needs_jail { Tier::WorkspaceWrite } else { Tier::FullAccess })

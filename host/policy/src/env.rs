@@ -1,7 +1,9 @@
 //! The child's environment. It starts empty, and gets a small base and the variables that are asked for by name.
 
 use crate::setup::{host_of_url, is_base_url};
+use crate::{Grants, Policy};
 use bridge_base::Env;
+use bridge_base::redact::Redactor;
 use bridge_manifest::hosts::HostPattern;
 use bridge_manifest::variables::certificates;
 use std::collections::BTreeMap;
@@ -32,12 +34,30 @@ pub fn is_confined(env: &Env) -> bool {
     env.get(CONFINED).is_some() || bridge_confine::is_confined()
 }
 
+/// `keys` names the variables that may hold a key whatever they are called.
+fn is_secret<'a>(name: &str, value: &str, mut keys: impl Iterator<Item = &'a String>) -> bool {
+    let upper = name.to_ascii_uppercase();
+    let is_named_so = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL"].iter().any(|it| upper.contains(it));
+    let is_a_path = value.starts_with('/') && std::path::Path::new(value).exists();
+    value.len() >= 8 && (is_named_so || keys.any(|key| key == name) && !is_base_url(name)) && !is_a_path
+}
+
+impl Policy {
+    /// Knows the value of each of the host's variables that is named like a secret, or that a grant passes on.
+    pub fn redactor(&self, grants: &Grants) -> Redactor {
+        let passed = || self.stored.workspaces.values().flat_map(|it| &it.grants.env).chain(&grants.env);
+        let all = self.places.env.variables().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+        let secrets = all.filter(|(name, value)| is_secret(name, value, passed()));
+        Redactor::new(secrets.map(|(name, value)| (name.into(), value.into())).collect())
+    }
+}
+
 pub(crate) struct Environment {
     parent: Env,
     pub values: BTreeMap<String, OsString>,
     /// The names of the variables that a manifest or the operator asked for.
     named: Vec<String>,
-    /// Those that a CLI's config names, which hold its keys whatever they are called.
+    /// Those that a CLI's config or the operator names, which may hold a key whatever they are called.
     pub keys: Vec<String>,
 }
 
@@ -95,11 +115,7 @@ impl Environment {
 
     /// Passed values that look like credentials, with their names. They are kept out of the records.
     pub fn secrets(&self) -> Vec<(String, String)> {
-        let is_secret =
-            |name: &str| ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL"].iter().any(|it| name.contains(it));
-        let secrets = self.passed().filter(|(name, value)| {
-            value.len() >= 8 && (is_secret(&name.to_ascii_uppercase()) || self.keys.iter().any(|key| key == name))
-        });
+        let secrets = self.passed().filter(|(name, value)| is_secret(name, value, self.keys.iter()));
         secrets.map(|(name, value)| (name.into(), value.into())).collect()
     }
 }

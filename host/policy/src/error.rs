@@ -35,6 +35,14 @@ pub enum Error {
     )]
     NeedsGate { path: PathBuf, cli: String },
 
+    #[error(
+        "Only the broker can hide files by pattern (--deny-read), and it does not run here; use `isolate` (`--isolate`) \
+         to work in a private copy without them."
+    )]
+    CannotHide,
+    #[error("`{0}` is no pattern for --deny-read; write one as in a .gitignore, from the top of the workspace.")]
+    BadPattern(String),
+
     #[error("The workspace {} cannot be opened ({cause}); create it or correct {setting}.", .folder.display())]
     NoWorkspace { folder: PathBuf, cause: io::Error, setting: String },
     #[error("The workspace {} {objection}; name a project's folder with {setting}.", .folder.display())]
@@ -100,6 +108,7 @@ impl From<Error> for Failure {
         use Error::*;
         let kind = match error {
             TwoTiers { .. }
+            | BadPattern(_)
             | NoWorkspace { .. }
             | NoSuchFolder { .. }
             | GrantMissing { .. }

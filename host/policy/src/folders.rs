@@ -25,10 +25,27 @@ pub struct Private {
     /// Each config entry's name in the folder, with its real path.
     #[serde(skip)]
     pub config: Vec<(PathBuf, PathBuf)>,
+    /// Files that the user has only in the keyring, with placeholders.
+    #[serde(skip)]
+    pub given: Vec<(PathBuf, Vec<u8>)>,
     pub extracts: Vec<(String, PathBuf)>,
     pub sign_ins: Vec<(String, PathBuf)>,
     pub command_prefix: BTreeMap<String, String>,
     pub crossing: Crossing,
+    /// The sign-in files of which the run gets placeholders, by name.
+    #[serde(default)]
+    pub masked: BTreeMap<String, Masked>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Masked {
+    /// The entries that the run gets once, with placeholders. What it makes of them stays with it.
+    #[serde(skip)]
+    pub first: serde_json::Map<String, serde_json::Value>,
+    /// The names of the entries that are kept in step with the user's.
+    pub crossing: Vec<String>,
+    /// These must never reach the user's file.
+    pub placeholders: Vec<String>,
 }
 
 /// The relative paths that match `pattern`, in which `*` matches any part of a name. A name without `*` is returned

@@ -3,12 +3,14 @@
 
 mod admin;
 mod ceiling;
+pub mod credentials;
 pub mod env;
 mod error;
 pub mod folders;
 pub mod git;
 pub mod git_config;
 mod grants;
+pub mod hidden;
 mod network;
 mod off_limits;
 pub mod program;
@@ -79,6 +81,9 @@ pub struct Jail {
     pub network: NetworkMode,
     pub allow_commits: bool,
     pub allow_unconfined: bool,
+    pub credentials: credentials::Location,
+    /// Patterns, as in a `.gitignore`, of the files in a workspace that no run may read.
+    pub deny_read: Vec<String>,
     /// The variables that name the operator's own proxy, if there is one. Only an unconfined child gets them.
     pub upstream_variables: Vec<(String, String)>,
     /// The project settings of every known agent. One agent must not plant code for another.

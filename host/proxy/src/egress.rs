@@ -2,6 +2,8 @@
 
 use super::Upstream;
 use crate::address::keep_public;
+use crate::refresh::Refreshes;
+use crate::vault::Vault;
 use bridge_manifest::hosts::{Target, Verdict};
 use hyper::header::HeaderValue;
 use std::io;
@@ -45,6 +47,10 @@ pub struct Egress {
     refused: Mutex<Vec<(Target, u32)>>,
     reached: Mutex<Vec<Target>>,
     unreachable: Mutex<Vec<Unreachable>>,
+    /// The hosts for which a request had someone else's key.
+    foreign_keys: Mutex<Vec<Target>>,
+    pub vault: Option<Arc<Vault>>,
+    pub refreshes: tokio::sync::Mutex<Refreshes>,
 }
 
 pub enum Link {
@@ -53,9 +59,20 @@ pub enum Link {
     Upstream(TcpStream, Option<HeaderValue>),
 }
 
+impl Link {
+    /// Whether the other side is still waiting for the first request.
+    pub fn is_open(&self) -> bool {
+        let (Self::Direct(stream) | Self::Upstream(stream, _)) = self;
+        stream.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
 pub enum NoLink {
     /// The target is refused. The string is the setting that would allow it.
+    #[error("its host is refused; allow it with {0}")]
     NotAllowed(String),
+    #[error(transparent)]
     Unreachable(Unreachable),
 }
 
@@ -67,13 +84,16 @@ fn note<T: PartialEq>(list: &Mutex<Vec<T>>, item: T) {
 }
 
 impl Egress {
-    pub fn new(decider: impl Decider, upstream: Option<Upstream>) -> Self {
+    pub fn new(decider: impl Decider, upstream: Option<Upstream>, vault: Option<Vault>) -> Self {
         Self {
             decider: Arc::new(decider),
             upstream,
             refused: Mutex::default(),
             reached: Mutex::default(),
             unreachable: Mutex::default(),
+            foreign_keys: Mutex::default(),
+            vault: vault.map(Arc::new),
+            refreshes: Default::default(),
         }
     }
 
@@ -87,6 +107,24 @@ impl Egress {
 
     pub fn refused(&self) -> Vec<(Target, u32)> {
         self.refused.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn note_foreign_key(&self, target: &Target) {
+        note(&self.foreign_keys, target.clone());
+    }
+
+    pub fn foreign_keys(&self) -> Vec<Target> {
+        self.foreign_keys.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Notes a handshake that the child broke off with an alert. One that only hung up may have changed its mind.
+    pub fn note_distrust(&self, target: &Target, cause: &io::Error) {
+        if let Some(rustls::Error::AlertReceived(_)) = cause.get_ref().and_then(|it| it.downcast_ref()) {
+            self.unreachable(
+                target,
+                "a program in the jail does not trust the proxy's certificate; `--credentials inside` does without it",
+            );
+        }
     }
 
     pub fn unreachable_hosts(&self) -> Vec<Unreachable> {

@@ -1,12 +1,15 @@
-//! The proxy's protocol: `CONNECT` tunnels and plain HTTP. TLS passes through untouched.
+//! The proxy's protocol: `CONNECT` tunnels and plain HTTP. TLS passes through untouched, unless its host is guarded.
 
 use super::egress::{Egress, Link, NoLink};
 use crate::connections::Client;
+use crate::guarded;
+use crate::onward::Onward;
 use bridge_manifest::hosts::Target;
-use http_body_util::{Either, Empty, Full};
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Empty, Full};
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
-use hyper::upgrade::OnUpgrade;
+use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use std::convert::Infallible;
@@ -15,27 +18,38 @@ use std::sync::Arc;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-type Reply = Response<Either<Incoming, Full<Bytes>>>;
+pub type AnyBody = BoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>>;
+pub type Reply = Response<AnyBody>;
 
 /// Copies bytes both ways once the connection has left HTTP behind.
-type Splice = Pin<Box<dyn Future<Output = ()> + Send>>;
-type Answer = (Reply, Option<Splice>);
+pub type Splice = Pin<Box<dyn Future<Output = ()> + Send>>;
+pub type Answer = (Reply, Option<Splice>);
 
 pub async fn serve(client: Client, egress: Arc<Egress>) {
+    serve_with(client.clone(), |request| answer(request, &client, &egress)).await;
+}
+
+pub async fn serve_with<F: Future<Output = Answer>>(
+    client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    answer: impl Fn(Request<Incoming>) -> F,
+) {
     let (upgraded, mut splices) = tokio::sync::mpsc::unbounded_channel();
-    let service = hyper::service::service_fn(|request| async {
-        let (reply, splice) = answer(request, &client, &egress).await;
-        splice.into_iter().for_each(|splice| drop(upgraded.send(splice)));
-        Ok::<_, Infallible>(reply)
+    let service = hyper::service::service_fn(|request| {
+        let (answering, upgraded) = (answer(request), upgraded.clone());
+        async move {
+            let (reply, splice) = answering.await;
+            splice.into_iter().for_each(|splice| drop(upgraded.send(splice)));
+            Ok::<_, Infallible>(reply)
+        }
     });
     let mut server = hyper::server::conn::http1::Builder::new();
-    let _ = server.half_close(true).serve_connection(TokioIo::new(client.clone()), service).with_upgrades().await;
+    let _ = server.half_close(true).serve_connection(TokioIo::new(client), service).with_upgrades().await;
     if let Ok(splice) = splices.try_recv() {
         splice.await;
     }
 }
 
-async fn answer(request: Request<Incoming>, client: &Client, egress: &Egress) -> Answer {
+async fn answer(request: Request<Incoming>, client: &Client, egress: &Arc<Egress>) -> Answer {
     let tunnel = request.method() == Method::CONNECT;
     let Some(target) = crate::target_of(request.uri(), tunnel) else {
         return (
@@ -47,41 +61,75 @@ async fn answer(request: Request<Incoming>, client: &Client, egress: &Egress) ->
     let reply = async {
         let link = egress.open(&target, tunnel).await?;
         egress.note_reached(&target);
+        match egress.vault.as_ref().filter(|vault| vault.guards(&target)) {
+            Some(_) if tunnel => return Ok(open_guarded(request, target.clone(), link, Arc::clone(egress))),
+            Some(vault) => {
+                let mut onward = Onward::new(target.clone(), false, Some(link));
+                return Ok(guarded::exchange(request, &mut onward, vault, egress).await);
+            }
+            None => {}
+        }
         let reply = if tunnel { open_tunnel(request, &target, link).await } else { forward(request, link).await };
         reply.map_err(|cause| egress.unreachable(&target, cause))
     };
-    let explain = |refusal| match refusal {
+    reply.await.unwrap_or_else(|refusal| (explain(refusal, &target), None))
+}
+
+pub fn explain(refusal: NoLink, target: &Target) -> Reply {
+    match refusal {
         NoLink::NotAllowed(setting) => text(
             StatusCode::FORBIDDEN,
             format!("bridge-host refused {target}. The operator can allow it with {setting}\n"),
         ),
         NoLink::Unreachable(why) => text(StatusCode::BAD_GATEWAY, format!("bridge-host: {why}\n")),
-    };
-    reply.await.unwrap_or_else(|refusal| (explain(refusal), None))
+    }
 }
 
-fn text(status: StatusCode, body: String) -> Reply {
-    let mut reply = Response::new(Either::Right(Full::from(body)));
+pub fn any_body(
+    body: impl Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + Sync + 'static,
+) -> AnyBody {
+    body.map_err(Into::into).boxed()
+}
+
+pub fn text(status: StatusCode, body: String) -> Reply {
+    let mut reply = Response::new(any_body(Full::from(body)));
     *reply.status_mut() = status;
     reply
 }
 
-type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+pub type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 async fn open_tunnel(request: Request<Incoming>, target: &Target, link: Link) -> Outcome<Answer> {
     let client = hyper::upgrade::on(request);
     let splice = match link {
         Link::Direct(server) => splice(client, server),
-        Link::Upstream(proxy, credentials) => {
-            let onward = Request::connect(target.to_string()).header(HOST, target.to_string());
-            let response = send(onward.body(Empty::<Bytes>::new())?, proxy, credentials).await?;
-            if !response.status().is_success() {
-                return Err(format!("the upstream proxy answered {}", response.status()).into());
-            }
-            splice(client, TokioIo::new(hyper::upgrade::on(response).await?))
-        }
+        Link::Upstream(proxy, credentials) => splice(client, tunnel_through(proxy, credentials, target).await?),
     };
     Ok((text(StatusCode::OK, String::new()), Some(splice)))
+}
+
+fn open_guarded(request: Request<Incoming>, target: Target, link: Link, egress: Arc<Egress>) -> Answer {
+    let client = hyper::upgrade::on(request);
+    let serve = async move {
+        if let Ok(client) = client.await {
+            // The child sees its connection end.
+            let _ = guarded::serve(TokioIo::new(client), target, link, egress).await;
+        }
+    };
+    (text(StatusCode::OK, String::new()), Some(Box::pin(serve)))
+}
+
+pub async fn tunnel_through(
+    proxy: TcpStream,
+    credentials: Option<HeaderValue>,
+    target: &Target,
+) -> Outcome<TokioIo<Upgraded>> {
+    let onward = Request::connect(target.to_string()).header(HOST, target.to_string());
+    let response = send(onward.body(Empty::<Bytes>::new())?, proxy, credentials).await?;
+    if !response.status().is_success() {
+        return Err(format!("the upstream proxy answered {}", response.status()).into());
+    }
+    Ok(TokioIo::new(hyper::upgrade::on(response).await?))
 }
 
 async fn forward(mut request: Request<Incoming>, link: Link) -> Outcome<Answer> {
@@ -103,7 +151,7 @@ async fn forward(mut request: Request<Incoming>, link: Link) -> Outcome<Answer> 
         StatusCode::SWITCHING_PROTOCOLS => Some(splice(client, TokioIo::new(hyper::upgrade::on(&mut response).await?))),
         _ => None,
     };
-    Ok((response.map(Either::Left), splice))
+    Ok((response.map(any_body), splice))
 }
 
 async fn send<B>(

@@ -3,17 +3,27 @@
 mod address;
 mod connections;
 mod egress;
+mod guarded;
 mod http;
+mod onward;
+mod refresh;
+mod scrub;
+mod tls;
 mod upstream;
+mod vault;
 
 pub use address::target_of;
 pub use egress::{Decider, Unreachable};
+pub use refresh::{SignIn, Store, Tokens};
+pub use scrub::Scrubber;
+pub use tls::Authority;
 pub use upstream::{BadUpstream, Upstream};
+pub use vault::{Guard, Key, Vault};
 
 use bridge_confine::Listener;
 use bridge_manifest::hosts::Target;
 use connections::{Client, Connections, SWEEP_TIME};
-use egress::Egress;
+use egress::{Egress, Link};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,9 +43,10 @@ impl Proxy {
         listeners: Vec<Listener>,
         decider: impl Decider,
         upstream: Option<Upstream>,
+        vault: Option<Vault>,
         admits: impl Fn(SocketAddr) -> bool + Send + Sync + 'static,
     ) -> io::Result<Self> {
-        let (egress, (stop, stopped)) = (Arc::new(Egress::new(decider, upstream)), oneshot::channel());
+        let (egress, (stop, stopped)) = (Arc::new(Egress::new(decider, upstream, vault)), oneshot::channel());
         if !listeners.is_empty() {
             serve(listeners, &egress, admits, stopped)?;
         }
@@ -54,6 +65,23 @@ impl Proxy {
 
     pub fn unreachable(&self) -> Vec<Unreachable> {
         self.egress.unreachable_hosts()
+    }
+
+    /// The hosts for which a request was refused, since it had someone else's key.
+    pub fn foreign_keys(&self) -> Vec<Target> {
+        self.egress.foreign_keys()
+    }
+
+    /// Waits for a refresh that is under way, whose tokens would otherwise be lost. Returns what the user should know.
+    pub fn settle(&self) -> Vec<String> {
+        let done = bridge_base::poll::within(3 * refresh::REFRESH_TIME, || self.egress.refreshes.try_lock().ok());
+        done.map(|mut done| std::mem::take(&mut done.warnings)).unwrap_or_default()
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.settle();
     }
 }
 
@@ -79,11 +107,11 @@ fn serve(
                 };
                 let _ = client.set_nodelay(true);
                 match forward_to {
+                    _ if !admits(peer) => {}
                     Some(address) => {
                         connections.add(client, |client| forward_port(client, address, Arc::clone(&egress)))
                     }
-                    None if admits(peer) => connections.add(client, |client| http::serve(client, Arc::clone(&egress))),
-                    None => {}
+                    None => connections.add(client, |client| http::serve(client, Arc::clone(&egress))),
                 }
                 // The connections that were dropped to make room close now.
                 tokio::task::yield_now().await;
@@ -96,6 +124,10 @@ fn serve(
             connections.drop_abandoned();
         }
     });
+    if let Some(vault) = egress.vault.clone().filter(|vault| vault.uses_tls()) {
+        // The roots are read while the CLI starts. An error comes again at the first request.
+        runtime.spawn(async move { drop(vault.authority.connector()) });
+    }
     let run = move || {
         // Nothing is ever sent, so this ends when the sender is dropped.
         let _ = runtime.block_on(stopped);
@@ -106,7 +138,11 @@ fn serve(
 
 async fn forward_port(mut client: Client, address: SocketAddr, egress: Arc<Egress>) -> io::Result<()> {
     client.leads_to(address);
-    let mut server = egress::connect(&[address]).await?;
+    let guarded = egress.vault.as_ref().and_then(|vault| vault.host_at(address));
+    let mut server = egress::connect(&guarded.as_ref().map_or(vec![address], Target::loopback)).await?;
     egress.note_reached(&address.into());
+    if let Some(target) = guarded {
+        return guarded::serve(client, target, Link::Direct(server), egress).await;
+    }
     tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
 }

@@ -2,6 +2,7 @@
 
 use super::Verdict;
 use super::output::{self, heading, row, say};
+use super::policy::{self, CredentialsReport};
 use super::probes::{self, Findings, Outcome};
 use bridge_base::failure::{Kind, OrFail, Result};
 use bridge_base::outcome::{Refusal, Status};
@@ -11,7 +12,7 @@ use bridge_engine::arguments::fields;
 use bridge_engine::{Call, Engine, view};
 use bridge_exec::unpack;
 use bridge_manifest::Tier;
-use bridge_policy::workspace;
+use bridge_policy::{Program, workspace};
 use serde::Serialize;
 use serde_json::json;
 use std::path::PathBuf;
@@ -46,6 +47,7 @@ struct Cli {
     confined: bool,
     problem: Option<String>,
     caveat: Option<String>,
+    credentials: Option<CredentialsReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
     live: Option<Live>,
 }
@@ -145,12 +147,14 @@ fn examine(agent: &Agent, host: &bridge_exec::Host) -> Cli {
         confined: false,
         problem: None,
         caveat,
+        credentials: None,
         live: None,
     };
     let mut start = || {
         let program = agent.installed_program(&host.policy)?;
         (cli.status, cli.program) = (State::Failing, Some(program.path.clone()));
         unpack::ensure(agent.installed_as(&program), host)?;
+        cli.credentials = credentials(agent, &program, host);
         let done = unpack::version(agent.installed_as(&program), VERSION_TIME, host)?;
         if !done.succeeded() {
             let why = done.complaint();
@@ -164,6 +168,16 @@ fn examine(agent: &Agent, host: &bridge_exec::Host) -> Cli {
     };
     cli.problem = start().err().map(|failure| failure.message);
     cli
+}
+
+/// None if a run would be refused, which `policy` explains.
+fn credentials(agent: &Agent, program: &Program, host: &bridge_exec::Host) -> Option<CredentialsReport> {
+    let scratch = tempfile::tempdir_in(host.env().temporary_folder()).ok()?;
+    let workspace = agent
+        .workspace(&host.policy)
+        .or_else(|_| workspace::check(scratch.path(), "--workspace", &host.policy))
+        .ok()?;
+    policy::reach_of(agent, program, (&workspace, Tier::ReadOnly), host).ok().as_ref().map(CredentialsReport::of)
 }
 
 fn ask(engine: &Engine, agent: &Agent) -> Result<Live> {
@@ -197,7 +211,8 @@ fn print_clis(clis: &[Cli]) {
     }
     output::table(&rows);
     say("");
-    for Cli { name, problem, caveat, live, program, .. } in clis {
+    for Cli { name, problem, caveat, live, program, credentials, .. } in clis {
+        credentials.iter().for_each(|it| say(format!("{name}'s credentials: {it}")));
         problem
             .iter()
             .chain(caveat.iter().filter(|_| program.is_some()))

@@ -5,11 +5,13 @@ use super::output::{self, heading, row, say};
 use bridge_base::failure::Result;
 use bridge_base::text::listed;
 use bridge_config::{Agent, Settings};
+use bridge_exec::Host;
 use bridge_manifest::Tier;
 use bridge_policy::folders::Private;
-use bridge_policy::{Cli, Grant, NetworkMode, Request, Subject, Workplace};
+use bridge_policy::{Cli, Grant, NetworkMode, Policy, Program, Reach, Request, Subject, Workplace};
 use serde::Serialize;
 use serde_json::Map;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -44,6 +46,8 @@ struct PolicyReport<'a> {
     upstream_proxy: Option<String>,
     variables: Vec<&'a String>,
     hosts: Vec<AllowedHost>,
+    credentials: CredentialsReport,
+    deny_read: Vec<&'a String>,
     warnings: &'a [String],
 }
 
@@ -72,6 +76,39 @@ struct AllowedHost {
     why: &'static str,
 }
 
+/// Where a CLI's credentials are while it runs, each by the variable or the file that the user keeps it in.
+#[derive(Serialize)]
+pub struct CredentialsReport {
+    outside: BTreeSet<String>,
+    inside: Vec<String>,
+}
+
+impl CredentialsReport {
+    pub fn of(reach: &Reach) -> Self {
+        let credentials = reach.credentials();
+        let inside =
+            if reach.is_confined() { credentials.inside.clone() } else { vec!["all, since there is no jail".into()] };
+        Self { outside: credentials.held.iter().map(|it| it.name.clone()).collect(), inside }
+    }
+}
+
+impl std::fmt::Display for CredentialsReport {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let outside = (!self.outside.is_empty()).then(|| format!("outside the jail: {}", listed(&self.outside)));
+        let inside = (!self.inside.is_empty()).then(|| format!("INSIDE the jail: {}", listed(&self.inside)));
+        let parts = Vec::from_iter(outside.into_iter().chain(inside));
+        f.write_str(&if parts.is_empty() { "none found".into() } else { parts.join("; ") })
+    }
+}
+
+/// What a run would get, with `RUN` for its id.
+pub fn reach_of(agent: &Agent, program: &Program, (workspace, tier): (&Path, Tier), host: &Host) -> Result<Reach> {
+    let cli = Cli { adapter: &agent.adapter, grants: &agent.settings.grants, folders: &host.state.join("tmp/RUN.cli") };
+    let place = Workplace { folder: workspace, root: workspace, copy: None, tier };
+    let subject = Subject::Run { cli, place, call: Default::default() };
+    Ok(host.policy.authorize(Request { subject, program, tmp: &bridge_exec::tmp::short_root().join("RUN") })?)
+}
+
 pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
     let agent = Agent::find(&arguments.name, settings)?;
     let manifest = &agent.adapter.manifest;
@@ -79,14 +116,8 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
     let workspace = agent.workspace(&settings.host.policy)?;
     let found = agent.program(Some(&workspace), &settings.host.policy);
     let program = found.clone().unwrap_or_default();
-    let (tmp, grants) = (bridge_exec::tmp::short_root().join("RUN"), &agent.settings.grants);
-    let cli = Cli { adapter: &agent.adapter, grants, folders: &settings.host.state.join("tmp/RUN.cli") };
-    let subject = Subject::Run {
-        cli,
-        place: Workplace { folder: &workspace, root: &workspace, copy: None, tier },
-        call: Default::default(),
-    };
-    let reach = settings.host.policy.authorize(Request { subject, program: &program, tmp: &tmp })?;
+    let reach = reach_of(&agent, &program, (&workspace, tier), &settings.host)?;
+    let tmp = reach.tmp();
     let confined = reach.is_confined();
     let network = if confined { settings.host.policy.jail.network } else { NetworkMode::Open };
     let from_manifest = reach
@@ -109,6 +140,8 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
     let upstream = settings.host.upstream.as_ref().map(|upstream| format!("{upstream:?}"));
     let policies: Vec<_> =
         settings.host.policy.ceiling.admin.iter().map(|policy| policy.file.display().to_string()).collect();
+    let Policy { jail, ceiling, .. } = &settings.host.policy;
+    let deny_read = Vec::from_iter(ceiling.admin.iter().flat_map(|it| &it.deny_read).chain(&jail.deny_read));
     let variables: Vec<_> = reach.variables().keys().collect();
 
     if arguments.json {
@@ -122,7 +155,7 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
             confined,
             administrator_policies: policies,
             paths: reach.grants(),
-            tmp: &tmp,
+            tmp,
             cache: reach.cache(),
             protected,
             protected_at_any_depth: names.patterns,
@@ -132,6 +165,8 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
             upstream_proxy: upstream,
             variables,
             hosts,
+            credentials: CredentialsReport::of(&reach),
+            deny_read,
             warnings: reach.warnings(),
         });
         return Ok(Verdict::Passed);
@@ -142,6 +177,7 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
         row!["workspace", workspace.display()],
         row!["tier", format!("{tier} (the ceiling is {})", settings.host.policy.ceiling.tier())],
         row!["network", network.to_string()],
+        row!["credentials", CredentialsReport::of(&reach)],
         row!["upstream proxy", listed(upstream)],
         row!["administrator's policy", listed(policies)],
     ]);
@@ -171,6 +207,9 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
                 row!["  the run's own session", listed(sessions)],
             ]);
         }
+        heading("Hidden in the workspace");
+        say("  untracked files that look like secrets, such as .env and private keys");
+        deny_read.iter().for_each(|pattern| say(format!("  {pattern}")));
         heading("Hosts");
         output::table(&hosts.iter().map(|it| row![format!("  {}", it.host), it.why]).collect::<Vec<_>>());
     } else {

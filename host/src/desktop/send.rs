@@ -105,7 +105,13 @@ impl Desktop {
             outside_jail: true,
             confinement: Confinement::unconfined(),
             prompt_sha256: text::sha256(prompt),
-            prompt: self.workspaces.host.policy.ceiling.audit_prompts().then_some(logged),
+            prompt: self
+                .workspaces
+                .host
+                .policy
+                .ceiling
+                .audit_prompts()
+                .then(|| self.workspaces.host.policy.redactor(&Default::default()).text(&logged).into()),
             workspace: None,
             started_at: None,
             sent: Some(false),

@@ -4,9 +4,11 @@ use super::Shared;
 use super::page::Page;
 use super::{library, secrets};
 use bridge_base::failure::{Result, invalid};
+use bridge_base::redact;
 use bridge_base::text::{self, fenced};
 use bridge_exec::Host;
 use bridge_git::{FileDiff, History};
+use bridge_policy::hidden::HiddenFiles;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 
@@ -26,10 +28,18 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn capture(task: &str, shared: &Shared, workspace: &Path, output_folder: &Path, host: &Host) -> Result<Self> {
+    pub fn capture(
+        task: &str,
+        shared: &Shared,
+        (root, workspace): (&Path, &Path),
+        output_folder: &Path,
+        host: &Host,
+    ) -> Result<Self> {
         let is_earlier_review =
             |path: &Path| workspace.join(path).strip_prefix(output_folder).is_ok_and(library::is_in_a_review);
         let history = History::of(workspace, shared.base.as_deref(), is_earlier_review, host)?;
+        let hidden = HiddenFiles::of_workspace(&host.policy, root, &Default::default());
+        let is_hidden = |name: &str| hidden.judge_path(&workspace.join(name)).is_some();
         let no_change = match &history {
             None => Some("the folder is not in a git repository".to_owned()),
             Some(it) if !it.diffs.is_empty() || !it.unread.is_empty() => None,
@@ -56,7 +66,7 @@ impl Context {
                 let state = if history.is_dirty { "dirty" } else { "clean" };
                 parts.push(fenced(&format!("branch: {branch}\ncommit: {commit}\nstate: {state}"), "text"));
                 parts.push(list("Recent commits", &history.commits).unwrap_or("There are no commits yet.".into()));
-                parts.extend(changes(history, shared.max_diff_lines.unwrap_or(DIFF_LINES) as usize));
+                parts.extend(changes(history, &is_hidden, shared.max_diff_lines.unwrap_or(DIFF_LINES) as usize));
                 parts.extend(no_change.iter().map(|reason| format!("There is no diff to review: {reason}.")));
             }
         }
@@ -84,9 +94,10 @@ fn list(title: &str, lines: &[String]) -> Option<String> {
         .then(|| format!("## {title}\n\n{}{cut}", fenced(&lines[..lines.len() - more].join("\n"), "text")))
 }
 
-fn changes(history: &History, most_lines: usize) -> Vec<String> {
+fn changes(history: &History, is_hidden: &dyn Fn(&str) -> bool, most_lines: usize) -> Vec<String> {
     let is_secret = |diff: &&FileDiff| {
-        diff.names.iter().any(|name| secrets::is_named_so(name.as_ref())) || secrets::appear_in(&diff.text)
+        diff.names.iter().any(|name| secrets::is_named_so(name.as_ref()) || is_hidden(name))
+            || redact::has_a_key(&diff.text)
     };
     let (secret, shown): (Vec<_>, Vec<_>) = history.diffs.iter().partition(is_secret);
     let names = |diffs: &[&FileDiff]| diffs.iter().map(|diff| diff.names.join(" -> ")).collect::<Vec<_>>();

@@ -154,7 +154,9 @@ impl<'a> Draft<'a> {
     }
 
     fn capture(&mut self, task: &str, output_folder: &Path, engine: &Engine) -> Result<Context> {
-        let context = Context::capture(task, self.shared, &self.workspace, output_folder, &engine.host)?;
+        let around = engine.runs.roots.iter().flatten().filter(|root| self.workspace.starts_with(root));
+        let root = around.min().unwrap_or(&self.workspace);
+        let context = Context::capture(task, self.shared, (root, &self.workspace), output_folder, &engine.host)?;
         engine.limits.check_prompt(context.text.len())?;
         self.no_change.clone_from(&context.no_change);
         Ok(context)

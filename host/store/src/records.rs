@@ -75,15 +75,16 @@ pub struct PromptRecord {
     pub preview: String,
     #[serde(rename = "prompt_sha256")]
     pub sha256: String,
-    /// The whole prompt is in the run's folder, and goes into the audit line.
+    /// The prompt is in the run's folder without its secrets, and goes into the audit line.
     #[serde(rename = "audit_prompt")]
     pub kept: bool,
 }
 
 impl PromptRecord {
-    pub fn of(prompt: &str, kept: bool) -> Self {
+    /// `shown` is the prompt without its secrets.
+    pub fn of(prompt: &str, shown: &str, kept: bool) -> Self {
         Self {
-            preview: prompt.chars().take(if kept { 240 } else { 0 }).collect(),
+            preview: shown.chars().take(if kept { 240 } else { 0 }).collect(),
             sha256: bridge_base::text::sha256(prompt),
             kept,
         }

@@ -15,7 +15,7 @@ pub const CLAUDE: Cli = Cli {
 matrix!(CLAUDE, #[ignore = "make test-clis"]);
 
 fn set_up(world: &mut World, model: &Model) {
-    world.set("ANTHROPIC_BASE_URL", &model.url).set("ANTHROPIC_API_KEY", "dummy");
+    world.set("ANTHROPIC_BASE_URL", &model.url).set("ANTHROPIC_API_KEY", "dummy-key-1234567890");
     world.set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
 }
 

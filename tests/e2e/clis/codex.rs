@@ -36,7 +36,7 @@ stream_max_retries = 1
 
 fn set_up(world: &mut World, model: &Model) {
     world.write(world.home.join(".codex/config.toml"), config(world, &model.url));
-    world.set("OPENAI_API_KEY", "dummy");
+    world.set("OPENAI_API_KEY", "dummy-key-1234567890");
 }
 
 fn routes(rig: &Rig) -> Files {

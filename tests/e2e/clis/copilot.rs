@@ -10,7 +10,9 @@ pub const COPILOT: Cli = Cli { name: "copilot", set_up, unconfined, routes: &[ro
 matrix!(COPILOT, #[ignore = "make test-clis"]);
 
 fn set_up(world: &mut World, model: &Model) {
-    world.set("COPILOT_PROVIDER_BASE_URL", format!("{}/v1", model.url)).set("COPILOT_PROVIDER_API_KEY", "dummy");
+    world
+        .set("COPILOT_PROVIDER_BASE_URL", format!("{}/v1", model.url))
+        .set("COPILOT_PROVIDER_API_KEY", "dummy-key-1234567890");
     world.set("COPILOT_MODEL", "mock-model").set("COPILOT_OFFLINE", "true");
     world.set("COPILOT_PROVIDER_MAX_PROMPT_TOKENS", "1000000");
 }

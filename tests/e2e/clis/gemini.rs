@@ -16,7 +16,10 @@ fn settings(sign_in: &str) -> Value {
 /// With no model named, gemini first asks the model which one to use.
 fn set_up(world: &mut World, model: &Model) {
     world.write(world.home.join(".gemini/settings.json"), settings("gemini-api-key").to_string());
-    world.set("GOOGLE_GEMINI_BASE_URL", &model.url).set("GEMINI_API_KEY", "dummy").set("GEMINI_MODEL", "mock-model");
+    world
+        .set("GOOGLE_GEMINI_BASE_URL", &model.url)
+        .set("GEMINI_API_KEY", "dummy-key-1234567890")
+        .set("GEMINI_MODEL", "mock-model");
 }
 
 fn unconfined(rig: &Rig) -> Command {

@@ -33,7 +33,7 @@ context_window = 1000000
 
 fn set_up(world: &mut World, model: &Model) {
     world.write(world.home.join(".grok/config.toml"), config(&model.url));
-    world.set("XAI_API_KEY", "dummy");
+    world.set("XAI_API_KEY", "dummy-key-1234567890");
 }
 
 fn routes(rig: &Rig) -> Files {

@@ -14,6 +14,7 @@ pub(crate) mod claude;
 mod clients;
 pub(crate) mod codex;
 mod copilot;
+mod credentials;
 mod desktop;
 mod doctor;
 mod egress;

@@ -17,7 +17,7 @@ pub const OPENCODE: Cli = Cli {
 matrix!(OPENCODE, #[ignore = "make test-clis"]);
 
 pub fn config(model: &Model) -> Value {
-    let options = json!({"baseURL": format!("{}/v1", model.url), "apiKey": "dummy"});
+    let options = json!({"baseURL": format!("{}/v1", model.url), "apiKey": "dummy-key-1234567890"});
     let models = json!({"mock-model": {"reasoning": true}, "other-model": {"reasoning": true}});
     let mock = json!({"npm": "@ai-sdk/openai-compatible", "options": options, "models": models});
     json!({"model": "mock/mock-model", "provider": {"mock": mock}})

@@ -25,7 +25,7 @@ fn set_up(world: &mut World, model: &Model) {
     let retry = json!({"maxRetries": 1, "baseDelayMs": 10});
     let settings = json!({"defaultProvider": "mock", "defaultModel": "mock-model", "retry": retry});
     world.write(world.home.join(".pi/agent/settings.json"), settings.to_string());
-    world.write(world.home.join(".pi/agent/models.json"), models(&model.url, "dummy"));
+    world.write(world.home.join(".pi/agent/models.json"), models(&model.url, "dummy-key-1234567890"));
     world.set("PI_OFFLINE", "1");
 }
 

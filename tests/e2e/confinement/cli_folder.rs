@@ -105,7 +105,8 @@ fn a_sign_in_is_refreshed_at_once_in_both_directions(mode: Mode) {
 }
 
 fn runs_take_turns_at_the_users_lock_and_see_each_others_refresh(mode: Mode) {
-    let world = World::in_mode(mode);
+    let mut world = World::in_mode(mode);
+    world.flag("--credentials=inside");
     let store = world.write(world.home.join(".codex/auth.json"), r#"{"n":0}"#);
     let refresh = r#"cd ${CODEX_HOME:-$HOME/.codex}; for turn in 1 2 3; do
         flock auth.lock sh -c 'n=$(tr -dc 0-9 < auth.json); sleep 0.1; echo "{\"n\":$((n + 1))}" > next.$$; mv next.$$ auth.json'; sleep 0.3; done"#;

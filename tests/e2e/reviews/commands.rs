@@ -94,7 +94,7 @@ fn a_task_that_reads_like_a_policy_flag_is_a_task() {
     let world = world();
     world.run(&["second-opinion", "--task", "--network=open", "--json"]).ok();
     let step = &steps(&world)[0];
-    assert_has!(step["prompt"], "--network=open");
+    assert_has!(prompt_of(&world, step), "--network=open");
     assert_eq!(step["confinement"]["network"], "allowlist");
 }
 

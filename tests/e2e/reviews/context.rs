@@ -74,7 +74,7 @@ fn a_named_workspace_bounds_the_diff_and_a_mere_folder_does_not() {
     world.write("app/inner.txt", "below\n");
     assert_has!(told(&world, &["--cwd=app"]), "+above");
     world.run(&["second-opinion", "Review.", "--workspace=app", "--reviewer=birch"]).ok();
-    let prompt = steps(&world).pop().unwrap()["prompt"].to_string();
+    let prompt = prompt_of(&world, &steps(&world).pop().unwrap());
     assert!(prompt.contains("b/inner.txt") && !prompt.contains("above"), "{prompt}");
 }
 

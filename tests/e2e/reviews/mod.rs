@@ -113,3 +113,8 @@ fn working(client: &Client) -> usize {
     let runs = client.call("run_list", json!({"status": "running"})).ok();
     runs["runs"].as_array().unwrap().iter().filter(|run| run["review"].is_null()).count()
 }
+
+/// A step's audit line has no prompt, since that holds the diff.
+fn prompt_of(world: &World, step: &Value) -> String {
+    world.read(world.state().join("runs").join(step["runId"].as_str().unwrap()).join("prompt.txt")).unwrap()
+}

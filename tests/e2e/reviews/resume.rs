@@ -149,7 +149,9 @@ fn replies_without_front_matter_are_kept_and_the_context_names_the_workspace() {
     let steps = steps(&world);
     assert_eq!((steps.len(), &steps[0]["adapter"]["name"]), (1, &json!("codex")));
     assert_eq!(steps[0]["workspace"], json!(world.workspace));
-    ["text 10", "text 20", "text 30", "text 40"].iter().for_each(|said| assert_has!(steps[0]["prompt"], said));
+    ["text 10", "text 20", "text 30", "text 40"]
+        .iter()
+        .for_each(|said| assert_has!(prompt_of(&world, &steps[0]), said));
 }
 
 #[test]

@@ -51,6 +51,7 @@ fn a_hundred_runs_take_a_few_processes_and_outlive_their_server(mode: Mode) {
 
 fn a_run_that_waited_is_still_its_callers(mode: Mode) {
     let mut world = World::in_mode(mode);
+    world.flag("--credentials=inside");
     let client = busy(&mut world);
     let callers = [("first-secret", "0022", "300"), ("second-secret", "0022", "300"), ("third-secret", "0077", "400")];
     let ids = callers.map(|(key, umask, files)| {

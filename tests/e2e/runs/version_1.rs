@@ -143,6 +143,9 @@ fn a_copy_is_resumed_with_dependencies_that_lead_into_it_and_each_patch_applies(
 fn with_old_manifest(world: &mut World, more: &str) {
     let manifest =
         fixture("codex.toml").replace("moved_by = \"CODEX_HOME\"\n", &format!("moved_by = \"CODEX_HOME\"\n{more}"));
+    // The code in this file is today's, which has one more argument.
+    let manifest = manifest
+        .replace("\"allow_login_shell=false\",", "\"allow_login_shell=false\", 'cli_auth_credentials_store=\"file\"',");
     let (manifest, file) = (world.write(world.outside.join("adapter.toml"), manifest), world.outside.join("old.wasm"));
     let module = std::path::Path::new(env!("CARGO_TARGET_TMPDIR"))
         .join("../adapters/wasm32-unknown-unknown/adapter/adapter_codex.wasm");

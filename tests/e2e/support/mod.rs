@@ -2,6 +2,7 @@
 
 mod client;
 mod keys;
+pub mod makers;
 mod world;
 
 pub use client::{Client, Person, Reply};

@@ -41,7 +41,8 @@ struct Broker {
     kernel: KernelLayers,
     tag: Tag,
     proxy: Option<SocketAddr>,
-
+    /// Each diverted address, with that of the listener which stands in for it.
+    diverted: Vec<(SocketAddr, SocketAddr)>,
     own: Mutex<HashSet<Own>>,
     notes: Arc<Notes>,
     gate: Gate,
@@ -66,11 +67,11 @@ enum Own {
 }
 
 pub fn start(
-    listener: OwnedFd,
+    [listener, ruleset]: [OwnedFd; 2],
     policy: &Policy,
     report: &Report,
     tag: Tag,
-    proxy: Option<SocketAddr>,
+    listeners: &[crate::Listener],
     notes: &Arc<Notes>,
     keeper: Option<Arc<dyn Keeper>>,
 ) -> Result<(), Error> {
@@ -80,8 +81,11 @@ pub fn start(
         *locked(&notes.proxy_clients) = Some(Vec::new());
     }
 
+    let listening = || listeners.iter().filter_map(|it| Some((it.forward_to, it.socket.local_addr().ok()?)));
     let broker = Broker {
-        gate: Gate::new(policy, keeper, kernel, notes)?,
+        proxy: listening().find_map(|(forward_to, at)| forward_to.is_none().then_some(at)),
+        diverted: listening().filter_map(|(forward_to, at)| Some((forward_to?, at))).collect(),
+        gate: Gate::new(policy, keeper, kernel, notes, (tag, ruleset))?,
         policy: policy.clone(),
         listener: Listener::new(listener),
         notes: notes.clone(),
@@ -89,7 +93,6 @@ pub fn start(
         threads: AtomicUsize::new(0),
         kernel,
         tag,
-        proxy,
     };
     Arc::new(broker).add_thread().step("start the broker")
 }
@@ -184,6 +187,9 @@ impl Broker {
             }
         } else if !self.kernel.open_network && sockopt::socket_type(socket)? != SocketType::STREAM {
             return Err(Errno::ACCESS);
+        } else if let Some((_, ours)) = self.diverted.iter().find(|(diverted, _)| *diverted == target) {
+            let address = SocketAddr::new(address.ip(), ours.port());
+            return self.announce(socket, address).and_then(|()| rustix::net::connect(socket, &address));
         } else if Some(target) == self.proxy {
             self.announce(socket, address)?;
         } else if !self.kernel.open_network && !self.is_granted(target) {

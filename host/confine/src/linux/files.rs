@@ -70,6 +70,14 @@ pub fn enforce(ruleset: RulesetCreated) -> Result<(), Error> {
     }
 }
 
+/// Binds this thread, for the rest of its life, by a ruleset that another process has built.
+pub fn adopt(ruleset: &OwnedFd) -> Result<(), Errno> {
+    // SAFETY: no pointer is passed.
+    let result =
+        unsafe { libc::syscall(libc::SYS_landlock_restrict_self, std::os::fd::AsRawFd::as_raw_fd(ruleset), 0) };
+    super::checked(result).map(drop).map_err(super::notify::errno)
+}
+
 /// Lets this thread, for the rest of its life, make sockets beneath `folder` and nowhere else.
 pub fn only_sockets_in(folder: &OwnedFd) -> Result<(), Errno> {
     let restrict = || {

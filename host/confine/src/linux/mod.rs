@@ -51,11 +51,18 @@ struct KernelLayers {
     namespaces: bool,
     open_network: bool,
     gated: bool,
+    screened: bool,
 }
 
 impl KernelLayers {
     fn new(abi: u8, namespaces: bool, policy: &Policy) -> Self {
-        Self { abi, namespaces, open_network: policy.network.open, gated: policy.gated }
+        Self {
+            abi,
+            namespaces,
+            open_network: policy.network.open,
+            gated: policy.gated,
+            screened: policy.gated && !policy.screened.is_empty(),
+        }
     }
 
     fn own_network(self) -> bool {
@@ -151,10 +158,13 @@ impl Jail {
                 let listener = seccomp::Filters::compile(*kernel)?.install()?;
                 Ok::<_, Error>((building.join().or(Err("it panicked")).step("build the Landlock ruleset")??, listener))
             })?;
+            let rules = Option::<OwnedFd>::from(ruleset.try_clone().step("share the Landlock ruleset")?);
             files::enforce(ruleset)?;
-            match listener {
-                Some(fd) => wire::send(control, &Message::Notifications(kernel.report()), &[fd.as_fd()])
-                    .step("reach the broker"),
+            match listener.zip(rules) {
+                Some((fd, rules)) => {
+                    wire::send(control, &Message::Notifications(kernel.report()), &[fd.as_fd(), rules.as_fd()])
+                        .step("reach the broker")
+                }
                 None => Ok(()),
             }
         };

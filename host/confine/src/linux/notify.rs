@@ -150,6 +150,21 @@ impl<'a> Call<'a> {
         status(&self.proc(), label, radix)
     }
 
+    /// One of the calling thread's ids, such as `NStgid:`, as its own PID namespace has it.
+    pub fn own_id(&self, label: &str) -> Result<String, Errno> {
+        let status = std::fs::read(self.proc() + "/status").map_err(errno)?;
+        let line = status.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(label.as_bytes()));
+        let id = line.and_then(|ids| str::from_utf8(ids).ok()?.split_whitespace().next_back());
+        id.map(str::to_owned).ok_or(Errno::SRCH)
+    }
+
+    /// The device of the calling thread's controlling terminal.
+    pub fn terminal(&self) -> Result<u64, Errno> {
+        let field = Pid::from_raw(self.raw.pid.cast_signed()).and_then(|thread| super::tree::stat_field(thread, 4));
+        self.still_waiting()?;
+        field.and_then(|number| number.parse().ok()).filter(|number| *number != 0).ok_or(Errno::NXIO)
+    }
+
     /// Whether the calling thread has a pending signal for which the kernel would have interrupted the call.
     pub fn has_signal(&self) -> bool {
         let [own, shared, blocked] = ["SigPnd:", "ShdPnd:", "SigBlk:"].map(|label| self.status(label, 16).unwrap_or(0));

@@ -223,6 +223,10 @@ fn brokered(kernel: KernelLayers) -> Result<BpfProgram, BackendError> {
             calls.when(libc::SYS_ioctl, &[(1, Eq, libc::TIOCGPTPEER as i32)])?;
         }
     }
+    if kernel.screened {
+        // Only these two flags make sure that an open reads no file.
+        calls.when(libc::SYS_openat, &[(2, MaskedEq((libc::O_PATH | libc::O_DIRECTORY) as u64), 0)])?;
+    }
     let opening: &[i32] = match kernel {
         KernelLayers { gated: true, .. } => &[libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC],
         KernelLayers { abi: ..3, namespaces: false, .. } => &[libc::O_TRUNC],

@@ -109,6 +109,15 @@ fn processes() -> impl Iterator<Item = Pid> {
     entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
 }
 
+/// The same as [`has_tag`] for a process's open folder in `/proc`, which stays with it whoever gets its id next.
+pub fn bears(process: &OwnedFd, tag: Tag) -> bool {
+    let file = rustix::fs::openat(process, "limits", rustix::fs::OFlags::CLOEXEC, rustix::fs::Mode::empty());
+    let limits = file.ok().and_then(|file| std::io::read_to_string(std::fs::File::from(file)).ok()).unwrap_or_default();
+    let hard =
+        limits.lines().find_map(|line| line.strip_prefix("Max file locks")?.split_whitespace().nth(1)?.parse().ok());
+    hard == Some(tag.0)
+}
+
 fn has_tag(pid: Pid, tag: Tag) -> bool {
     hard_limit(pid) == Ok(tag.0)
 }
@@ -125,7 +134,7 @@ fn parent(pid: Pid) -> Option<Pid> {
 }
 
 /// One of the fields that follow the process's name: its state, its parent, and so on.
-fn stat_field(pid: Pid, at: usize) -> Option<String> {
+pub fn stat_field(pid: Pid, at: usize) -> Option<String> {
     let stat = std::fs::read(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
     Some(String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(at)?.into())
 }

@@ -28,6 +28,7 @@ use bridge_confine::Layer;
 use bridge_exec::Host;
 use bridge_git::git::{Git, Scope};
 use bridge_policy::PrivateCopy;
+use bridge_policy::hidden::HiddenFiles;
 use bridge_store::journal::{Journal, State, Stored, StoredPath};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -120,10 +121,18 @@ impl Isolation {
         files::write_json(&self.start_file(), start).storing(&self.folder)
     }
 
-    /// Makes the copy if `new` is set, and adapts it to the way that `run` is confined.
-    pub fn enter(&self, run: &RunId, new: bool, workspace: &Path, confined: bool, host: &Host) -> Result<Entered> {
+    /// Makes the copy if `new` is given, without the files that it hides, and adapts it to the way that `run` is confined.
+    pub fn enter(
+        &self,
+        run: &RunId,
+        new: Option<&HiddenFiles>,
+        workspace: &Path,
+        confined: bool,
+        host: &Host,
+    ) -> Result<Entered> {
         let gated = confined && bridge_confine::has_gate();
-        let mut start = if new { self.create(workspace, gated, host) } else { self.start(workspace, host) }?;
+        let mut start =
+            new.map_or_else(|| self.start(workspace, host), |hidden| self.create(workspace, hidden, gated, host))?;
         let (work, folder) = (self.work(&start), &self.folder);
         let tree = Tree::open(&work).storing(&work)?;
         self.take_first_contents(&start).storing(folder)?;
@@ -136,7 +145,7 @@ impl Isolation {
         if separate {
             self.make_independent(&mut start, &tree).storing(&work)?;
         }
-        if new || relocate || separate {
+        if new.is_some() || relocate || separate {
             self.save(&start)?;
         }
 
@@ -156,8 +165,8 @@ impl Isolation {
         Ok(Entered { journal: journal.transpose().storing(folder)?, work, copy })
     }
 
-    fn create(&self, workspace: &Path, gated: bool, host: &Host) -> Result<Start> {
-        let survey = survey::Survey::of(workspace, host)?;
+    fn create(&self, workspace: &Path, hidden: &HiddenFiles, gated: bool, host: &Host) -> Result<Start> {
+        let survey = survey::Survey::of(workspace, hidden, host)?;
         let mut start = Start {
             version: VERSION,
             below: survey.below.clone(),

@@ -8,6 +8,7 @@ use bridge_exec::Host;
 use bridge_git::excludes;
 use bridge_git::mirror::Mirror;
 use bridge_policy::git::Repository;
+use bridge_policy::hidden::HiddenFiles;
 use bridge_policy::is_generated;
 use cap_std::fs::MetadataExt;
 use std::collections::HashSet;
@@ -62,18 +63,19 @@ struct Walk<'a> {
     workspace: &'a Path,
     tree: Tree,
     host: &'a Host,
+    hidden: &'a HiddenFiles,
 }
 
 impl Survey {
-    pub fn of(workspace: &Path, host: &Host) -> Result<Self> {
-        let (mut walk, mirror) = (Walk::begin(workspace, host)?, Mirror::of(workspace, host)?);
+    pub fn of(workspace: &Path, hidden: &HiddenFiles, host: &Host) -> Result<Self> {
+        let (mut walk, mirror) = (Walk::begin(workspace, hidden, host)?, Mirror::of(workspace, host)?);
         walk.survey.below = mirror.below().into();
         let verdicts = walk.repository("".as_ref(), mirror)?;
         walk.folder("".as_ref(), Role::Source, &verdicts).map(|()| walk.survey)
     }
 
-    pub fn of_dependency(workspace: &Path, path: &Path, host: &Host) -> Result<Self> {
-        let mut walk = Walk::begin(workspace, host)?;
+    pub fn of_dependency(workspace: &Path, path: &Path, hidden: &HiddenFiles, host: &Host) -> Result<Self> {
+        let mut walk = Walk::begin(workspace, hidden, host)?;
         walk.folder(path, Role::Dependency, &Verdicts::default()).map(|()| walk.survey)
     }
 
@@ -86,8 +88,8 @@ impl Survey {
 }
 
 impl<'a> Walk<'a> {
-    fn begin(workspace: &'a Path, host: &'a Host) -> Result<Self> {
-        Ok(Self { survey: Survey::default(), workspace, tree: Tree::open(workspace).storing(workspace)?, host })
+    fn begin(workspace: &'a Path, hidden: &'a HiddenFiles, host: &'a Host) -> Result<Self> {
+        Ok(Self { survey: Survey::default(), workspace, tree: Tree::open(workspace).storing(workspace)?, host, hidden })
     }
 
     fn repository(&mut self, top: &Path, mirror: Mirror) -> Result<Verdicts> {
@@ -157,13 +159,24 @@ impl<'a> Walk<'a> {
         names.retain(|(name, _)| name != ".git" && !name.as_bytes().starts_with(HOST_PREFIX.as_bytes()));
         for (name, is_folder) in names {
             let inner = path.join(&name);
-            match self.role_of(&inner, is_folder, role, verdicts) {
+            let is_hidden = self.is_hidden(&inner, is_folder, role, verdicts);
+            match (!is_hidden).then(|| self.role_of(&inner, is_folder, role, verdicts)).flatten() {
                 None => self.survey.left_out.push(if is_folder { inner.join("") } else { inner }),
                 Some(role) if is_folder => self.folder(&inner, role, verdicts)?,
                 Some(role) => self.survey.folders[at].files.push((name, role)),
             }
         }
         Ok(())
+    }
+
+    /// A folder is entered in any case, since a grant may open a file in it.
+    fn is_hidden(&self, path: &Path, is_folder: bool, around: Role, verdicts: &Verdicts) -> bool {
+        let whole = || self.workspace.join(path);
+        match around == Role::Dependency || verdicts.tracked.contains(path) {
+            _ if is_folder => false,
+            true => self.hidden.has_patterns() && self.hidden.by_pattern(&whole(), false).is_some(),
+            false => self.hidden.judge_path(&whole()).is_some(),
+        }
     }
 
     /// None for what is left out.
@@ -184,6 +197,7 @@ impl<'a> Walk<'a> {
             return Some(Role::Dependency);
         }
         // An ignored `.gitignore` is still copied, so that a folder that ignores itself does so in the copy too.
-        (!ignored || path.ends_with(".gitignore")).then_some(Role::Source)
+        let is_granted = || self.hidden.is_opened(&self.workspace.join(path));
+        (!ignored || path.ends_with(".gitignore") || !is_folder && is_granted()).then_some(Role::Source)
     }
 }

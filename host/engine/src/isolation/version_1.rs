@@ -87,8 +87,9 @@ impl Isolation {
 
         let incoming = folder.join("incoming");
         files::remove_tree(&incoming).and_then(|()| files::private_dir(&incoming)).storing(folder)?;
+        let hidden = bridge_policy::hidden::HiddenFiles::of_workspace(&host.policy, workspace, &Default::default());
         for path in links {
-            let survey = Survey::of_dependency(workspace, &path, host)?;
+            let survey = Survey::of_dependency(workspace, &path, &hidden, host)?;
             if !survey.folders.is_empty() {
                 let copied = copy::folders(workspace, &incoming, &survey.folders, true, &host.state)?;
                 fs::remove_file(work.join(&path))

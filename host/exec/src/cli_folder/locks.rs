@@ -22,17 +22,36 @@ pub struct Locks {
     folders: Vec<Private>,
     /// The user's locks that the host holds, by the lock's path in the private folder. Sign-ins are exchanged only
     /// under this mutex.
-    held: Mutex<BTreeMap<PathBuf, Held>>,
+    held: Mutex<BTreeMap<PathBuf, UsersLock>>,
 }
 
-enum Held {
+pub enum UsersLock {
     /// The lock is a folder, which is created to lock and removed to unlock.
     Folder(PathBuf),
     /// The lock is `flock` on a file.
     File { _lock: File, since: Instant },
 }
 
-impl Drop for Held {
+impl UsersLock {
+    fn folder(path: &Path) -> Option<Self> {
+        let age = path.metadata().and_then(|found| found.modified()).ok().and_then(|time| time.elapsed().ok());
+        let _stale = age.filter(|age| *age > PATIENCE).map(|_| fs::remove_dir(path));
+        fs::create_dir(path).ok().map(|()| Self::Folder(path.into()))
+    }
+
+    fn file(path: &Path) -> Option<Self> {
+        let file = files::private().append(true).create(true).open(path).ok()?;
+        file.try_lock().ok().map(|()| Self::File { _lock: file, since: Instant::now() })
+    }
+
+    /// Waits for a lock of either kind. A final slash marks a folder.
+    pub fn take(path: &Path) -> Option<Self> {
+        let is_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        poll::within(PATIENCE, || if is_folder { Self::folder(path) } else { Self::file(path) })
+    }
+}
+
+impl Drop for UsersLock {
     fn drop(&mut self) {
         if let Self::Folder(path) = self {
             // If the folder is gone, another process has removed it as stale.
@@ -57,30 +76,21 @@ impl Locks {
 
     pub fn before_making(&self, path: &Path, make: &mut dyn FnMut() -> Made) -> Made {
         let Some(users) = self.users(path, "/") else { return make() };
-        let take = || {
-            let age = users.metadata().and_then(|found| found.modified()).ok().and_then(|time| time.elapsed().ok());
-            let _stale = age.filter(|age| *age > PATIENCE).map(|_| fs::remove_dir(&users));
-            fs::create_dir(&users).ok().map(|()| Held::Folder(users.clone()))
-        };
-        self.hold(path, take);
+        self.hold(path, || UsersLock::folder(&users));
         make().inspect_err(|_| self.removed(path))
     }
 
     pub fn before_opening(&self, path: &Path, make: &mut dyn FnMut() -> Made) -> Made {
-        if let Some(file) =
-            self.users(path, "").and_then(|users| files::private().append(true).create(true).open(users).ok())
-        {
-            if let Some(Held::File { since, .. }) = self.held().get_mut(path) {
+        if let Some(users) = self.users(path, "") {
+            if let Some(UsersLock::File { since, .. }) = self.held().get_mut(path) {
                 *since = Instant::now();
             }
-            self.hold(path, || {
-                file.try_lock().ok().and(file.try_clone().ok()).map(|_lock| Held::File { _lock, since: Instant::now() })
-            });
+            self.hold(path, || UsersLock::file(&users));
         }
         make()
     }
 
-    fn hold(&self, path: &Path, take: impl FnMut() -> Option<Held>) {
+    fn hold(&self, path: &Path, take: impl FnMut() -> Option<UsersLock>) {
         if !self.held().contains_key(path) {
             let taken = poll::within(PATIENCE, take);
             let mut held = self.held();
@@ -100,13 +110,13 @@ impl Locks {
     /// Exchanges sign-ins, and releases each file lock that the run has released. With `last`, releases every lock.
     pub fn catch_up(&self, last: bool) {
         let mut held = self.held();
-        let is_over = |path: &Path, lock: &Held| match lock {
-            Held::Folder(users) => {
+        let is_over = |path: &Path, lock: &UsersLock| match lock {
+            UsersLock::Folder(users) => {
                 // A fresh time shows that the lock's holder is alive. If setting it fails, others only wait less.
                 let _ = File::open(users).and_then(|folder| folder.set_modified(SystemTime::now()));
                 false
             }
-            Held::File { since, .. } => {
+            UsersLock::File { since, .. } => {
                 let theirs = || Tree::open(path.parent()?).ok()?.read(path.file_name()?.as_ref()).ok();
                 since.elapsed() > TIME_TO_LOCK && theirs().is_none_or(|file| file.try_lock().is_ok())
             }
@@ -118,11 +128,11 @@ impl Locks {
     }
 
     /// A failed exchange is tried again later, and is reported if it still fails when the run is concluded.
-    fn exchange(&self, _turn: &MutexGuard<'_, BTreeMap<PathBuf, Held>>) {
+    fn exchange(&self, _turn: &MutexGuard<'_, BTreeMap<PathBuf, UsersLock>>) {
         self.folders.iter().for_each(|folder| drop(sign_in::exchange(folder)));
     }
 
-    fn held(&self) -> MutexGuard<'_, BTreeMap<PathBuf, Held>> {
+    fn held(&self) -> MutexGuard<'_, BTreeMap<PathBuf, UsersLock>> {
         self.held.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -5,15 +5,16 @@ mod locks;
 mod sessions;
 mod sign_in;
 
-pub(crate) use locks::Locks;
+pub(crate) use locks::{Locks, UsersLock};
 pub use sessions::MOST_OFFERED;
-pub(crate) use sign_in::gains_no_command;
+pub(crate) use sign_in::{gains_no_command, save};
 
 use crate::{Result, Run};
 use bridge_base::failure::AtPath;
 use bridge_base::format;
 use bridge_base::{SessionId, files, paths};
 use bridge_manifest::Extract;
+use bridge_policy::Reach;
 use bridge_policy::folders::Private;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -64,10 +65,10 @@ pub struct CliFolders {
 }
 
 impl CliFolders {
-    /// `readable` is all that the jail may read.
-    pub(crate) fn prepare(folders: &[Private], readable: &[PathBuf], workspace: &Path) -> Result<Self> {
+    pub(crate) fn prepare(reach: &Reach) -> Result<Self> {
+        let folders = reach.private_folders();
         for folder in folders {
-            fill(folder, readable, workspace).at(&folder.users)?;
+            fill(folder, reach).at(&folder.users)?;
         }
         Ok(Self {
             version: VERSION,
@@ -165,7 +166,8 @@ impl CliFolders {
     }
 }
 
-fn fill(folder: &Private, readable: &[PathBuf], workspace: &Path) -> io::Result<()> {
+fn fill(folder: &Private, reach: &Reach) -> io::Result<()> {
+    let (credentials, workspace) = (reach.credentials(), reach.start_folder());
     files::private_dir(&folder.ours)?;
     for (name, real) in &folder.config {
         let (place, found) = (folder.ours.join(name), real.metadata());
@@ -175,7 +177,7 @@ fn fill(folder: &Private, readable: &[PathBuf], workspace: &Path) -> io::Result<
         let small = found.ok().filter(|it| it.is_file() && it.len() <= LARGEST_COPY);
         match small.and_then(|found| Some((found, fs::read(real).ok()?))) {
             Some((found, bytes)) => {
-                files::replace(&place, &bytes)?;
+                files::replace(&place, &credentials.masked(&bytes))?;
                 let is_cache =
                     folder.crossing.caches.iter().any(|it| WildMatch::new(it).matches(&name.to_string_lossy()));
                 let mode = if is_cache { 0o600 } else { 0o400 };
@@ -196,10 +198,11 @@ fn fill(folder: &Private, readable: &[PathBuf], workspace: &Path) -> io::Result<
                 *path.iter().fold(&mut fields, |field, name| &mut field[name]) = value.clone();
             }
         }
-        files::write_json(&folder.ours.join(name), &fields)?;
+        files::replace(&folder.ours.join(name), &credentials.masked(fields.to_string().as_bytes()))?;
     }
+    folder.given.iter().try_for_each(|(name, content)| files::replace(&folder.ours.join(name), content))?;
     sign_in::exchange(folder)?;
-    link_neighbours(folder, readable)
+    link_neighbours(folder, &reach.readable_paths())
 }
 
 /// Links the user's readable neighbouring folders in beside the private folder. If the CLI's variable names a folder

@@ -2,8 +2,8 @@
 
 use bridge_base::files;
 use bridge_base::tree::Tree;
-use bridge_policy::folders::Private;
-use serde_json::Value;
+use bridge_policy::folders::{Masked, Private};
+use serde_json::{Map, Value};
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -56,20 +56,61 @@ fn merged(base: &[u8], users: &[u8], runs: &[u8]) -> Option<Vec<u8>> {
     if after == before { Some(users.into()) } else { serde_json::to_vec_pretty(&after).ok() }
 }
 
+fn entries(file: &[u8]) -> Option<Map<String, Value>> {
+    serde_json::from_slice(file).ok()
+}
+
+/// The user's file as the run may see it: the entries that cross as they are now, and the others as the run last had them.
+fn as_shown(masked: &Masked, stored: &[u8], base: Option<&[u8]>) -> io::Result<Vec<u8>> {
+    let mut shown = base.and_then(entries).unwrap_or_else(|| masked.first.clone());
+    shown.extend(entries(stored).into_iter().flatten().filter(|(key, _)| masked.crossing.contains(key)));
+    Ok(serde_json::to_vec_pretty(&shown)?)
+}
+
+/// The user's file with the entries of `new` that cross. None if that changes nothing.
+fn put_back(masked: &Masked, stored: &[u8], new: &[u8]) -> Option<Vec<u8>> {
+    fn without(value: &mut Value, is_placeholder: &impl Fn(&Value) -> bool) {
+        match value {
+            Value::Array(items) => items.retain(|item| !is_placeholder(item)),
+            Value::Object(fields) => {
+                fields.values_mut().for_each(|field| without(field, is_placeholder));
+                fields.retain(|_, field| !is_placeholder(field));
+            }
+            _ if is_placeholder(value) => *value = Value::Null,
+            _ => {}
+        }
+    }
+    let is_placeholder = |value: &Value| masked.placeholders.iter().any(|it| value.to_string().contains(it));
+    let before = entries(stored)?;
+    let mut after = before.clone();
+    for (key, mut value) in entries(new)?.into_iter().filter(|(key, _)| masked.crossing.contains(key)) {
+        without(&mut value, &is_placeholder);
+        after.get_mut(&key).into_iter().zip([value]).for_each(|(old, new)| refresh(old, new));
+    }
+    (after != before).then(|| serde_json::to_vec_pretty(&after).ok())?
+}
+
 /// Saves a sign-in that the run has refreshed, and gives the run a sign-in that the user has refreshed.
 pub fn exchange(folder: &Private) -> io::Result<()> {
     for (name, store) in &folder.sign_ins {
         let read = |folder: &Path| files::read_at_most(Tree::open(folder)?.read(name.as_ref())?, LARGEST);
         // The user may have signed out. A run never signs them in.
-        let Some(users) = std::fs::read(store).ok().filter(|bytes| !bytes.is_empty()) else { continue };
-        let (base, runs) = (read(&folder.agreed).ok(), read(&folder.ours).ok());
+        let Some(stored) = std::fs::read(store).ok().filter(|bytes| !bytes.is_empty()) else { continue };
+        let (base, runs, masked) = (read(&folder.agreed).ok(), read(&folder.ours).ok(), folder.masked.get(name));
+        let users = match masked {
+            Some(it) if it.crossing.is_empty() && base.is_some() => continue,
+            Some(it) => as_shown(it, &stored, base.as_deref())?,
+            None => stored.clone(),
+        };
         let agreed = match base.as_ref().zip(runs.as_ref()).filter(|(base, runs)| base != runs) {
             Some((base, runs)) => {
                 let harmless =
                     |new: &Vec<u8>| folder.command_prefix.get(name).is_none_or(|it| gains_no_command(&users, new, it));
                 let Some(new) = merged(base, &users, runs).filter(harmless) else { continue };
-                if new != users {
-                    save(store, &new)?;
+                if let Some(changed) =
+                    masked.map_or((new != users).then(|| new.clone()), |it| put_back(it, &stored, &new))
+                {
+                    save(store, &changed)?;
                 }
                 new
             }
@@ -97,7 +138,7 @@ pub fn forget(folder: &Private) -> io::Result<()> {
     files::remove_tree(&folder.agreed)
 }
 
-fn save(store: &Path, content: &[u8]) -> io::Result<()> {
+pub(crate) fn save(store: &Path, content: &[u8]) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(store.parent().unwrap_or(store))?;
     file.write_all(content).and_then(|()| file.as_file().sync_data())?;
     Ok(file.persist(store).map(drop)?)

@@ -3,6 +3,7 @@
 
 mod git;
 mod hard_links;
+mod hidden;
 mod journal;
 mod made;
 mod moves;
@@ -10,6 +11,7 @@ mod nested;
 mod upkeep;
 mod vetted;
 
+pub use hidden::Hider;
 pub use journal::{Journal, Touch};
 pub use upkeep::Upkeep;
 
@@ -17,6 +19,7 @@ use crate::cli_folder::Locks;
 use bridge_confine::{Change, LOOK_AGAIN, Made, Place};
 use bridge_policy::Places;
 use bridge_policy::Protected;
+use bridge_policy::hidden::HiddenFiles;
 use bridge_policy::rules::{Facts, Rule, Rules};
 use made::MadeByRun;
 use rustix::fs::{AtFlags, FileType};
@@ -36,6 +39,7 @@ pub struct Keeper {
     /// The journal of the workspace, or of its private copy. A run that only reads has no journal.
     journal: Option<Arc<dyn Journal>>,
     locks: Locks,
+    pub hider: Option<Hider>,
     /// Where drafts are kept.
     scratch: PathBuf,
     places: Places,
@@ -115,6 +119,35 @@ impl bridge_confine::Keeper for Keeper {
         if !place.gated && !matches!(change, Change::Rename { .. }) {
             return make();
         }
+        match &self.hider {
+            // A protected path is refused in any case, and no grant would help.
+            Some(_)
+                if place.kind() == Some(FileType::RegularFile)
+                    && !matches!(change, Change::Read(_))
+                    && self.is_fixed_secret(place) =>
+            {
+                self.refuse(absolute(place), Rule::Fixed)
+            }
+            Some(hider) => hider.around(change, place, || self.judge(change, place, make)),
+            None => self.judge(change, place, make),
+        }
+    }
+
+    fn hides(&self, path: &Path, file: &bridge_confine::Found) -> bool {
+        self.hider.as_ref().is_some_and(|hider| hider.hides(path, file))
+    }
+
+    fn may_hide(&self, name: &std::ffi::OsStr) -> bool {
+        self.hider.as_ref().is_some_and(|hider| hider.may_hide(name))
+    }
+}
+
+impl Keeper {
+    fn is_fixed_secret(&self, place: &Place<'_>) -> bool {
+        HiddenFiles::is_usual_name(place.name()) && self.rule(place, FileType::RegularFile) == Rule::Fixed
+    }
+
+    fn judge(&self, change: Change<'_>, place: &Place<'_>, make: Make<'_>) -> Made {
         self.publish_drafts(false);
         let _git = git::concerns(&place.path).then(|| locked(&self.git));
         let path = absolute(place);
@@ -151,19 +184,18 @@ impl bridge_confine::Keeper for Keeper {
             Change::Rename { from, exchange, .. } => self.rename(from, place, exchange, make),
         }
     }
-}
 
-impl Keeper {
     pub fn new(
-        protected: Protected,
+        reach: &bridge_policy::Reach,
         journal: Option<Arc<dyn Journal>>,
         locks: Locks,
         scratch: &Path,
         places: &Places,
     ) -> Self {
         Self {
-            rules: Rules::new(&protected),
-            protected,
+            rules: Rules::new(reach.protected()),
+            protected: reach.protected().clone(),
+            hider: Hider::of(reach),
             journal,
             locks,
             scratch: scratch.into(),

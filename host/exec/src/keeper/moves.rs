@@ -89,6 +89,7 @@ impl Keeper {
             let (old, new) = (source.join(below), target.join(below));
             let (old_rule, new_rule) = (here.rule(&old, *kind), there.rule(&new, *kind));
             self.may_remove(&old, old_rule)?;
+            self.may_carry(from, below, &new, *kind)?;
             // An entry may move to a protected name only if the same rule protected it before, because then the run
             // cannot have written it freely. A rule from `OwnConfig` up allows no such move.
             if new_rule != Rule::Free && (new_rule >= Rule::OwnConfig || new_rule != old_rule) {

@@ -119,6 +119,8 @@ impl Draft<'_> {
             agreed: top.with_extension("agreed"),
             command_prefix: folder.command_prefix.clone(),
             crossing: crossing.clone(),
+            given: Vec::new(),
+            masked: Default::default(),
             users,
             ours,
             config,

@@ -1,14 +1,17 @@
 //! A reach while it is being worked out: who it is for, its variables and its hosts.
 
 use super::{Access, Cli, Grant, PrivateCopy, Purpose, Reach, Request, Subject, Workplace, granted};
+use crate::credentials::Credentials;
 use crate::env::{self, Environment};
 use crate::folders::Private;
+use crate::hidden::HiddenFiles;
 use crate::{Allowlist, Grants, NetworkMode, OffLimits, Policy, Protected, Result, program, relocated, workspace};
-use bridge_confine::View;
+use bridge_confine::{Gap, View};
 use bridge_manifest::hosts::Target;
 use bridge_manifest::{Manifest, Tier};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub(super) struct Draft<'a> {
     pub policy: &'a Policy,
@@ -43,6 +46,10 @@ pub(super) struct Draft<'a> {
     pub warnings: Vec<String>,
     pub folders: BTreeMap<String, PathBuf>,
     pub private: Vec<Private>,
+    pub hidden: Option<Arc<HiddenFiles>>,
+    pub credentials: Credentials,
+    /// What the layers do not know to report.
+    pub gaps: Vec<Gap>,
 }
 
 impl<'a> Draft<'a> {
@@ -88,6 +95,9 @@ impl<'a> Draft<'a> {
             warnings: Vec::new(),
             folders: BTreeMap::new(),
             private: Vec::new(),
+            hidden: None,
+            credentials: Credentials::default(),
+            gaps: Vec::new(),
             policy,
             request,
             purpose,
@@ -136,6 +146,7 @@ impl<'a> Draft<'a> {
         for name in manifest.iter().flat_map(|it| &it.env.pass).chain(movers).chain(granted) {
             self.env.pass(name);
         }
+        self.env.keys.extend(granted.iter().cloned());
         let mut path = program::search_path(&self.policy.places);
         for folder in
             program.interpreter.iter().map(|(path, _)| path).chain([&program.path]).filter_map(|it| it.parent())
@@ -200,6 +211,9 @@ impl<'a> Draft<'a> {
             start: if let Subject::Command { start, .. } = request.subject { Some(start.into()) } else { None },
             proxy_options: self.proxy_options,
             warnings: self.warnings,
+            hidden: self.hidden,
+            credentials: self.credentials,
+            gaps: self.gaps,
             has_upstream: !policy.jail.upstream_variables.is_empty(),
             purpose,
             tier,

@@ -3,13 +3,17 @@
 //! A [`Reach`] has no public field and no method that changes it, and only [`Policy::authorize`] makes one.
 
 mod cli;
+mod credentials;
 mod draft;
 mod grants;
+mod hidden;
 mod providers;
 mod tools;
 
+use crate::credentials::Credentials;
 use crate::env::Environment;
 use crate::folders::Private;
+use crate::hidden::HiddenFiles;
 use crate::{Allowlist, Error, Grants, NetworkMode, Policy, Program, Protected, Result};
 use bridge_adapter::VerifiedAdapter;
 use bridge_base::paths;
@@ -21,6 +25,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
@@ -137,6 +142,9 @@ pub struct Reach {
     folders: BTreeMap<String, PathBuf>,
     private: Vec<Private>,
     warnings: Vec<String>,
+    hidden: Option<Arc<HiddenFiles>>,
+    credentials: Credentials,
+    gaps: Vec<Gap>,
 }
 
 impl Policy {
@@ -159,6 +167,8 @@ impl Policy {
         }
         draft.add_providers()?;
         if draft.confined {
+            draft.keep_credentials_outside();
+            draft.hide_workspace_secrets()?;
             draft.add_exceptions()?;
         }
         Ok(draft.seal())
@@ -262,9 +272,29 @@ impl Reach {
         self.env.passed().filter(|(_, value)| !value.is_empty())
     }
 
-    /// Passed values that look like credentials, with their names.
+    /// The credentials, and passed values that look like one, with their names.
     pub fn secrets(&self) -> Vec<(String, String)> {
-        self.env.secrets()
+        let held = self.credentials.held.iter().map(|it| (it.name.clone(), it.real.clone()));
+        held.chain(self.env.secrets()).collect()
+    }
+
+    pub fn credentials(&self) -> &Credentials {
+        &self.credentials
+    }
+
+    /// None if the broker has no file to hide.
+    pub fn hidden(&self) -> Option<&Arc<HiddenFiles>> {
+        self.hidden.as_ref()
+    }
+
+    /// Where the jail finds the real workspace, if its copy is shown in its place.
+    pub fn original_at(&self) -> Option<&Path> {
+        self.copy.as_ref()?.original_at.as_deref()
+    }
+
+    /// What is not enforced, beside what the layers report.
+    pub fn gaps(&self) -> &[Gap] {
+        &self.gaps
     }
 
     /// Each of the manifest's folders, where the child finds it.
@@ -317,6 +347,13 @@ impl Reach {
             write: granted(&self.grants, Access::Write),
             hidden: granted(&self.grants, Access::Hidden),
             gated,
+            screened: self
+                .hidden
+                .iter()
+                .flat_map(|it| [Some(&*it.top), self.original_at()])
+                .flatten()
+                .map(Into::into)
+                .collect(),
             protected: if gated { Vec::new() } else { self.protected.listed() },
             protected_names: if gated { Names::default() } else { self.protected.listed_names() },
             stand_in: self.workspace().zip(self.copy.clone()).and_then(
@@ -330,8 +367,14 @@ impl Reach {
             sockets: granted(&self.grants, Access::Socket),
             network: Network {
                 open,
-                proxy: !open || self.has_upstream,
+                proxy: !open || self.has_upstream || self.credentials.is_guarded(),
                 forward: self.hosts.forwarded(),
+                divert: self
+                    .hosts
+                    .forwarded()
+                    .into_iter()
+                    .filter(|it| self.credentials.guards(&(*it).into()))
+                    .collect(),
                 proxy_options: self.proxy_options.clone(),
             },
             keyring: self.adapter.as_ref().is_some_and(|adapter| adapter.manifest.keyring),

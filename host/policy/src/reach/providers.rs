@@ -8,20 +8,26 @@ use bridge_base::paths;
 use bridge_manifest::hosts::HostPattern;
 use std::path::{Path, PathBuf};
 
-impl Draft<'_> {
-    pub(super) fn add_providers(&mut self) -> Result<()> {
-        let Some(cli) = self.cli else { return Ok(()) };
-        let name = &cli.adapter.manifest.name;
-        // What an agent could have written must widen no run.
-        let may_read = |path: &Path| match self.trusted(path).filter(|real| !paths::inside_any(real, &self.untrusted)) {
+impl<'a> Draft<'a> {
+    pub(super) fn call(&self) -> Call<'a> {
+        if let Subject::Run { call, .. } = self.request.subject { call } else { Call::default() }
+    }
+
+    /// What an agent could have written must widen no run.
+    pub(super) fn reading(&self, path: &Path) -> Reading {
+        match self.trusted(path).filter(|real| !paths::inside_any(real, &self.untrusted)) {
             None => Reading::Untrusted,
             Some(real) if self.is_granted(&real) || self.off_limits.against_reading(&real).is_none() => {
                 Reading::Allowed
             }
             Some(_) => Reading::Secret,
-        };
-        let call = if let Subject::Run { call, .. } = self.request.subject { call } else { Call::default() };
-        let needs = Needs::of(&cli.adapter.manifest, call, &self.policy.places, &may_read);
+        }
+    }
+
+    pub(super) fn add_providers(&mut self) -> Result<()> {
+        let Some(cli) = self.cli else { return Ok(()) };
+        let name = &cli.adapter.manifest.name;
+        let needs = Needs::of(&cli.adapter.manifest, self.call(), &self.policy.places, &|path| self.reading(path));
         self.warnings.extend(needs.warnings);
         if let Some(why) = needs.refusal.filter(|_| self.confined) {
             self.lacks(Error::SetUp { cli: name.clone(), why }, false)?;

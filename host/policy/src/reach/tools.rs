@@ -1,5 +1,6 @@
 //! Applies the [table of tools](crate::tools) to one run: variables, caches, settings and the project around the workspace.
 
+use super::hidden::AROUND;
 use super::{Access, Draft, Purpose};
 use crate::NetworkMode;
 use crate::git::{self, Repository};
@@ -127,7 +128,7 @@ impl Draft<'_> {
         let first = pieces.next()?.to_owned();
         pieces.try_fold(first, |value, piece| {
             let (slot, rest) = piece.split_once('}')?;
-            let fits = |name: &&str| !name.contains('\n') && !(template.contains('"') && name.contains('"'));
+            let fits = |name: &&str| !(name.contains('\n') || template.contains('"') && name.contains('"'));
             Some(value + folder(slot)?.to_str().filter(fits)? + rest)
         })
     }
@@ -186,7 +187,7 @@ impl Draft<'_> {
     }
 
     /// Shows the run something at `at` that ends with it.
-    fn overlay(&mut self, at: PathBuf, source: Source) {
+    pub(super) fn overlay(&mut self, at: PathBuf, source: Source) {
         if self.view.overlays.iter().all(|known| known.at != at) {
             let name = Path::new(&self.view.overlays.len().to_string()).join(at.file_name().unwrap_or_default());
             self.view.overlays.push(Overlay { at, own: self.request.tmp.join(".given").join(name), source });
@@ -194,9 +195,8 @@ impl Draft<'_> {
     }
 
     fn add_project(&mut self, tool: &Tool, above: &[Above]) {
-        const WHY: &str = "the project around the workspace";
         for path in above.iter().flat_map(|folder| tool.above.iter().filter_map(|name| folder.find(name))) {
-            self.derive(&path, WHY);
+            self.derive(&path, AROUND);
         }
         let Some(workspace) = self.copy.map(|copy| &*copy.original).or(self.workspace) else { return };
         for project in tool.projects {
@@ -208,7 +208,7 @@ impl Draft<'_> {
             let Some((top, members)) = { tops }.find_map(|top| Some((top, project.members(top, workspace)?))) else {
                 continue;
             };
-            self.grant(Access::List, top.clone(), WHY);
+            self.grant(Access::List, top.clone(), AROUND);
             let files =
                 project.read.iter().chain(project.own_copies).chain([&project.manifest]).map(|name| top.join(name));
             let members = Vec::from_iter(members.into_iter().filter(|member| !member.starts_with(workspace)));
@@ -217,7 +217,7 @@ impl Draft<'_> {
                 settings.for_each(|path| self.grant(Access::Hidden, path, "another package's secrets"));
             }
             for path in members.into_iter().chain(files).filter(|path| is_unlinked(path)) {
-                self.derive(&path, WHY);
+                self.derive(&path, AROUND);
             }
             for path in project.own_copies.iter().map(|name| top.join(name)) {
                 if !paths::inside_any(&path, &self.paths(Access::Write)) {

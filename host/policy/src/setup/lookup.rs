@@ -60,6 +60,8 @@ pub struct Lookup<'a> {
     may_read: &'a dyn Fn(&Path) -> Reading,
     files: BTreeMap<String, Rc<[(PathBuf, Value)]>>,
     values: BTreeMap<String, Vec<Found>>,
+    /// Whether a setting counts in every file that has it, and not only in the first.
+    pub in_every_file: bool,
     pub warnings: Vec<String>,
 }
 
@@ -70,7 +72,16 @@ impl<'a> Lookup<'a> {
         call: Call<'a>,
         may_read: &'a dyn Fn(&Path) -> Reading,
     ) -> Self {
-        Self { manifest, places, call, may_read, files: BTreeMap::new(), values: BTreeMap::new(), warnings: Vec::new() }
+        Self {
+            manifest,
+            places,
+            call,
+            may_read,
+            files: BTreeMap::new(),
+            values: BTreeMap::new(),
+            in_every_file: false,
+            warnings: Vec::new(),
+        }
     }
 
     pub fn choose(&mut self, choice: &Choice) -> Vec<Found> {
@@ -96,7 +107,10 @@ impl<'a> Lookup<'a> {
             [Piece::Slot(name)] => self.value(name),
             pieces @ [Piece::Text(text), ..] if text.starts_with('$') => {
                 let names = Vec::from_iter(self.fill(pieces).iter().flat_map(|name| self.variable_names(&name[1..])));
-                names.iter().filter_map(|name| self.variable(name)).collect()
+                match self.in_every_file {
+                    true => names.iter().flat_map(|name| self.variable_anywhere(name)).collect(),
+                    false => names.iter().filter_map(|name| self.variable(name)).collect(),
+                }
             }
             pieces => match self.in_file(word) {
                 Some(entries) => {
@@ -127,6 +141,43 @@ impl<'a> Lookup<'a> {
         found.or_else(|| self.in_tables(&setup.variables_under_shell, name)).filter(|found| !found.text.is_empty())
     }
 
+    /// Each value that a variable has in the shell or in a file, even if another takes its place.
+    pub fn variable_anywhere(&mut self, name: &str) -> Vec<Found> {
+        let setup = &self.manifest.setup;
+        let in_shell =
+            self.places.env.text(name).map(|text| Found { text, source: Some(Source::Variable(name.into())) });
+        let tables = setup.variables_over_shell.chunks(1).chain(setup.variables_under_shell.chunks(1));
+        tables.filter_map(|table| self.in_tables(table, name)).chain(in_shell).collect()
+    }
+
+    /// The names or numbers of the entries in a table or a list.
+    pub fn names_in(&mut self, word: &Word) -> Vec<String> {
+        let names = |(_, value): (PathBuf, Value)| match value {
+            Value::Object(table) => table.into_iter().map(|(name, _)| name).collect(),
+            Value::Array(items) => (0..items.len()).map(|at| at.to_string()).collect(),
+            _ => Vec::new(),
+        };
+        self.in_file(word).into_iter().flatten().flat_map(names).take(MOST_RESULTS).collect()
+    }
+
+    pub fn may_read(&self, file: &Path) -> bool {
+        matches!((self.may_read)(file), Reading::Allowed)
+    }
+
+    /// Takes `tree` for the content of the file `name`.
+    pub fn stand_in(&mut self, name: &str, path: &Path, tree: Value) {
+        self.files.insert(name.into(), [(path.into(), tree)].into());
+    }
+
+    pub fn fill_slot(&mut self, slot: &str, text: Option<&str>) {
+        self.values.insert(slot.into(), Vec::from_iter(text.map(|text| Found { text: text.into(), source: None })));
+    }
+
+    /// Every declared file that can be read.
+    pub fn all_trees(&mut self) -> Vec<(PathBuf, Value)> {
+        self.manifest.setup.files.keys().flat_map(|name| self.trees(name).to_vec()).collect()
+    }
+
     fn in_tables(&mut self, tables: &[Word], name: &str) -> Option<Found> {
         tables.iter().flat_map(|table| self.in_file(table)).flatten().find_map(|(file, table)| {
             Some(Found { text: formats::leaves(table.get(name)?).concat(), source: Some(Source::File(file)) })
@@ -154,6 +205,12 @@ impl<'a> Lookup<'a> {
         if let Some(option) = name.strip_prefix("option:") {
             return plain(self.call.options.and_then(|options| formats::leaves(options.get(option)?).pop()));
         }
+        if let Some(name) = name.strip_prefix("digest:") {
+            let digest = |path: Found| {
+                bridge_base::text::sha256(paths::resolve(path.text.as_ref()).as_os_str().as_encoded_bytes())
+            };
+            return self.value(name).into_iter().flat_map(|path| plain(Some(digest(path)[..16].into()))).collect();
+        }
         if let Some(name) = name.strip_prefix("host:") {
             let bare =
                 |url: Found| plain(url.text.rsplit("://").next().and_then(|rest| Some(rest.split('/').next()?.into())));
@@ -162,7 +219,9 @@ impl<'a> Lookup<'a> {
         if let Some(choice) = manifest.setup.values.get(name).filter(|_| !self.values.contains_key(name)) {
             // A value that depends on itself finds this.
             self.values.insert(name.into(), Vec::new());
+            let in_every_file = std::mem::take(&mut self.in_every_file);
             let found = self.choose(choice);
+            self.in_every_file = in_every_file;
             self.values.insert(name.into(), found);
         }
         self.values.get(name).cloned().unwrap_or_default()
@@ -196,14 +255,17 @@ impl<'a> Lookup<'a> {
         for (file, tree) in self.trees(name).iter() {
             found.extend(ways.iter().flat_map(|way| formats::at(tree, way)).map(|value| (file.clone(), value.clone())));
             // Of a single setting, only the first file's counts.
-            if !pointer.contains('*') && found.iter().any(|(_, value): &(_, Value)| value.is_string()) {
+            if !self.in_every_file
+                && !pointer.contains('*')
+                && found.iter().any(|(_, value): &(_, Value)| value.is_string())
+            {
                 break;
             }
         }
         Some(found)
     }
 
-    fn trees(&mut self, name: &str) -> Rc<[(PathBuf, Value)]> {
+    pub fn trees(&mut self, name: &str) -> Rc<[(PathBuf, Value)]> {
         if let Some(file) = self.manifest.setup.files.get(name).filter(|_| !self.files.contains_key(name)) {
             self.files.insert(name.into(), Rc::default());
             let mut trees = Vec::new();

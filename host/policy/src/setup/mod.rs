@@ -1,7 +1,7 @@
 //! Finds what a CLI needs in order to use the provider that its user has set it up with. The manifest says where to look.
 
 pub mod formats;
-mod lookup;
+pub(crate) mod lookup;
 
 pub use lookup::{Call, Reading, Source};
 

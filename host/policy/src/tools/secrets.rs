@@ -266,7 +266,7 @@ impl Filter<'_> {
             match event {
                 Event::Start(start) => match self.element(&start) {
                     Some(clean) => writer.write_event(Event::Start(clean)).ok()?,
-                    None => drop(reader.read_to_end(start.name()).ok()?),
+                    None => _ = reader.read_to_end(start.name()).ok()?,
                 },
                 Event::Empty(start) => {
                     self.element(&start).map_or(Ok(()), |it| writer.write_event(Event::Empty(it))).ok()?

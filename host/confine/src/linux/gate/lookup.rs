@@ -117,7 +117,17 @@ impl Lookup {
 impl Gate {
     pub(super) fn look(&self, call: &Call, lookup: &Lookup) {
         let sight = &self.roots.sight;
-        let Some(path) = call.text(lookup.path).ok().filter(|path| !path.is_empty()) else { return call.proceed() };
+        // A call that starts from an open folder is in a place that the child may see.
+        if lookup.path == 1 && call.int(0) != libc::AT_FDCWD {
+            return self.pass_on(call);
+        }
+        let Some(path) = call.text(lookup.path).ok().filter(|path| !path.is_empty()) else { return self.pass_on(call) };
+        if matches!(lookup.kind, Kind::Stat | Kind::Statx | Kind::Access)
+            && lookup.follow
+            && self.looks_absent(call, &path)
+        {
+            return call.answer(Err(Errno::NOENT));
+        }
         let only_describes = matches!(lookup.kind, Kind::Stat | Kind::Statx | Kind::ReadLink);
         let is_usual = match (Path::new(&path), is_plain(&path)) {
             _ if lookup.kind == Kind::Enter || path.as_encoded_bytes().starts_with(b"/dev/pts/") => false,
@@ -126,7 +136,7 @@ impl Gate {
             (path, false) => sight.seems_as_it_is(path),
         };
         if is_usual {
-            return call.proceed();
+            return self.pass_on(call);
         }
         if let Kind::Open(flags) = lookup.kind
             && let Some(opened) = self.terminals.as_ref().and_then(|it| it.open(&path, flags))
@@ -138,7 +148,7 @@ impl Gate {
         let followed = match self.roots.trace(call, &at, !at.follow && !matches!(lookup.kind, Kind::Open(_))) {
             Ok(followed) => followed,
             Err(ResolveError { error, certain: true }) => return call.answer(Err(error)),
-            Err(_) => return call.proceed(),
+            Err(_) => return self.pass_on(call),
         };
         if lookup.kind == Kind::Enter && !sight.is_as_it_is_below(&followed.path) {
             self.strayed.store(true, Ordering::Relaxed);
@@ -148,7 +158,7 @@ impl Gate {
             Kind::Stat | Kind::Statx | Kind::Access
                 if (followed.hidden || followed.moved) && self.is_new(call, &followed) =>
             {
-                return call.proceed();
+                return self.pass_on(call);
             }
             _ if followed.hidden => self.hide(call, lookup, &followed.path),
             Kind::Open(flags) => self.open_for_reading(call, &followed, flags),
@@ -164,7 +174,7 @@ impl Gate {
                 kind if at.has_final_slash() && !kind.is_dir() => Err(Errno::NOTDIR),
                 _ => lookup.describe(call, &file).map(|returned| call.answer_number(returned)),
             }),
-            _ => return call.proceed(),
+            _ => return self.pass_on(call),
         };
         if answered == Err(Errno::NOENT)
             && resolve::kind_at(call, &followed.path).is_some()
@@ -208,7 +218,7 @@ impl Gate {
             Some(FileType::Directory | FileType::RegularFile) => return Err(Errno::NOENT),
             _ => {}
         }
-        call.proceed();
+        self.pass_on(call);
         Ok(())
     }
 
@@ -221,7 +231,7 @@ impl Gate {
         }
         let is_folder = || !flags.contains(OFlags::PATH) && resolve::kind_at(call, path) == Some(FileType::Directory);
         let Some(own) = moved.then(|| actual.clone()).or_else(|| is_folder().then(|| sight.listing(path))?) else {
-            call.proceed();
+            self.pass_on(call);
             return Ok(());
         };
         let Target::Named(place) = self.roots.beneath(call, &own).map_err(|lost| lost.error)? else {
@@ -229,6 +239,7 @@ impl Gate {
         };
         let file = place.found.as_ref().ok_or(Errno::NOENT)?;
         let opened = match file.kind() {
+            _ if self.is_screened_out(file) => Err(Errno::NOENT),
             // The kernel hands over no mere handle, so the child gets an open file for `O_PATH` too.
             FileType::RegularFile | FileType::Directory => {
                 make::open(call, &self.umasks, &place, flags - OFlags::PATH, 0)

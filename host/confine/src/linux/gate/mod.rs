@@ -3,13 +3,16 @@
 //! For each call: copy the arguments ([`request`]), find the place ([`resolve`]), ask the [`Keeper`], and make the
 //! change through our own handles ([`make`]). A call that leads outside the gated roots is left to the kernel. That is
 //! safe even if the child then swaps the arguments, since Landlock still judges the call. Landlock ignores changes to
-//! modes, times and attributes, so those calls are never left to the kernel.
+//! modes, times and attributes, so those calls are never left to the kernel. Nor is one that could read a file which
+//! the keeper hides ([`screen`]).
 
 pub mod lookup;
 mod make;
 mod overlay;
+mod reader;
 pub mod request;
 mod resolve;
+mod screen;
 mod terminals;
 mod umask;
 mod view;
@@ -36,6 +39,8 @@ const MOST_MISSED: usize = 64;
 pub struct Gate {
     roots: Roots,
     keeper: Option<Arc<dyn Keeper>>,
+    /// None if the keeper hides no file.
+    screen: Option<screen::Screen>,
     abi: u8,
     umasks: umask::Umasks,
     /// Every change takes this lock. Moving a folder changes the path of all that is in it, so that takes the lock
@@ -70,10 +75,12 @@ impl Gate {
         keeper: Option<Arc<dyn Keeper>>,
         kernel: KernelLayers,
         notes: &Arc<Notes>,
+        child: (crate::Tag, std::os::fd::OwnedFd),
     ) -> Result<Self, Error> {
         Ok(Self {
             roots: Roots::open(policy, kernel)?,
             keeper,
+            screen: kernel.screened.then(|| screen::Screen::new(policy, child)).transpose()?,
             abi: kernel.abi,
             terminals: (!kernel.namespaces).then(Default::default),
             strayed: false.into(),
@@ -122,7 +129,7 @@ impl Gate {
             // Landlock would then refuse the call.
             Err(ResolveError { error: error @ (Errno::NOENT | Errno::NOTDIR), certain: true }) => Err(error),
             // The kernel runs a call that leads elsewhere, and gives the right error for any other bad path.
-            Ok(Outcome::Elsewhere) | Err(_) if request::landlock_judges(call, self.abi) => return call.proceed(),
+            Ok(Outcome::Elsewhere) | Err(_) if request::landlock_judges(call, self.abi) => return self.pass_on(call),
             Ok(Outcome::Elsewhere) => Err(Errno::ACCESS),
             Err(ResolveError { error, .. }) => Err(error),
         };
@@ -239,6 +246,11 @@ impl Gate {
                 },
                 None => self.roots.find(call, at)?,
             };
+        let target = match target {
+            // The kernel cannot be left to create the file, since the same call could read another.
+            Target::Named(place) if self.must_open(call) => Target::Named(Place { moved: true, ..place }),
+            target => target,
+        };
         let Some(mut place) = self.ours(target, Need::Write) else { return Ok(Outcome::Elsewhere) };
         let (fail, writes) = (|error| Outcome::Made(Err(error)), flags.intersects(OFlags::ACCMODE | OFlags::TRUNC));
         Ok(match place.kind() {

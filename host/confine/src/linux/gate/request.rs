@@ -208,7 +208,7 @@ pub fn landlock_judges(call: &Call, abi: u8) -> bool {
     }
 }
 
-fn words<const N: usize>(call: &Call, index: usize) -> Result<[i64; N], Errno> {
+pub fn words<const N: usize>(call: &Call, index: usize) -> Result<[i64; N], Errno> {
     let bytes = call.bytes(index, N * 8)?;
     Ok(std::array::from_fn(|at| i64::from_ne_bytes(bytes.as_chunks().0[at])))
 }

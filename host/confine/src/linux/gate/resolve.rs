@@ -347,7 +347,7 @@ fn as_seen_by(call: &Call, path: &Path) -> PathBuf {
     }
 }
 
-fn found(handle: OwnedFd) -> Result<Found, Errno> {
+pub fn found(handle: OwnedFd) -> Result<Found, Errno> {
     Ok(Found { stat: rustix::fs::fstat(&handle)?, handle })
 }
 

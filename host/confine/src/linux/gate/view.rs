@@ -75,7 +75,7 @@ impl Sight {
         }
     }
 
-    fn is_granted(&self, path: &Path) -> bool {
+    pub fn is_granted(&self, path: &Path) -> bool {
         self.rules.iter().find(|(root, _)| within(path, root)).is_some_and(|(_, granted)| *granted)
     }
 
