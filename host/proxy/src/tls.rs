@@ -39,7 +39,10 @@ fn certificates(path: impl AsRef<Path>) -> Vec<CertificateDer<'static>> {
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, and the provider that has takes minutes to build")]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    let mut provider = rustls::crypto::ring::default_provider();
+    // Clients offer X25519 in their first message. Preferring P-384 costs a second round and milliseconds of arithmetic.
+    provider.kx_groups.sort_by_key(|group| group.name() == rustls::NamedGroup::secp384r1);
+    provider.into()
 }
 
 fn name_of(target: &Target) -> String {
