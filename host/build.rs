@@ -1,4 +1,4 @@
-//! Embeds the files of a new adapter's crate.
+//! Embeds the files of a new adapter's crate, and tunes the link.
 
 #![allow(clippy::disallowed_methods, reason = "cargo speaks to a build script through variables")]
 
@@ -7,9 +7,22 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 fn main() {
+    // Each run starts the binary anew, and this spares it reading over a megabyte of relocations.
+    if loader_takes_packed_relocations() {
+        println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
+    }
     if let Err(error) = embed() {
         println!("cargo::error={error}");
     }
+}
+
+/// glibc does since 2.36. Only a build for this very machine can ask.
+fn loader_takes_packed_relocations() -> bool {
+    let asked = std::process::Command::new("getconf").arg("GNU_LIBC_VERSION").output();
+    let minor = asked
+        .ok()
+        .and_then(|it| String::from_utf8(it.stdout).ok()?.trim().strip_prefix("glibc 2.")?.parse::<u32>().ok());
+    minor >= Some(36) && env::var("HOST") == env::var("TARGET")
 }
 
 fn embed() -> Result<(), Box<dyn Error>> {
