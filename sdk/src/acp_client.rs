@@ -83,7 +83,7 @@ pub struct Client<H> {
     handler: H,
     options: Options,
     workspace: String,
-    prompt: String,
+    prompt: Value,
     /// The session to resume, and later the session that is open.
     session: Option<String>,
     /// The request that was sent last.
@@ -101,7 +101,7 @@ impl<H: Handler> Client<H> {
             handler,
             options,
             workspace: request.workspace.clone(),
-            prompt: request.prompt_as_text(),
+            prompt: request.content_blocks(),
             session: request.resumed().map(str::to_owned),
             step: Step::Initialize,
             open_with: "session/new",
@@ -281,7 +281,7 @@ impl<H: Handler> Client<H> {
 
     fn send_prompt(&mut self, turn: &mut Turn) {
         turn.require_answer();
-        self.send(Step::Prompt, "session/prompt", json!({"prompt": [{"type": "text", "text": self.prompt}]}), turn);
+        self.send(Step::Prompt, "session/prompt", json!({"prompt": self.prompt}), turn);
         turn.write_stdin_on_stop(acp_wire::cancel(self.session.as_deref().unwrap_or_default()));
     }
 

@@ -1,6 +1,6 @@
 //! Reading a request and building an invocation.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::bindings::{Piece, Word};
 use crate::{Failure, FailureKind, Invocation, Json, Request, is_uuid};
@@ -44,6 +44,31 @@ impl Request {
         }
     }
 
+    /// One object for each attached image, with its `type`, such as `image/png`. If the manifest says `inline`, each has
+    /// its `data` in base64 too.
+    pub fn images(&self) -> Vec<Value> {
+        field(&self.extra, "images").items().to_vec()
+    }
+
+    /// The prompt and the inline images as the content blocks of ACP.
+    pub fn content_blocks(&self) -> Value {
+        let images = self.images().into_iter();
+        let images = images.map(|image| json!({"type": "image", "mimeType": image["type"], "data": image["data"]}));
+        [json!({"type": "text", "text": self.prompt_as_text()})].into_iter().chain(images).collect()
+    }
+
+    /// The JSON Schema that the answer must fit, or null. The host has put it in the prompt, and checks the answer.
+    pub fn output_schema(&self) -> Value {
+        field(&self.extra, "output-schema")
+    }
+
+    /// Whether there is a schema that a provider's strict mode takes: it describes an object, every object in it is closed
+    /// and requires all of its properties, and it uses only the keywords that all such providers know.
+    pub fn has_strict_schema(&self) -> bool {
+        let schema = self.output_schema();
+        schema["type"] == "object" && is_strict(&schema)
+    }
+
     /// The id of the session to resume, if there is one.
     pub fn resumed(&self) -> Option<&str> {
         self.session.as_deref().filter(|_| self.resume)
@@ -75,6 +100,28 @@ impl Request {
         }
         Ok(())
     }
+}
+
+fn is_strict(schema: &Value) -> bool {
+    let Some(keywords) = schema.as_object() else { return false };
+    let is_closed = || {
+        let is_required = |name: &String| schema["required"].items().iter().any(|it| it == name);
+        schema["additionalProperties"] == false
+            && schema["properties"].as_object().is_some_and(|properties| properties.keys().all(is_required))
+    };
+    let is = |kind: &str| schema["type"] == kind || schema["type"].items().iter().any(|it| it == kind);
+    let is_known = |(keyword, value): (&String, &Value)| match keyword.as_str() {
+        "properties" => value.as_object().is_some_and(|properties| properties.values().all(is_strict)),
+        "items" => is_strict(value),
+        "anyOf" => value.items().iter().all(is_strict),
+        other => {
+            ["$schema", "additionalProperties", "description", "enum", "required", "title", "type"].contains(&other)
+        }
+    };
+    (keywords.contains_key("type") || keywords.contains_key("anyOf"))
+        && (!is("object") || is_closed())
+        && (!is("array") || keywords.contains_key("items"))
+        && keywords.iter().all(is_known)
 }
 
 pub(crate) fn field(fields: &[(String, String)], name: &str) -> Value {
@@ -122,6 +169,12 @@ impl Invocation {
         self.args(templates.into_iter().filter(|_| condition))
     }
 
+    /// Adds the templates once for each of the request's images. Each `{image}` stands for the next one's file.
+    #[must_use]
+    pub fn args_per_image<const N: usize>(self, request: &Request, templates: [&str; N]) -> Self {
+        self.args(request.images().iter().flat_map(|_| templates))
+    }
+
     /// Adds an argument in which braces mean nothing.
     #[must_use]
     pub fn literal(mut self, text: impl Into<String>) -> Self {
@@ -146,6 +199,13 @@ impl Invocation {
     pub fn prompt(mut self, text: impl Into<String>) -> Self {
         self.prompt = Some(text.into());
         self
+    }
+
+    /// As [`prompt`](Self::prompt), and the name of the `{prompt-file}` ends in `.json`.
+    #[must_use]
+    pub fn json_prompt(mut self, prompt: &Value) -> Self {
+        self.extra.push(("prompt-is-json".into(), "true".into()));
+        self.prompt(prompt.to_string())
     }
 
     /// Sets what is written to the CLI's stdin as it starts.

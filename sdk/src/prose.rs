@@ -56,7 +56,7 @@ impl Prose {
     /// The cause that the latest telling line names. Usage text names none, though its options may speak of keys.
     pub(crate) fn cause(&self) -> Option<FailureKind> {
         let lines: Vec<_> = self.lines().take_while(|line| !fold(line).starts_with("usage:")).collect();
-        lines.into_iter().rev().filter(|line| !is_about_mcp(line)).find_map(|line| FailureKind::named_by(line, None))
+        lines.into_iter().rev().filter(|line| !is_about_mcp(line)).find_map(cause_in)
     }
 }
 
@@ -66,6 +66,30 @@ impl FromIterator<String> for Prose {
         lines.into_iter().for_each(|line| prose.push(&line));
         prose
     }
+}
+
+/// An agent's own work may be about quotas or authentication, so neither word is a cause by itself, and nor is anything in
+/// a file's name or a test's report.
+fn cause_in(line: &str) -> Option<FailureKind> {
+    const OF_QUOTA: &[&str] =
+        &["exceed", "exhaust", "insufficient", "limit", "no quota", "out of", "reached", "remaining", "spent", "used"];
+    const OF_SIGN_IN: &[&str] = &["denied", "error", "expired", "fail", "invalid", "missing", "no ", "page", "require"];
+    let text = fold(line);
+    let is_a_file = |word: &&str| {
+        let (_, extension) = word.split(':').next().unwrap_or(word).rsplit_once('.').unwrap_or_default();
+        (1..=4).contains(&extension.len()) && extension.bytes().all(|byte| byte.is_ascii_alphabetic())
+    };
+    let is_a_test = |word: &str| ["test", "tests", "assert", "assertion", "assertionerror"].contains(&word);
+    if text.split(|c: char| c.is_whitespace() || "_/:".contains(c)).any(is_a_test) {
+        return None;
+    }
+    let mut text = Vec::from_iter(text.split(' ').filter(|word| !is_a_file(word))).join(" ");
+    for (topic, troubles) in [("quota", OF_QUOTA), ("authentication", OF_SIGN_IN)] {
+        if !troubles.iter().any(|trouble| text.contains(trouble)) {
+            text = text.replace(topic, "");
+        }
+    }
+    FailureKind::named_by(&text, None)
 }
 
 /// The error on a line, if the line reports one that would hold a run up. This is stricter than [`Prose::cause`],
@@ -78,7 +102,7 @@ pub(crate) fn blocking_error(line: &str) -> Option<Failure> {
     let labeled = line.starts_with("ERROR ") || text.split(' ').take(2).any(|word| word.ends_with("error:"));
     let failed = text.contains("fail") || text.contains("error");
     let retried = text.contains("retrying") || text.contains("reconnecting");
-    let named = FailureKind::named_by(line, None).is_some();
+    let named = cause_in(line).is_some();
     let blocks = labeled || retried && (failed || named) || failed && named || asks_for_sign_in(&text);
     blocks.then(|| Failure::classify(line, None)).or_else(|| Failure::from_notice(line))
 }

@@ -16,6 +16,7 @@ mod clis;
 mod configured;
 #[cfg(target_os = "linux")]
 mod confinement;
+mod delegating;
 mod desktop;
 mod faulty_adapters;
 mod faulty_clis;

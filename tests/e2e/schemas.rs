@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 const MODES: [&[&str]; 5] = [
     &[],
-    &["--tools=ask,runs,goals,review,workspace,desktop"],
+    &["--tools=ask,agent,runs,goals,review,workspace,desktop"],
     &["--compat=codex-agy-bridge"],
     &["--compat=ia-bridge-mcp"],
     &["--compat=mcp-bridge-go"],

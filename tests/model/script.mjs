@@ -7,7 +7,7 @@
 //   [[think]]             reasoning text, then "pong"
 //   [[shell:CMD]]         say "Running it.", call the CLI's shell tool with CMD, then answer "done"
 //   [[show:CMD]]          the same, but answer with the tool's output
-//   [[tool:PART:JSON]]    call the first offered tool whose name holds PART, then answer "done"
+//   [[tool:PART:JSON]]    call the first offered tool whose name matches PART, then answer "done"
 //   [[tool:=NAME:JSON]]   call NAME even if it was not offered (deferred tools)
 //   [[401]] [[429]] [[quota]] [[500]]   HTTP errors in the provider's shape
 //   [[hang]]              never answer
@@ -126,6 +126,6 @@ function callTool(tools, argument) {
   const [wanted, ...json] = argument.split(":");
   const args = JSON.parse(json.join(":") || "{}");
   if (wanted.startsWith("=")) return { text: CALLING, call: [wanted.slice(1), args, null] };
-  const tool = tools.find(({ name }) => name.includes(wanted));
+  const tool = tools.find(({ name }) => new RegExp(wanted).test(name));
   return tool ? { text: CALLING, call: [tool.name, args, tool.namespace] } : NO_SUCH_TOOL;
 }

@@ -23,7 +23,9 @@ const UNTIL_STDIN_CLOSES = "--until-stdin-closes";
 const PROXIED = "model.test";
 const APIS = [responses, chat, anthropic, gemini];
 const MODELS = { object: "list", data: [{ id: "mock-model", object: "model", context_length: 1_000_000 }] };
-const LOGGED_PARAMETERS = ["reasoning", "reasoning_effort", "thinking", "output_config", "generationConfig"];
+const LOGGED_PARAMETERS = [
+  "reasoning", "reasoning_effort", "thinking", "output_config", "generationConfig", "text", "response_format",
+];
 
 const [port, logFile, ...extra] = process.argv.slice(2).filter((word) => word !== UNTIL_STDIN_CLOSES);
 if (!/^\d+$/.test(port) || !logFile || extra.length > 0) {
@@ -96,6 +98,7 @@ function answer(api, url, body, response) {
     turns,
     tools: tools.map(({ name, namespace }) => (namespace ? `${namespace}.${name}` : name)),
     plan,
+    pngs: JSON.stringify(body).match(/iVBORw0KGg[A-Za-z0-9+/=]*/g) ?? undefined,
     params: Object.fromEntries(Object.entries(body).filter(([key]) => LOGGED_PARAMETERS.includes(key))),
   });
 

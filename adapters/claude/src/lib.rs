@@ -43,7 +43,7 @@ impl Adapter for Claude {
         };
         let session = if request.resume { "--resume={session}" } else { "--session-id={session}" };
         // In a message marked `client_composed`, claude runs no slash command and attaches no `@path`.
-        let message = json!({"role": "user", "content": request.full_prompt()});
+        let message = json!({"role": "user", "content": content(request)});
         let line = json!({"type": "user", "client_composed": true, "message": message});
         let mut invocation = Invocation::new()
             .args(["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"])
@@ -56,6 +56,8 @@ impl Adapter for Claude {
             .args_if(request.session.is_some(), [session])
             .args_if(request.model.is_some(), ["--model={model}"])
             .args_if(request.has("effort"), ["--effort={option:effort}"])
+            // claude makes the schema a tool's input, which must be an object.
+            .args_if(request.output_schema()["type"] == "object", ["--json-schema={schema}"])
             // By default claude retries ten times, even after a 401.
             .env("CLAUDE_CODE_MAX_RETRIES", "4")
             // Without background tasks, claude sends only one result.
@@ -220,6 +222,14 @@ impl Claude {
                 whole_session: this_run.is_none() && self.restores_totals,
             });
         }
+    }
+}
+
+fn content(request: &Request) -> Value {
+    let image = |it: &Value| json!({"type": "image", "source": {"type": "base64", "media_type": it["type"], "data": it["data"]}});
+    match &request.images()[..] {
+        [] => request.full_prompt().into(),
+        images => images.iter().map(image).chain([json!({"type": "text", "text": request.full_prompt()})]).collect(),
     }
 }
 

@@ -36,6 +36,10 @@ impl Adapter for Codex {
             .args(["exec", "--json", "--skip-git-repo-check", "-s", sandbox])
             .args_if(request.confined, CONFINED_ARGUMENTS)
             .args_if(request.model.is_some(), ["-m", "{model}"])
+            .args_if(request.has("effort"), ["--config", "model_reasoning_effort={option:effort}"])
+            // codex asks for strict mode, in which the provider refuses any other schema.
+            .args_if(request.has_strict_schema(), ["--output-schema", "{schema-file}"])
+            .args_per_image(request, ["--image={image}"])
             .args_if(request.resume, ["resume", "{session}"])
             .arg("-")
             .stdin(request.full_prompt());

@@ -27,6 +27,7 @@ impl Adapter for Copilot {
             .args_if(request.tier == Tier::ReadOnly, ["--available-tools=view,grep,glob"])
             .args_if(request.flag("dangerously_allow_all"), ["--allow-all"])
             .args_if(request.model.is_some(), ["--model", "{model}"])
+            .args_per_image(request, ["--attachment", "{image}"])
             .args_if(request.has("effort"), ["--reasoning-effort", "{option:effort}"])
             .args_if(request.has("max_ai_credits"), ["--max-ai-credits", "{option:max_ai_credits}"])
             .stdin(request.full_prompt());

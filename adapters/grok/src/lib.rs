@@ -22,12 +22,15 @@ impl Adapter for Grok {
             .args_if(request.session.is_some(), [session])
             .args_if(request.model.is_some(), ["--model={model}"])
             .args_if(request.has("effort"), ["--reasoning-effort={option:effort}"])
+            .args_if(request.has_strict_schema(), ["--json-schema={schema}"])
             .env("GROK_MAX_RETRIES", "4")
             // Otherwise grok looks for an unknown session on its maker's servers.
             .env("GROK_SESSION_REGISTRY", "0")
             // A turn summary costs a model call, and only the dashboard shows it.
             .env("GROK_TURN_SUMMARY", "0")
             .prompt(request.prompt_as_text());
+        let invocation =
+            if request.images().is_empty() { invocation } else { invocation.json_prompt(&request.content_blocks()) };
         Ok((Self, invocation))
     }
 

@@ -58,6 +58,7 @@ impl Adapter for Hermes {
             .args_if(request.model.is_some(), ["--model={model}"])
             .args_if(request.has("provider"), ["--provider={option:provider}"])
             .args_if(request.resume, ["--resume={session}", "--no-restore-cwd"])
+            .args_per_image(request, ["--image={image}"])
             .arg("--query={prompt}")
             .prompt(as_plain_text(request.full_prompt()));
         if read_only {

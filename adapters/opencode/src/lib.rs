@@ -31,6 +31,7 @@ impl Adapter for Opencode {
             .args_if(request.resume, ["--session={session}"])
             .args_if(request.model.is_some(), ["--model={model}"])
             .args_if(request.has("effort"), ["--variant={option:effort}"])
+            .args_per_image(request, ["--file={image}"])
             .args_if(request.flag("dangerously_allow_all"), ["--auto"])
             .env("OPENCODE_DISABLE_AUTOUPDATE", "1")
             .stdin(request.full_prompt());

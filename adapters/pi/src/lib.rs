@@ -24,6 +24,7 @@ impl Adapter for Pi {
         // A resume does not use `--session-id`, which creates the session if pi does not know it.
         let session = if request.resume { "--session" } else { "--session-id" };
         let project = if request.flag("approve_project") { "--approve" } else { "--no-approve" };
+        let effort = if request.option("effort") == "none" { "off" } else { "{option:effort}" };
         let invocation = Invocation::new()
             .args(["--mode", "json", "-p", project])
             .args_if(!request.flag("enable_extensions"), ["--no-extensions"])
@@ -32,6 +33,8 @@ impl Adapter for Pi {
             .args_if(request.tier != Tier::ReadOnly && request.resume, ["--tools", "+bash,+edit,+write"])
             .args_if(request.session.is_some(), [session, "{session}"])
             .args_if(request.model.is_some(), ["--model", "{model}"])
+            .args_if(request.has("effort"), ["--thinking", effort])
+            .args_per_image(request, ["@{image}"])
             .stdin(request.full_prompt());
         Ok((Self, invocation))
     }

@@ -119,7 +119,11 @@ impl CheckedPlan {
     }
 
     pub fn uses(&self, slot: &str) -> bool {
-        self.slots.iter().any(|used| used == slot)
+        self.count(slot) > 0
+    }
+
+    pub fn count(&self, slot: &str) -> usize {
+        self.slots.iter().filter(|used| *used == slot).count()
     }
 
     fn fill(&mut self, word: &Word, conditions: &Conditions<'_>) -> Result<OsString, PlanError> {
@@ -128,7 +132,9 @@ impl CheckedPlan {
             match piece {
                 Piece::Text(text) => filled.push(text),
                 Piece::Slot(slot) => {
-                    let value = conditions.slots.get(slot);
+                    // Each use of `image` takes the next one.
+                    let next = (slot == "image").then(|| format!("image:{}", self.count(slot)));
+                    let value = conditions.slots.get(next.as_ref().unwrap_or(slot));
                     filled.push(value.ok_or_else(|| PlanError::EmptySlot(bridge_base::text::one_line(slot, 80)))?);
                     self.slots.push(slot.clone());
                 }
@@ -153,7 +159,7 @@ impl Conditions<'_> {
 /// means that the argument is a flag's value, or is where the operator put it. Only then is free text allowed.
 fn guard_opening_slot(slot: &str, in_place: bool, filled: &OsString) -> Result<(), PlanError> {
     // A session id is not free text: it has only safe characters, and CLIs take it as a bare argument.
-    let free_text = matches!(slot, "prompt" | "model") || slot.starts_with("option:");
+    let free_text = matches!(slot, "prompt" | "model" | "schema") || slot.starts_with("option:");
     match filled.as_encoded_bytes().first() {
         _ if free_text && !in_place => Err(PlanError::Exposed(slot.into())),
         Some(b'-') => Err(PlanError::LeadingDash(slot.into())),

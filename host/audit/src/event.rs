@@ -156,6 +156,16 @@ pub struct Run {
     pub review_id: Option<RunId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub review: Option<Review>,
+    /// The fallback or the race that started it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub part_of: Option<RunId>,
+    /// For a fallback or a race, the run whose work is its result.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chosen: Option<RunId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verification: Option<Verification>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub attached: Vec<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub isolated: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -163,6 +173,15 @@ pub struct Run {
     /// The call's options, and the manifest's `audit` list.
     #[serde(skip)]
     pub manifest_fields: Vec<(String, Value)>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Verification {
+    pub command: Vec<String>,
+    pub passed: bool,
+    pub exit_code: Option<i32>,
+    pub refused: Vec<Refusal>,
 }
 
 #[derive(Serialize)]

@@ -57,6 +57,8 @@ pub struct ConfigFile {
 
     #[allow(dead_code, reason = "it is checked before the file is parsed")]
     version: Option<u32>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub fallback: Vec<String>,
     pub no_proxy: Option<String>,
     pub bypass_proxy: Option<bool>,
     pub limits: Limits,

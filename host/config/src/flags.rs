@@ -14,6 +14,7 @@ use std::str::FromStr;
 #[serde(rename_all = "kebab-case")]
 pub enum ToolSet {
     Ask,
+    Agent,
     Runs,
     Goals,
     Review,

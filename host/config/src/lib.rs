@@ -52,6 +52,8 @@ pub struct Workspaces {
 pub struct Serving {
     pub tools: Vec<ToolSet>,
     pub compat: Option<Compat>,
+    /// Who gets the task of a call that names no fallback of its own.
+    pub fallback: Vec<String>,
 }
 
 #[derive(Clone)]

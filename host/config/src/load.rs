@@ -93,6 +93,7 @@ impl Settings {
             serving: Serving {
                 tools: first_filled([flags.tools, file.tools, vec![ToolSet::Ask, ToolSet::Runs]]),
                 compat,
+                fallback: file.fallback,
             },
             review: ReviewSettings { folder: paths::resolve(&review_folder), roles: file.review },
             desktop: file.desktop,

@@ -15,6 +15,7 @@ impl Engine {
         if let Some(renewed) = self.renewed()? {
             return renewed.apply(id);
         }
+        let id = &self.acted_on(id)?;
         self.audited(&self.run(id)?, None, |subject| {
             let run = self.run(id)?;
             let isolation = self.copy_of(&run)?;
@@ -49,6 +50,7 @@ impl Engine {
                 };
                 self.runs.store(|store| store.amend_ending(id, note))?;
                 self.runs.store(|store| store.mark_applied(id))?;
+                self.note_patch_is_settled(&run)?;
             }
             Ok(Merged { not_in_patch, ..merged })
         })

@@ -50,12 +50,21 @@ pub fn of_run(run: &Run, folder: &RunFolder) -> Event {
         // Without its file, the line still has the prompt's digest. A step's prompt holds the diff, and the review's own line has the task.
         prompt: std::fs::read_to_string(folder.prompt())
             .ok()
-            .filter(|_| intent.prompt.kept && intent.origin.step_of.is_none()),
+            .filter(|_| intent.prompt.kept && intent.origin.review().is_none()),
         model: intent.task.model.clone(),
         resumed: intent.task.resume.clone(),
         goal_id: intent.origin.goal.as_ref().map(|goal| goal.goal_id.clone()),
         target: intent.origin.goal.as_ref().map(|goal| goal.name.clone()),
-        review_id: intent.origin.step_of.clone(),
+        review_id: intent.origin.review().cloned(),
+        part_of: intent.origin.team().cloned(),
+        chosen: ending.team.as_ref().and_then(|team| team.chosen().cloned()),
+        verification: ending.verified.map(|it| event::Verification {
+            command: it.command,
+            passed: it.passed,
+            exit_code: it.exit_code,
+            refused: it.refused,
+        }),
+        attached: intent.task.images.clone(),
         review: view::review(run),
         isolated: intent.isolation.is_some(),
         set_aside: ending.set_aside,
@@ -84,7 +93,7 @@ pub fn refused(
         adapter: (&agent.adapter).into(),
         spawn_error: failure.message.clone(),
         had_error: true,
-        prompt: prompt_limit.filter(|_| call.origin.step_of.is_none()).and_then(|limit| text("prompt", limit / 4)),
+        prompt: prompt_limit.filter(|_| call.origin.review().is_none()).and_then(|limit| text("prompt", limit / 4)),
         model: text("model", 256),
         tier: text("tier", 40),
         manifest_fields: options.chain(sessions).collect(),

@@ -4,7 +4,7 @@
 //! A crash between any two of these is mended by doing the rest.
 
 use super::engine::Engine;
-use super::{audit_line, listing};
+use super::{audit_line, diff, listing, team};
 use crate::isolation::Isolation;
 use bridge_audit::Log;
 use bridge_base::failure::AtPath;
@@ -48,6 +48,11 @@ pub fn abandoned(engine: &Engine, id: &RunId) -> Result<()> {
         let last_words = files::small_text(&folder.log())
             .and_then(|log| Some(format!(" ({})", text::one_line(log.lines().next_back()?, 300))));
         let message = match run.started_at {
+            Some(_) if team::is_team(&run) => {
+                format!(
+                    "The run's conductor died, and its agents may still be working; cancel {id} before you start again."
+                )
+            }
             Some(_) => {
                 format!("The run's runner died{}; resume the session or start again.", last_words.unwrap_or_default())
             }
@@ -75,7 +80,11 @@ fn settle(engine: &Engine, run: Run, mut ending: Ending, journal: Option<Stored>
     let folder = engine.runs.folder(&run.id);
     // This frees space first, in case the run has filled the disk.
     let _ = bridge_exec::tmp::remove(&folder.tmp);
+    if run.intent.isolation.is_some() {
+        let _ = files::remove_tree(&Isolation::for_verify(&engine.host.state, &run.id).folder);
+    }
     folder.release();
+    team::quota::note(&engine.host.state, &run.intent, &ending);
     ending.warnings.extend(CliFolders::conclude(
         &folder.cli(),
         run.progress.session.as_ref(),
@@ -133,7 +142,8 @@ fn list_changes(engine: &Engine, run: &Run, ending: &mut Ending, journal: Option
                 );
             } else if let Some(changed) = changes::since(&folder.baseline(), &run.intent.workspace, host)? {
                 ending.warnings.extend((!changed.is_empty()).then(|| COMPARED.into()));
-                listing::list(ending, listing::bounded(changed.into_iter()));
+                listing::list(ending, listing::changed(&changed));
+                diff::write_compared(&changed, &folder, &run.intent.workspace, host)?;
             }
         }
     }

@@ -6,10 +6,21 @@ use bridge_audit::Event;
 use bridge_base::failure::AtPath;
 use bridge_base::failure::{Result, invalid};
 use bridge_base::{RunId, files};
+use bridge_store::Team;
 
 impl Engine {
-    /// Returns the runs that worked in the copy. Their records are kept, and an apply can still be undone.
+    /// Returns the runs that worked in the copy. Their records are kept, and an apply can still be undone. For a race,
+    /// every candidate is discarded.
     pub fn discard(&self, id: &RunId) -> Result<Vec<RunId>> {
+        let Some(Team::BestOf { candidates, .. }) = self.run(id)?.ending.and_then(|ending| ending.team) else {
+            return self.discard_copy(&self.acted_on(id)?);
+        };
+        let is_left = |id: &&RunId| self.run(id).is_ok_and(|run| run.discarded_at().is_none());
+        let left = candidates.iter().filter_map(|candidate| candidate.run_id.as_ref()).filter(is_left);
+        Ok(left.map(|id| self.discard_copy(id)).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    fn discard_copy(&self, id: &RunId) -> Result<Vec<RunId>> {
         let run = self.run(id)?;
         let (isolation, bin) = (self.copy_of(&run)?, self.host.scratch()?);
         // Waits for any running apply, which needs the copy. There is no lock to take if the copy has been pruned.
@@ -27,6 +38,7 @@ impl Engine {
                 Ok(runs)
             })
         })?;
+        self.note_patch_is_settled(&run)?;
         for patch in runs.iter().map(|run| self.runs.folder(run).patch()) {
             files::move_if_there(&patch, &bin.path().join("patch")).storing(&patch)?;
         }

@@ -1,12 +1,13 @@
 //! One run's work: plan, check, confine, supervise, and ask the adapter for the outcome.
 
 use crate::isolation::{Entered, Isolation};
+use crate::output::OutputSchema;
 use crate::questions::Questions;
 use crate::recorder::Recorder;
 use crate::request::Request;
 use crate::stall::Stall;
 use crate::supervise::{Stop, Supervised, supervise};
-use crate::{Engine, verdict};
+use crate::{Engine, images, verdict};
 use bridge_adapter::{CheckedPlan, Conditions, Guest, Loading, contract};
 use bridge_base::failure::{AtPath, Kind, OrFail, Result};
 use bridge_base::outcome::Status;
@@ -24,13 +25,14 @@ use bridge_proxy::Unreachable;
 use bridge_store::journal::{self, Journal, Room};
 use bridge_store::{Ending, Intent, RunFolder, cli_database};
 use serde_json::{Map, Value};
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-const PROMPT_FILE: &str = "prompt.txt";
+const SCHEMA_FILE: &str = "schema.json";
 const OUTPUT_FILE: &str = "output";
 
 pub struct Execution<'a> {
@@ -116,6 +118,7 @@ impl Execution<'_> {
             Some(Entered { work, copy, journal }) => (work, Some(copy), journal),
             None => (intent.workspace.clone(), None, None),
         };
+        let for_verify = self.copy_for_verify()?;
         let tmp = &bridge_exec::tmp::make(&folder.tmp).storing(&folder.tmp)?;
         if confined {
             unpack::ensure(agent.installed_as(program), host)?;
@@ -133,10 +136,6 @@ impl Execution<'_> {
         let session =
             request.resume.clone().or((manifest.session.style == SessionStyle::Preset).then(SessionId::fresh));
         let (invocation, plan) = self.plan(&guest, &reach, session.as_ref())?;
-        if plan.uses("prompt-file") {
-            let prompt = invocation.prompt.as_ref().unwrap_or(&request.prompt);
-            files::replace(&tmp.join(PROMPT_FILE), prompt.as_bytes()).storing(tmp)?;
-        }
         let journal =
             if copy.is_some() { in_copy } else { begin_journal(self.engine, self.id, intent, &reach, ending)? }
                 .map(Arc::new);
@@ -174,13 +173,22 @@ impl Execution<'_> {
         ending.warnings.extend(finished.unreachable.iter().map(Unreachable::to_string));
         ending.warnings.extend(finished.warnings);
         left.unreachable = finished.unreachable;
-        left.journal = journal.filter(|_| copy.is_none()).map(|it| it.finish()).transpose().storing(&host.state)?;
         ending.exit_code = exit.code;
         let output_file = plan.uses("output-file").then(|| self.output_file(tmp)).transpose()?.flatten();
-        let stop = verdict::ask_adapter(&guest, exit, stop, output_file, recorder, ending);
+        let mut stop = verdict::ask_adapter(&guest, exit, stop, output_file, recorder, ending);
         if matches!(&stop, Some(Stop::Failed(failure)) if failure.kind == Kind::CliFailed) {
             unpack::forget(manifest, host);
         }
+        if let (None, Some(schema)) = (&stop, &request.output_schema) {
+            stop = schema.check(recorder.answer()).err().map(Stop::Failed);
+            ending.has_output = stop.is_none();
+        }
+        let journal = journal.filter(|_| copy.is_none());
+        if stop.is_none() && !request.verify.is_empty() {
+            ending.verified = Some(self.verify(for_verify, journal.clone(), recorder)?);
+            stop = folder.cancel_requested().then_some(Stop::Canceled);
+        }
+        left.journal = journal.map(|it| it.finish()).transpose().storing(&host.state)?;
         Ok(stop)
     }
 
@@ -211,10 +219,15 @@ impl Execution<'_> {
             Value::from_iter(reach.passed_variables().filter(|(_, value)| wanted(value)).map(|(name, _)| name))
                 .to_string()
         };
+        let policy = &self.engine.host.policy;
+        let images = images::read(&request.images, &self.intent.workspace, self.root, self.agent, policy)?;
+        let inline = manifest.images.is_some_and(|images| images.inline);
+        let schema = request.output_schema.as_ref();
+        let prompt = schema.map_or(Cow::Borrowed(&*request.prompt), |schema| schema.added_to(&request.prompt).into());
         let planned = guest.plan(contract::Request {
             run_id: self.id.to_string(),
             nonce: uuid::Uuid::new_v4().simple().to_string(),
-            prompt: request.prompt.clone(),
+            prompt: prompt.to_string(),
             instructions: request.instructions.clone(),
             session: session.clone(),
             resume: request.resume.is_some(),
@@ -228,17 +241,31 @@ impl Execution<'_> {
             extra: vec![
                 ("variables".into(), names(|_| true)),
                 ("true-variables".into(), names(|value| value == "true")),
+                ("images".into(), Value::from_iter(images.iter().map(|it| it.for_adapter(inline))).to_string()),
+                ("output-schema".into(), schema.map_or("null".into(), OutputSchema::text)),
             ],
         });
         let invocation = planned?.map_err(verdict::failure)?;
 
-        let mut slots = place_slots(reach);
+        let is_json = invocation.extra.iter().any(|(key, value)| key == "prompt-is-json" && value == "true");
+        let prompt_file = if is_json { "prompt.json" } else { "prompt.txt" };
+        let (mut slots, prompt) = (place_slots(reach), invocation.prompt.as_deref().unwrap_or(&prompt));
         slots.extend([
-            ("prompt".into(), invocation.prompt.as_ref().unwrap_or(&request.prompt).into()),
+            ("prompt".into(), prompt.into()),
             ("timeout-seconds".into(), (request.timeout_ms / 1000).saturating_sub(5).max(30).to_string().into()),
-            ("prompt-file".into(), tmp.join(PROMPT_FILE).into()),
+            ("prompt-file".into(), tmp.join(prompt_file).into()),
             ("output-file".into(), tmp.join(OUTPUT_FILE).into()),
         ]);
+        for (number, image) in images.iter().enumerate().filter(|_| !inline) {
+            slots.insert(format!("image:{number}"), image.copy_to(tmp, number)?.into());
+        }
+        if let Some(schema) = schema {
+            files::replace(&tmp.join(SCHEMA_FILE), schema.text().as_bytes()).storing(tmp)?;
+            slots.extend([
+                ("schema".into(), schema.text().into()),
+                ("schema-file".into(), tmp.join(SCHEMA_FILE).into()),
+            ]);
+        }
         slots.extend(session.map(|session| ("session".into(), session.into())));
         slots.extend(request.model.iter().map(|model| ("model".into(), model.into())));
         slots.extend(request.options.iter().map(|(name, value)| (format!("option:{name}"), plain(value).into())));
@@ -246,6 +273,15 @@ impl Execution<'_> {
         let conditions =
             Conditions { manifest, tier: request.tier, confined, options: &request.options, slots: &slots };
         let plan = CheckedPlan::new(&invocation, &conditions).map_err(|error| error.blame(&manifest.name))?;
+        if !inline && plan.count("image") < images.len() {
+            let name = &manifest.name;
+            return Err(
+                Kind::AdapterFault.because(format!("The {name} adapter left out an image; report this to its author."))
+            );
+        }
+        if plan.uses("prompt-file") {
+            files::replace(&tmp.join(prompt_file), prompt.as_bytes()).storing(tmp)?;
+        }
         Ok((invocation, plan))
     }
 

@@ -62,17 +62,29 @@ fn leave(folder: &RunFolder, question: &Question, answer: Answer) -> io::Result<
 }
 
 impl Runs {
-    /// The question that holds a connection of this run now.
+    /// The question that holds a connection of this run now, or of a run of this team.
     pub fn question(&self, id: &RunId) -> Option<Question> {
-        let folder = self.folder(id);
-        let question = files::read_json(&question_file(&folder)).ok()?;
-        Some(question).filter(|it| !answer_file(&folder, it).exists() && folder.is_claimed())
+        self.open_questions(id).next().map(|(_, question)| Question { run: id.clone(), ..question })
+    }
+
+    fn open_questions(&self, id: &RunId) -> impl Iterator<Item = (RunFolder, Question)> {
+        // Without the database, only the run's own question is found.
+        let steps = self.store(|store| store.active_steps(id)).unwrap_or_default();
+        [id.clone()].into_iter().chain(steps).filter_map(|id| {
+            let folder = self.folder(&id);
+            let question = files::read_json(&question_file(&folder)).ok()?;
+            (!answer_file(&folder, &question).exists() && folder.is_claimed()).then_some((folder, question))
+        })
+    }
+
+    pub fn is_open(&self, question: &Question) -> bool {
+        self.open_questions(&question.run).any(|(_, open)| open.key == question.key)
     }
 
     /// An answer that comes too late changes nothing.
     pub fn answer_question(&self, id: &RunId, key: &str, answer: Answer) -> Result<()> {
-        let (open, folder) = (self.question(id).filter(|it| it.key == key), self.folder(id));
-        open.map_or(Ok(()), |question| leave(&folder, &question, answer)).storing(&folder.path)
+        let Some((folder, question)) = self.open_questions(id).find(|(_, it)| it.key == key) else { return Ok(()) };
+        leave(&folder, &question, answer).storing(&folder.path)
     }
 }
 

@@ -97,6 +97,10 @@ impl<'a> Recorder<'a> {
         Signs { provider_answers: self.progress.health.as_ref().is_some_and(limited), ..self.signs }
     }
 
+    pub fn answer(&self) -> &str {
+        &self.answer
+    }
+
     pub fn stderr_tail(&self) -> &str {
         &self.stderr_tail
     }
@@ -110,7 +114,7 @@ impl<'a> Recorder<'a> {
         self.redactor = Redactor::new(secrets);
     }
 
-    fn redact<'t>(&self, text: &'t str) -> Cow<'t, str> {
+    pub fn redact<'t>(&self, text: &'t str) -> Cow<'t, str> {
         self.redactor.text(text)
     }
 
@@ -210,6 +214,17 @@ impl<'a> Recorder<'a> {
     /// A step that the host itself reports.
     pub fn note(&mut self, text: &str) -> Result<()> {
         self.step(StepKind::Text, None, text).and_then(|()| self.flush())
+    }
+
+    /// Repeats a step of one of a series' runs.
+    pub fn repeat(&mut self, step: &Step) -> Result<()> {
+        self.step(step.kind, step.tool.as_deref().zip(step.state), &step.content)
+    }
+
+    /// Makes the answer and the session of one of a series' runs the series' own.
+    pub fn adopt(&mut self, answer: String, run: &Progress) -> Result<()> {
+        (self.progress.session, self.progress.health) = (run.session.clone(), run.health.clone());
+        self.outcome(answer, None, None)
     }
 
     pub fn warn(&mut self, text: &str) -> Result<()> {

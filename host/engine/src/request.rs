@@ -1,10 +1,12 @@
 //! What a caller asks of an agent, checked against the adapter's manifest and the policy.
 
 use super::arguments::{Schema, deserialize};
+use crate::images;
+use crate::output::OutputSchema;
 use bridge_base::failure::{Result, invalid};
 use bridge_base::{SessionId, text};
 use bridge_config::{Agent, Limits};
-use bridge_manifest::{SessionStyle, Tier};
+use bridge_manifest::{SessionStyle, Tier, effort};
 use bridge_policy::Ceiling;
 use bridge_store::Origin;
 use schemars::JsonSchema;
@@ -36,13 +38,16 @@ pub struct Request {
     pub timeout_ms: u64,
     pub isolate: Option<bool>,
     pub folder: Option<String>,
+    pub images: Vec<String>,
+    pub output_schema: Option<OutputSchema>,
+    pub verify: Vec<String>,
     /// The adapter's options, with the manifest's defaults filled in.
     pub options: Map<String, Value>,
 }
 
 /// The arguments that every agent takes.
 #[derive(Deserialize, JsonSchema)]
-struct AskArguments {
+pub struct AskArguments {
     /// The task or question.
     prompt: String,
     /// Continues the conversation of an earlier result.
@@ -60,6 +65,12 @@ struct AskArguments {
     isolate: Option<bool>,
     /// Works in this folder beneath the workspace, such as a package or a git worktree.
     folder: Option<String>,
+    /// Image files in the workspace to attach.
+    images: Option<Vec<String>>,
+    /// A JSON Schema, as a string. The result's output is checked against it.
+    output_schema: Option<String>,
+    /// A command, as a list of words, that the host runs confined on the result.
+    verify: Option<Vec<String>>,
 }
 
 /// The schema of a call to this agent: the common arguments, then the options of its manifest.
@@ -77,6 +88,10 @@ pub fn parameters(agent: &Agent, ceiling: &Ceiling) -> Schema {
         schema.properties.shift_insert(2, alias.clone(), property);
     }
     schema.properties.extend(manifest.options.iter().map(|(name, option)| (name.clone(), option.schema())));
+    if let Some(option) = effort::option(manifest).filter(|option| effort::nearest(option, "high").is_some()) {
+        let own = option.values.iter().map(String::as_str).filter(|value| !effort::SCALE.contains(value));
+        schema = schema.with_values(effort::NAME, effort::SCALE.into_iter().chain(own));
+    }
     schema
 }
 
@@ -85,9 +100,27 @@ impl Request {
         let manifest = &agent.adapter.manifest;
         let checked = parameters(agent, ceiling).check(&call.arguments)?;
         // An adapter may have an option of its own by the name `folder`.
-        let (given, common): (Map<_, _>, _) =
+        let (mut given, common): (Map<_, _>, _) =
             checked.into_iter().partition(|(name, _)| manifest.options.contains_key(name));
-        let AskArguments { prompt, session_id, model, tier, timeout_ms, isolate, folder } = deserialize(&common)?;
+        let AskArguments {
+            prompt,
+            session_id,
+            model,
+            tier,
+            timeout_ms,
+            isolate,
+            folder,
+            images,
+            output_schema,
+            verify,
+        } = deserialize(&common)?;
+        let images = images.unwrap_or_default();
+        images::check_count(images.len(), agent)?;
+        if let Some((option, wanted)) = effort::option(manifest).zip(given.get_mut(effort::NAME))
+            && let Some(nearest) = wanted.as_str().and_then(|wanted| effort::nearest(option, wanted))
+        {
+            *wanted = nearest.into();
+        }
         limits.check_prompt(prompt.len() + call.instructions.as_ref().map_or(0, String::len))?;
         let alias = manifest.session.parameter.as_deref().unwrap_or("session_id");
         let by_alias = common.get(alias).and_then(Value::as_str).filter(|id| !id.is_empty());
@@ -121,6 +154,9 @@ impl Request {
             timeout_ms: timeout_ms.unwrap_or(agent.settings.timeout_ms),
             isolate,
             folder,
+            images,
+            output_schema: output_schema.as_deref().map(OutputSchema::parse).transpose()?,
+            verify: verify.unwrap_or_default(),
             options,
         })
     }

@@ -1,4 +1,4 @@
-//! A run made of other runs, as a review is. It has an id, a transcript and an audit line like any other,
+//! A run made of other runs, as a review or a team is. It has an id, a transcript and an audit line like any other,
 //! and a detached conductor in place of a runner. It starts no CLI itself, so it takes no slot in the queue.
 
 use super::conclude;
@@ -16,15 +16,19 @@ use bridge_config::Agents;
 use bridge_manifest::Tier;
 use bridge_policy::Policy;
 use bridge_store::{AdapterRecord, Ending, Enqueued, Intent, Run, SeriesRecord};
-use bridge_store::{Origin, PromptRecord, Task};
+use bridge_store::{Origin, PromptRecord, Step, Task, transcript};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 /// The key of [`Finished::path`] among an ending's details.
 pub const RESULT_PATH: &str = "result_path";
+
+/// How many of a run's latest steps are repeated at one look.
+const MOST_REPEATED: u64 = 200;
 
 pub struct Series<'a> {
     pub kind: &'static str,
@@ -32,6 +36,8 @@ pub struct Series<'a> {
     pub role: &'static str,
     pub task: &'a str,
     pub workspace: &'a Path,
+    /// The highest of its steps'.
+    pub tier: Tier,
     /// Where it keeps its steps' answers. No step can read there.
     pub folder: Option<&'a Path>,
     pub agents: Vec<&'a Agent>,
@@ -64,7 +70,7 @@ impl Engine {
         let intent = Intent {
             adapter: AdapterRecord { name: series.kind.into(), ..AdapterRecord::default() },
             workspace: series.workspace.into(),
-            tier: Tier::ReadOnly,
+            tier: series.tier,
             task: Task { network: policy.jail.network, ..Task::default() },
             prompt: PromptRecord::of(series.task, &shown, policy.ceiling.audit_prompts()),
             origin: Origin { labels: series.labels.clone(), ..Origin::default() },
@@ -100,33 +106,44 @@ pub struct Finished {
 
 pub struct Conductor<'a> {
     pub engine: &'a Engine,
-    agents: Agents,
+    pub(crate) agents: Agents,
     run: &'a Run,
-    recorder: Recorder<'a>,
+    pub(crate) recorder: Recorder<'a>,
+    /// For each run of a team, the first of its steps that the series' transcript lacks.
+    repeated: HashMap<RunId, u64>,
 }
 
 impl Conductor<'_> {
-    /// An error here leaves the run active, and the next process that looks at it finishes it.
+    /// For a series whose answer is kept in a file.
     pub fn main<T: DeserializeOwned>(conduct: impl FnOnce(&mut Conductor<'_>, T) -> Result<Finished>) -> Result<()> {
+        Self::to_ending(|conductor, work, ending| {
+            let Finished { answer, path, warnings } = conduct(conductor, work)?;
+            conductor.recorder.outcome(answer, None, None)?;
+            (ending.status, ending.warnings) = (Status::Completed, warnings);
+            ending.details.insert(RESULT_PATH.into(), path.to_string_lossy().into());
+            Ok(())
+        })
+    }
+
+    /// An error here leaves the run active, and the next process that looks at it finishes it.
+    pub(crate) fn to_ending<T: DeserializeOwned>(
+        conduct: impl FnOnce(&mut Conductor<'_>, T, &mut Ending) -> Result<()>,
+    ) -> Result<()> {
         let Some(()) = orders::take_lock() else { return Ok(()) };
         let Some((engine, agents, id, work)) = orders::receive()? else { return Ok(()) };
-        let (run, start) = (conclude::stored(&engine, &id)?, Instant::now());
+        let (run, start, mut ending) = (conclude::stored(&engine, &id)?, Instant::now(), Ending::default());
         let mut conductor = Conductor {
             engine: &engine,
             agents,
             run: &run,
             recorder: Recorder::new(&engine.runs, engine.limits, &id, &run.intent),
+            repeated: HashMap::new(),
         };
-        let finished = conductor.recorder.flush().and_then(|()| conduct(&mut conductor, work));
-        let (canceled, mut recorder) = (conductor.is_canceled(), conductor.recorder);
-        let mut ending = Ending { duration_ms: start.elapsed().as_millis() as u64, ..Ending::default() };
-        match finished.and_then(|Finished { answer, path, warnings }| {
-            recorder.outcome(answer, None, None).map(|()| (path, warnings))
-        }) {
-            Ok((path, warnings)) => {
-                (ending.status, ending.warnings) = (Status::Completed, warnings);
-                ending.details.insert(RESULT_PATH.into(), path.to_string_lossy().into());
-            }
+        let finished = conductor.recorder.flush().and_then(|()| conduct(&mut conductor, work, &mut ending));
+        let (canceled, recorder) = (conductor.is_canceled(), conductor.recorder);
+        ending.duration_ms = start.elapsed().as_millis() as u64;
+        match finished {
+            Ok(()) => {}
             Err(_) if canceled => ending.status = Status::Canceled,
             Err(failure) => (ending.timed_out, ending.error) = (failure.kind == Kind::Timeout, Some(failure)),
         }
@@ -138,17 +155,20 @@ impl Conductor<'_> {
         self.engine.runs.folder(&self.run.id).cancel_requested()
     }
 
+    pub(crate) fn go_on(&self) -> Result<()> {
+        if self.is_canceled() { Err(Kind::Interrupted.because("It was canceled.")) } else { Ok(()) }
+    }
+
     /// Adds a line to the series' own transcript.
     pub fn say(&mut self, progress: &str) -> Result<()> {
         self.recorder.note(progress)
     }
 
     pub fn start(&self, adapter: &str, call: Call) -> Result<RunId> {
-        if self.is_canceled() {
-            return Err(Kind::Interrupted.because("It was canceled."));
-        }
+        self.go_on()?;
         let call = Call {
-            workspace: Some(self.run.intent.workspace.clone()),
+            // A team's calls are as its caller made them, and say for themselves where they work.
+            workspace: (!call.origin.in_team).then(|| self.run.intent.workspace.clone()),
             origin: Origin { step_of: Some(self.run.id.clone()), ..call.origin },
             ..call
         };
@@ -160,15 +180,31 @@ impl Conductor<'_> {
             || !run.status.is_final() && !self.engine.runs.folder(&run.id).cancel_requested()
     }
 
+    fn repeat_steps(&mut self, run: &Run) {
+        let (next, folder) = (self.repeated.entry(run.id.clone()).or_default(), self.engine.runs.folder(&run.id));
+        let Some(latest) = run.progress.latest_step.as_ref().filter(|latest| latest.step >= *next) else { return };
+        let first = latest.step.saturating_sub(MOST_REPEATED).max(*next);
+        // The run keeps its own transcript, so a step that is lost here is only missing from the progress.
+        for step in transcript::read(&folder, first, MOST_REPEATED as usize + 1, 2000).steps {
+            *next = step.step + 1;
+            let content = format!("[{}] {}", run.intent.adapter.name, step.content);
+            let _ = self.recorder.repeat(&Step { content, ..step });
+        }
+        let _ = self.recorder.flush();
+    }
+
     /// Waits for the first of `steps` to end, and passes a cancel on to them all.
     pub fn next_to_end(&mut self, steps: &[RunId]) -> Result<Run> {
         let ended = |runs: Vec<Run>| runs.into_iter().find(|run| run.status.is_final());
-        let mut told = false;
+        let (engine, mut told) = (self.engine, false);
         loop {
-            let enough = |runs: &[Run]| runs.iter().any(|run| run.status.is_final()) || !told && self.is_canceled();
+            let enough = |runs: &[Run]| {
+                runs.iter().filter(|run| run.intent.origin.in_team).for_each(|run| self.repeat_steps(run));
+                runs.iter().any(|run| run.status.is_final()) || !told && self.is_canceled()
+            };
             // Without the database nobody could collect the steps, or find them to stop them.
-            let stop = |_: &_| steps.iter().for_each(|id| drop(self.engine.runs.request_cancel(id)));
-            if let Some(run) = ended(self.engine.wait(steps, None, enough).inspect_err(stop)?) {
+            let stop = |_: &_| steps.iter().for_each(|id| drop(engine.runs.request_cancel(id)));
+            if let Some(run) = ended(engine.wait(steps, None, enough).inspect_err(stop)?) {
                 self.recorder.add_step_run(&run.progress);
                 return Ok(run);
             }

@@ -4,7 +4,7 @@ use crate::isolation::Isolation;
 use crate::orders::{Detached, Orders};
 use crate::request::{Call, Request};
 use crate::runner::{ROLE, Work};
-use crate::{Engine, audit_line, conclude, dispatch};
+use crate::{Engine, audit_line, conclude, dispatch, images, verify};
 use bridge_adapter::BUILT_IN_PROTECTED;
 use bridge_base::failure::{AtPath, Failure, Kind, Result, denied, invalid};
 use bridge_base::{Env, RunId, files, text};
@@ -120,6 +120,8 @@ impl Engine {
         let policy = &for_runner.as_ref().unwrap_or(self).host.policy;
         policy.confines(request.tier)?;
         let program = agent.program(Some(&workspace), policy)?;
+        images::read(&request.images, &workspace, &root, agent, policy)?;
+        verify::check_command(&request.verify, policy)?;
         self.recover()?;
 
         let shown = policy.redactor(&agent.settings.grants).text(&request.prompt).into_owned();
@@ -135,6 +137,7 @@ impl Engine {
                 options: audit_line::given_options(&agent.adapter.manifest, call),
                 timeout_ms: request.timeout_ms,
                 resume: request.resume.clone(),
+                images: request.images.clone(),
             },
             prompt: PromptRecord::of(&request.prompt, &shown, policy.ceiling.audit_prompts()),
             origin: call.origin.clone(),
@@ -184,6 +187,7 @@ impl Engine {
         let adapter = &agent.adapter;
         self.key_for(&json!([
             [text::sha256(request.prompt.trim_end()), request.instructions, request.resume, request.model],
+            [request.images, request.output_schema, request.verify],
             [request.tier, request.timeout_ms, request.isolate, request.options, intent.origin],
             [adapter.digest, adapter.manifest, agent.settings, intent.workspace, intent.task.program],
         ]))

@@ -18,7 +18,9 @@ impl Engine {
         if let Some(renewed) = self.renewed()? {
             return renewed.undo(id);
         }
-        let state = &self.host.state;
+        // The id of an undo or an apply is no run's.
+        let (state, is_run) = (&self.host.state, self.runs.store(|store| store.run(id))?.is_some());
+        let id = &if is_run { self.acted_on(id)? } else { id.clone() };
         let run =
             self.run(&Header::read(&journal::folder_of(state, id)).map_or_else(|_| id.clone(), |header| header.run))?;
         self.audited(&run, Some(id), |subject| {

@@ -5,7 +5,7 @@ use super::git::{self, is_folder_entry};
 use bridge_base::failure::AtPath;
 use bridge_base::failure::Result;
 use bridge_base::files;
-use bridge_base::outcome::{Change, ChangedFile};
+use bridge_base::outcome::Change;
 use bridge_exec::Host;
 use bridge_policy::git::Repository;
 use std::collections::BTreeMap;
@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 /// This file is written last, so it also marks the baseline as complete.
 const NESTED: &str = "nested-repositories.json";
+const KEPT_BYTES: u64 = 16 << 20;
 
 /// Records the hash of every file in an index at `baseline`. Records nothing outside git, or in a folder that git
 /// ignores.
@@ -40,30 +41,36 @@ pub fn record(baseline: &Path, workspace: &Path, host: &Host) -> Result<()> {
         git.run(&["update-index", "--force-remove", "-z", "--stdin"], &git::nul_separated(&unwatched))?;
         dirty.append(&mut unwatched);
     }
-    if !dirty.is_empty() {
-        let update = ["update-index", "--add", "--remove", "--replace", "--info-only", "-z", "--stdin"];
-        git.run(&update, &git::nul_separated(&dirty))?;
+    // The content of small files is kept too, for the run's diff.
+    let mut room = KEPT_BYTES;
+    let (kept, hashed): (Vec<_>, Vec<_>) = dirty.into_iter().partition(|path| {
+        let length = workspace.join(path).symlink_metadata().map_or(0, |found| found.len().max(4096));
+        room.checked_sub(length).filter(|_| length <= KEPT_BYTES / 16).inspect(|left| room = *left).is_some()
+    });
+    for (paths, how) in [(hashed, &["--info-only"][..]), (kept, &[])].iter().filter(|(paths, _)| !paths.is_empty()) {
+        let update = [&["update-index", "--add", "--remove", "--replace"], *how, &["-z", "--stdin"]].concat();
+        git.run(&update, &git::nul_separated(paths))?;
     }
     let nested: Vec<_> = nested.iter().map(|path| bridge_base::text::path(path)).collect();
     files::write_json(&baseline.join(NESTED), &nested).storing(baseline)
 }
 
 /// None if no baseline was recorded.
-pub fn since(baseline: &Path, workspace: &Path, host: &Host) -> Result<Option<Vec<ChangedFile>>> {
+pub fn since(baseline: &Path, workspace: &Path, host: &Host) -> Result<Option<Vec<(PathBuf, Change)>>> {
     let Ok(nested) = files::read_json::<Vec<String>>(&baseline.join(NESTED)) else { return Ok(None) };
     let git = git::view(baseline, workspace, Repository::around(workspace, host.home()).as_ref(), host)?;
     let mut changes = BTreeMap::new();
     for line in git.list(&["ls-files", "-z", "-t", "--modified", "--deleted", "--others", "--exclude-standard"])? {
         let [tag, b' ', path @ ..] = line.as_os_str().as_bytes() else { continue };
-        let path = bridge_base::text::path(OsStr::from_bytes(path).as_ref());
+        let path = PathBuf::from(OsStr::from_bytes(path));
         let change = match tag {
             b'R' => Change::Deleted,
             // A deleted file is listed as modified too.
             b'C' if !changes.contains_key(&path) => Change::Modified,
-            b'?' if !nested.contains(&path) => Change::Added,
+            b'?' if !nested.contains(&bridge_base::text::path(&path)) => Change::Added,
             _ => continue,
         };
         changes.insert(path, change);
     }
-    Ok(Some(changes.into_iter().map(|(path, change)| ChangedFile { path, change }).collect()))
+    Ok(Some(changes.into_iter().collect()))
 }

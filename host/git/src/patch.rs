@@ -9,9 +9,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 /// A larger file is named without its content.
-const LARGEST_SHOWN: u64 = 16 << 20;
+pub const LARGEST_SHOWN: u64 = 16 << 20;
 /// The most file content in one patch, counting both the old and the new versions.
-const MOST_BYTES: u64 = 256 << 20;
+pub const MOST_BYTES: u64 = 256 << 20;
 
 /// What git knows of one side of a path.
 #[derive(Clone, Copy)]
@@ -42,7 +42,7 @@ pub fn write<'a>(entries: impl Iterator<Item = Entry<'a>>, file: &Path, host: &H
     let length = |side: &Blob<'_>| if let Blob::File { length, .. } = side { *length } else { 0 };
     let mut room = MOST_BYTES;
     let (shown, named): (Vec<Entry<'_>>, Vec<_>) = entries.partition(|(_, [base, wanted])| {
-        let known = !matches!(base, Blob::File { content: None, .. });
+        let known = [base, wanted].iter().all(|side| !matches!(side, Blob::File { content: None, .. }));
         let left = room.checked_sub(length(base) + length(wanted));
         let left = left.filter(|_| known && length(base).max(length(wanted)) <= LARGEST_SHOWN);
         left.inspect(|left| room = *left).is_some()

@@ -1,6 +1,7 @@
 //! An adapter's `adapter.toml`, which declares all that the adapter may reach. `docs/manifest.md` describes each key.
 
 pub mod credentials;
+pub mod effort;
 pub mod hosts;
 pub mod parameter;
 pub mod setup;
@@ -26,8 +27,11 @@ const CONTRACT: i64 = 1;
 
 /// Parameters of every `ask_*` tool, which no option may shadow.
 const COMMON: [&str; 7] = ["prompt", "session_id", "model", "tier", "timeout_ms", "wait_seconds", "isolate"];
-pub const SLOTS: [&str; 8] =
-    ["prompt", "prompt-file", "model", "session", "timeout-seconds", "workspace", "tmp", "output-file"];
+#[rustfmt::skip]
+pub const SLOTS: [&str; 11] = [
+    "prompt", "prompt-file", "model", "session", "timeout-seconds", "workspace", "tmp", "output-file", "image", "schema",
+    "schema-file",
+];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -72,6 +76,8 @@ pub struct Manifest {
     pub arguments: Vec<Argument>,
     #[serde(default)]
     pub session: Session,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub images: Option<Images>,
     #[serde(default)]
     pub options: BTreeMap<String, Parameter>,
     #[serde(default)]
@@ -84,6 +90,16 @@ pub struct Manifest {
     pub setup: Setup,
     #[serde(default, skip_serializing_if = "Credentials::is_empty")]
     pub credentials: Credentials,
+}
+
+/// How the CLI takes images. Without this, it takes none.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Images {
+    pub most: usize,
+    /// The adapter gets their content and sends it, in place of naming their files with `{image}`.
+    #[serde(default)]
+    pub inline: bool,
 }
 
 /// What `launch` adds in order to start the CLI's own screen in the jail.

@@ -43,6 +43,16 @@ fn is_secret<'a>(name: &str, value: &str, mut keys: impl Iterator<Item = &'a Str
 }
 
 impl Policy {
+    /// Takes every variable that looks like a credential, by its name or its value, out of `grants` and the stored ones.
+    pub fn withhold_credentials(&mut self, grants: &mut Grants) {
+        let (env, shapes) = (&self.places.env, Redactor::default());
+        let is_harmless = |name: &String| {
+            env.text(name).is_some_and(|value| !is_secret(name, &value, [].iter()) && shapes.text(&value) == value)
+        };
+        let stored = self.stored.workspaces.values_mut().map(|it| &mut it.grants);
+        stored.chain([grants]).for_each(|grants| grants.env.retain(is_harmless));
+    }
+
     /// Knows the value of each of the host's variables that is named like a secret, or that a grant passes on.
     pub fn redactor(&self, grants: &Grants) -> Redactor {
         let passed = || self.stored.workspaces.values().flat_map(|it| &it.grants.env).chain(&grants.env);

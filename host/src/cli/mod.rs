@@ -6,16 +6,19 @@ mod as_claude;
 mod ask;
 mod audit;
 mod author;
+mod best_of;
 mod doctor;
 mod foreground;
 mod generate;
 mod inspect;
 mod interrupt;
+mod live;
 mod output;
 mod policy;
 mod probes;
 mod question;
 mod review;
+mod run_name;
 mod runs;
 mod setup;
 
@@ -23,7 +26,7 @@ use crate::mcp;
 use bridge_base::Env;
 use bridge_base::failure::{Kind, Result, invalid};
 use bridge_config::{PolicyFlags, Settings, Sources};
-use bridge_engine::{dispatch, runner};
+use bridge_engine::{dispatch, runner, team};
 use clap::{CommandFactory, Parser};
 use std::ffi::OsString;
 use std::io::IsTerminal;
@@ -45,6 +48,8 @@ struct Cli {
 enum Command {
     /// Run one prompt and print the answer
     Ask(ask::Arguments),
+    /// Race agents on one task, and verify each result
+    BestOf(best_of::Arguments),
     /// Run a command in the jail that agents get
     Exec(foreground::Exec),
     /// Start a CLI's own screen in the jail
@@ -55,7 +60,7 @@ enum Command {
     Doctor(doctor::Arguments),
     /// Show everything that a run could reach, and why
     Policy(policy::Arguments),
-    /// List, follow, cancel, apply and prune runs
+    /// List, follow, cancel, diff, apply and prune runs
     #[command(subcommand)]
     Runs(runs::Command),
     /// Inspect, make, sign and verify adapters
@@ -110,6 +115,7 @@ pub fn main(env: &Env) -> ExitCode {
     let detached = match role.to_str() {
         Some(runner::ROLE) => Some(runner::main()),
         Some(crate::review::ROLE) => Some(crate::review::main()),
+        Some(team::ROLE) => Some(team::main()),
         Some(dispatch::ROLE) => Some(dispatch::main(std::env::args_os().nth(2).unwrap_or_default().as_ref())),
         _ => None,
     };
@@ -198,6 +204,7 @@ fn fail(message: &str, code: u8) -> ExitCode {
 fn run(command: Option<Command>, settings: &Settings, sources: &Sources) -> Result<Verdict> {
     match command {
         Some(Command::Ask(arguments)) => ask::run(&arguments, settings),
+        Some(Command::BestOf(arguments)) => best_of::run(&arguments, settings),
         Some(Command::Exec(arguments)) => foreground::exec(&arguments, settings),
         Some(Command::Launch(arguments)) => foreground::launch(&arguments, settings),
         Some(Command::Allow(arguments)) => allow::run(&arguments, settings),

@@ -31,7 +31,7 @@ pub fn ask(engine: &Engine, question: &Question, interrupted: &dyn Fn() -> bool)
     ));
     let (mut line, mut bytes) = (Vec::new(), [0; 256]);
     let answer = loop {
-        if engine.runs.question(&question.run).as_ref() != Some(question) {
+        if !engine.runs.is_open(question) {
             return show("\r\nbridge-host: No answer came in time, so it is refused.\r\n");
         }
         if interrupted() || line.len() > LONGEST_ANSWER || line.contains(&3) {

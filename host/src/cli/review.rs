@@ -161,7 +161,7 @@ impl Shared {
         let (engine, interrupt) = (Engine::for_owner(settings, &agents), Interrupt::catch()?);
         roster.add_served(agents);
         let id = start(request, &roster, &engine)?.id;
-        let mut live = runs::Live::new(note, 400);
+        let mut live = super::live::Live::new(note, 400);
         let run = interrupt.follow(&engine, &id, |run| live.show(&engine, run))?;
         let review = view::review(&run).map(|review| (review.path, review.folder));
         if self.json {

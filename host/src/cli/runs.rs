@@ -1,21 +1,24 @@
 //! `bridge-host runs`: the owner's view of every run on this machine.
 
 use super::Verdict;
+use super::live::Live;
 use super::output::{self, note, row, say};
+use super::run_name::RunName;
 use bridge_base::failure::{AtPath, Result, invalid};
 use bridge_base::outcome::{ChangedFile, Status};
 use bridge_base::{RunId, text};
 use bridge_config::Settings;
 use bridge_engine::arguments::fields;
 use bridge_engine::{Canceled, Engine, Merged, Operation, Pruned, view};
+use bridge_store::Run;
 use bridge_store::aside::Aside;
-use bridge_store::{Run, transcript};
 use serde::Serialize;
 use std::time::Duration;
 
 /// How long `watch --hold` waits for Enter. Without a limit, unattended views would pile up.
 const LONGEST_HOLD: Duration = Duration::from_secs(600);
 
+/// For ID, `last` or the start of an id is enough.
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List runs, newest first. With --workspace, only that folder's
@@ -29,27 +32,38 @@ pub enum Command {
     },
     /// Show a run's request, confinement and answer
     Show {
-        id: RunId,
+        id: RunName,
         #[arg(long)]
         json: bool,
     },
     /// Follow a run's steps as they happen. Leaving never stops the run
     Watch {
-        id: RunId,
+        id: RunName,
         /// When the run has ended, wait up to ten minutes for Enter
         #[arg(long)]
         hold: bool,
     },
     /// Stop a run
-    Cancel { id: RunId },
+    Cancel { id: RunName },
+    /// Show what a writing run changed: a stat, then the diff
+    Diff {
+        id: RunName,
+        /// Only these files or folders of the run's workspace
+        paths: Vec<String>,
+        /// Only the stat
+        #[arg(long)]
+        stat: bool,
+        #[arg(long)]
+        json: bool,
+    },
     /// Apply an isolated run's patch to its workspace
-    Apply { id: RunId },
+    Apply { id: RunName },
     /// Drop an isolated session's private copy, with all of its work that has not been applied
-    Discard { id: RunId },
+    Discard { id: RunName },
     /// Take back a writing run, an apply or an undo. Your later edits stay
-    Undo { id: RunId },
+    Undo { id: RunName },
     /// Put back the files that bridge-host 0.1 set aside for a run
-    Restore { id: RunId },
+    Restore { id: RunName },
     /// Free space, and remove old runs. Audit logs and work that exists nowhere else stay
     Prune {
         /// Keep runs this many days [default: limits.keep_days]
@@ -73,14 +87,15 @@ impl Command {
 
 pub fn run(command: &Command, settings: &Settings) -> Result<Verdict> {
     let mut engine = Engine::for_owner(settings, &[]);
+    let find = |engine: &Engine, name: &RunName| name.id(engine, settings);
     match command {
         Command::List { status, limit, json } => {
             engine.runs.roots = Some(settings.workspaces.named.clone()).filter(|_| settings.workspaces.from_flag);
             list(&engine, &engine.list(*status, *limit)?, *json);
         }
-        Command::Show { id, json } => show(&engine, &engine.run(id)?, *json)?,
+        Command::Show { id, json } => show(&engine, &engine.run(&find(&engine, id)?)?, *json)?,
         Command::Watch { id, hold } => {
-            let watched = watch(&engine, id);
+            let watched = find(&engine, id).and_then(|id| watch(&engine, &id));
             if *hold {
                 watched.iter().for_each(|_| say("\nPress Enter to close."));
                 watched.as_ref().err().inspect(|failure| note(&failure.message));
@@ -90,7 +105,16 @@ pub fn run(command: &Command, settings: &Settings) -> Result<Verdict> {
             }
             return watched;
         }
+        Command::Diff { id, paths, stat, json } => {
+            let mut diff = engine.diff(&find(&engine, id)?, paths, 0, usize::MAX)?;
+            diff.diff.truncate(if *stat { 0 } else { usize::MAX });
+            match json {
+                true => output::json(&diff),
+                false => say(format!("{}\n\n{}", diff.stat, diff.diff).trim_end_matches('\n')),
+            }
+        }
         Command::Cancel { id } => {
+            let id = &find(&engine, id)?;
             let canceled = engine.cancel(id, Duration::from_secs(30))?;
             if let Canceled::Unrecorded(run) = &canceled {
                 run.warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
@@ -99,12 +123,19 @@ pub fn run(command: &Command, settings: &Settings) -> Result<Verdict> {
             say(format!("{id} is {}.", status));
             return Ok(status.is_final().into());
         }
-        Command::Apply { id } => return Ok(print_merge(&engine.apply(id)?, Operation::Apply, id)),
-        Command::Discard { id } => {
-            engine.discard(id)?.iter().for_each(|run| say(format!("Discarded {run}.")));
+        Command::Apply { id } => {
+            let id = &find(&engine, id)?;
+            return Ok(print_merge(&engine.apply(id)?, Operation::Apply, id));
         }
-        Command::Undo { id } => return Ok(print_merge(&engine.undo(id)?, Operation::Undo, id)),
+        Command::Discard { id } => {
+            engine.discard(&find(&engine, id)?)?.iter().for_each(|run| say(format!("Discarded {run}.")));
+        }
+        Command::Undo { id } => {
+            let id = &find(&engine, id)?;
+            return Ok(print_merge(&engine.undo(id)?, Operation::Undo, id));
+        }
         Command::Restore { id } => {
+            let id = &find(&engine, id)?;
             engine.recover()?;
             let restored = Aside::open(&engine.host.state, id).and_then(|mut aside| aside.restore());
             let restored = restored.storing(&engine.host.state)?;
@@ -207,57 +238,14 @@ fn watch(engine: &Engine, id: &RunId) -> Result<Verdict> {
     Ok((run.status == Status::Completed).into())
 }
 
-/// Prints a run's steps as they arrive, each one once.
-pub struct Live {
-    print: fn(String),
-    characters: usize,
-    next: u64,
-    queued: bool,
-}
-
-impl Live {
-    pub fn new(print: fn(String), characters: usize) -> Self {
-        Self { print, characters, next: 0, queued: false }
-    }
-
-    pub fn show(&mut self, engine: &Engine, run: &Run) {
-        let waits = run.status == Status::Queued && run.created_at < seconds_ago(1);
-        if waits && !std::mem::replace(&mut self.queued, true) {
-            (self.print)("Queued behind other runs.".into());
-        }
-        let mut more =
-            run.status.is_final() || run.progress.latest_step.as_ref().is_some_and(|latest| latest.step >= self.next);
-        while more {
-            let page = transcript::read(&engine.runs.folder(&run.id), self.next, 1000, self.characters);
-            if page.dropped > 0 {
-                (self.print)(format!("[{} earlier steps are no longer kept]", page.dropped));
-            }
-            for step in &page.steps {
-                let time = jiff::tz::TimeZone::system().to_datetime(step.at.parse().unwrap_or_default());
-                let what = if step.kind == bridge_store::StepKind::Text {
-                    step.content.trim_end().replace('\n', "\n          ")
-                } else {
-                    view::describe(step, 160)
-                };
-                (self.print)(format!("{}  {what}", time.strftime("%H:%M:%S")));
-                self.next = step.step + 1;
-            }
-            more = page.more;
-        }
-    }
-}
-
-fn seconds_ago(seconds: u64) -> String {
-    format!("{:.3}", jiff::Timestamp::now() - Duration::from_secs(seconds))
-}
-
 fn changed(file: &ChangedFile) -> String {
     format!("{} {}", file.change, file.path)
 }
 
 /// The lines that follow an answer: refusals, warnings, changed files and a summary of the run.
 pub fn epilogue(run: &Run) -> Vec<String> {
-    let mut lines: Vec<_> = run.progress.refused.iter().map(ToString::to_string).collect();
+    let mut lines = view::remarks(run);
+    lines.extend(run.progress.refused.iter().map(ToString::to_string));
     let mut summary = vec![run.status.to_string(), format!("run {}", run.id)];
     summary.extend(run.progress.session.as_ref().map(|session| format!("session {session}")));
     if let Some(report) = &run.progress.confinement {

@@ -96,7 +96,7 @@ pub async fn ask(peer: rmcp::Peer<RoleServer>, engine: Arc<Engine>, question: Qu
         .send_cancellable_request(ServerRequest::ElicitRequest(request(&question)), PeerRequestOptions::no_options());
     // If the client has gone, the question lapses.
     let Ok(mut sent) = sent.await else { return };
-    while engine.runs.question(&question.run).as_ref() == Some(&question) {
+    while engine.runs.is_open(&question) {
         if let Ok(reply) = tokio::time::timeout(PAUSE, &mut sent.rx).await {
             let answer = reply.ok().and_then(|it| it.ok()).map_or(Answer::Cancel, |result| answer_in(&json!(result)));
             let left = engine.runs.answer_question(&question.run, &question.key, answer);

@@ -1,5 +1,6 @@
 //! The MCP server on stdio. It translates calls for the engine, and writes only the protocol to stdout.
 
+mod agent;
 mod ask;
 mod compat_agy;
 mod compat_ia;
@@ -20,12 +21,13 @@ use crate::review::Roster;
 use bridge_base::failure::{Kind, OrFail, Result, invalid};
 use bridge_config::{Agents, Compat, Settings, ToolSet};
 use bridge_engine::{Engine, nesting_objection};
+use bridge_manifest::Tier;
 use clap::ValueEnum;
 use rmcp::ServiceExt;
 use rmcp::service::ServerInitializeError;
 use server::Server;
 use std::sync::Arc;
-use tool::Tool;
+use tool::{Style, Tool};
 
 pub use tool::Failed;
 
@@ -45,7 +47,8 @@ pub fn serve(settings: &Settings) -> Result<()> {
         return Err(invalid("--compat codex-agy-bridge needs the agy adapter; add --adapter agy."));
     }
     let engine = Arc::new(Engine::for_server(settings, &agents));
-    let can_follow_up = settings.serving.tools.contains(&ToolSet::Runs);
+    let has = |set| settings.serving.tools.contains(&set);
+    let can_follow_up = has(ToolSet::Runs);
     let objection = nesting_objection(settings.host.env());
     let tools =
         if objection.is_some() { Vec::new() } else { tools(settings, &agents, roster.as_ref(), can_follow_up)? };
@@ -74,7 +77,7 @@ pub fn serve(settings: &Settings) -> Result<()> {
         tools: tools.into_iter().map(Arc::new).collect(),
         calls: Default::default(),
         asked: Default::default(),
-        can_follow_up,
+        style: Style { can_follow_up, lean: has(ToolSet::Agent) && !has(ToolSet::Ask) },
         roster: roster.map(Arc::new),
         has_prompts: reviews,
         agents: Arc::new(agents),
@@ -98,7 +101,7 @@ pub fn serve(settings: &Settings) -> Result<()> {
 }
 
 fn tools(settings: &Settings, agents: &Agents, roster: Option<&Roster>, can_follow_up: bool) -> Result<Vec<Tool>> {
-    let ceiling = &settings.host.policy.ceiling;
+    let (ceiling, fallback) = (&settings.host.policy.ceiling, &settings.serving.fallback);
     let sets = match settings.serving.compat {
         Some(Compat::CodexAgyBridge) => return Ok(compat_agy::tools(ceiling)),
         Some(Compat::IaBridgeMcp) => return Ok(compat_ia::tools(roster)),
@@ -108,13 +111,17 @@ fn tools(settings: &Settings, agents: &Agents, roster: Option<&Roster>, can_foll
     let mut tools = Vec::new();
     for set in ToolSet::value_variants().iter().filter(|set| sets.contains(set)) {
         tools.extend(match set {
-            ToolSet::Ask => agents.iter().map(|agent| ask::tool(agent, ceiling, can_follow_up)).collect(),
+            ToolSet::Ask => agents.iter().map(|agent| ask::tool(agent, ceiling, fallback, can_follow_up)).collect(),
+            ToolSet::Agent => agent::tools(agents, ceiling, fallback, can_follow_up),
             ToolSet::Runs => runs::tools(),
             ToolSet::Goals => goals::tools(agents, ceiling, can_follow_up),
             ToolSet::Review => review::tools(roster, can_follow_up),
             ToolSet::Workspace => desktop::workspace_tools(settings)?,
             ToolSet::Desktop => desktop::desktop_tools(settings)?,
         });
+    }
+    for tier in Tier::ALL.iter().filter(|tier| **tier > ceiling.tier()) {
+        tools.iter_mut().for_each(|tool| tool.withhold("tier", &tier.to_string()));
     }
     Ok(tools)
 }

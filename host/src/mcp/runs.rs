@@ -7,7 +7,7 @@ use crate::terminal;
 use bridge_base::failure::{Failure, Result, denied, invalid};
 use bridge_base::outcome::Status;
 use bridge_base::{RunId, text};
-use bridge_engine::view::RunStatus;
+use bridge_engine::view::{PAGE_BYTES, RunStatus};
 use bridge_engine::{Canceled, Engine, Merged, Operation};
 use bridge_store::Run;
 use schemars::JsonSchema;
@@ -33,6 +33,7 @@ pub fn tools() -> Vec<Tool> {
         Tool::new("run_wait", "Waits for runs to finish and returns their statuses.", Effect::Reads, run_wait),
         Tool::new("run_list", "This server's runs, newest first.", Effect::Reads, run_list),
         Tool::new("run_cancel", "Stops a run and all that it started.", Effect::Changes, run_cancel),
+        Tool::new("run_diff", "What a writing run changed: a stat, then the diff in pages.", Effect::Reads, run_diff),
         Tool::new(
             "run_apply",
             "Applies an isolated run's patch to the workspace, wholly or not at all. Protected paths are left out.",
@@ -41,7 +42,7 @@ pub fn tools() -> Vec<Tool> {
         ),
         Tool::new(
             "run_discard",
-            "Drops an isolated session's private copy, with all of its work that has not been applied.",
+            "Drops an isolated session's private copy, with all of its work that has not been applied. For best_of, all candidates'.",
             Effect::Changes,
             run_discard,
         ),
@@ -98,8 +99,8 @@ struct ResultArguments {
     offset: u64,
 }
 
-fn run_result(Context { engine, .. }: &Context, arguments: ResultArguments) -> Result<Reply> {
-    wait::report(engine, &arguments.run.find(engine)?, arguments.offset, true).map(Reply::Result)
+fn run_result(Context { engine, style, .. }: &Context, arguments: ResultArguments) -> Result<Reply> {
+    wait::report(engine, &arguments.run.find(engine)?, arguments.offset, *style).map(Reply::Result)
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -206,6 +207,22 @@ fn run_cancel(Context { engine, .. }: &Context, run: ByRunId) -> Result<Reply> {
         Canceled::Recorded(run) => Reply::json(engine.runs.status(&run, true)),
         Canceled::Unrecorded(run) => Reply::json(run),
     })
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct DiffArguments {
+    #[serde(flatten)]
+    page: ResultArguments,
+    /// Only this file or folder.
+    path: Option<String>,
+}
+
+fn run_diff(context: &Context, DiffArguments { page, path }: DiffArguments) -> Result<Reply> {
+    let diff = context.engine.diff(&page.run.id()?, path.as_slice(), page.offset as usize, PAGE_BYTES as usize)?;
+    let more = diff.next_offset.map(|next| format!("[Call run_diff with offset {next} for more.]"));
+    let parts = [&diff.stat, &diff.diff].into_iter().chain(&more).filter(|part| !part.is_empty());
+    let text = Vec::from_iter(parts.map(|part| part.trim_end_matches('\n'))).join("\n\n");
+    Ok(Reply::Result(tool::result(text, diff, false)))
 }
 
 #[derive(Serialize)]

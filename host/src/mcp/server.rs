@@ -26,7 +26,7 @@ pub struct Server {
     pub engine: Arc<Engine>,
     pub agents: Arc<bridge_config::Agents>,
     pub tools: Vec<Arc<Tool>>,
-    pub can_follow_up: bool,
+    pub style: super::tool::Style,
     pub roster: Option<Arc<Roster>>,
     pub has_prompts: bool,
     /// rmcp's own token also fires when the client merely goes away, which must not cancel a run.
@@ -114,7 +114,7 @@ impl ServerHandler for Server {
             engine: Arc::clone(&self.engine),
             agents: Arc::clone(&self.agents),
             roster: self.roster.clone(),
-            can_follow_up: self.can_follow_up,
+            style: self.style,
             takes_tasks: call.client_capabilities().is_some_and(|it| it.supports_tasks()),
             canceled: Arc::clone(self.calls().entry(call.id.clone()).or_default()),
             asking: Asking::of(&call),
@@ -160,7 +160,7 @@ impl ServerHandler for Server {
         _: RequestContext<RoleServer>,
     ) -> Result<GetPromptResponse, ErrorData> {
         let prompt = match self.has_prompts {
-            true => prompts::get(&request.name, &request.arguments.unwrap_or_default(), self.can_follow_up),
+            true => prompts::get(&request.name, &request.arguments.unwrap_or_default(), self.style.can_follow_up),
             false => Err(invalid("This server has no prompts; they come with the tool set review.")),
         };
         prompt.map(Into::into).map_err(|failure| ErrorData::invalid_params(failure.message, None))
@@ -177,9 +177,9 @@ impl ServerHandler for Server {
         request: GetTaskParams,
         call: RequestContext<RoleServer>,
     ) -> Result<GetTaskResult, ErrorData> {
-        let (paged, can_ask) = (self.can_follow_up, Asking::of(&call) != Asking::Never);
+        let (style, can_ask) = (self.style, Asking::of(&call) != Asking::Never);
         self.on_engine(move |engine| {
-            tasks::detailed(engine, &engine.run(&request.task_id.parse()?)?, paged, can_ask).map(GetTaskResult::new)
+            tasks::detailed(engine, &engine.run(&request.task_id.parse()?)?, style, can_ask).map(GetTaskResult::new)
         })
         .await
     }

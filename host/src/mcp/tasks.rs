@@ -1,5 +1,6 @@
 //! The MCP Tasks extension. A task is a run, so it lives in the store and outlasts the server.
 
+use super::tool::Style;
 use super::{elicit, wait};
 use bridge_base::failure::Result;
 use bridge_base::outcome::Status;
@@ -18,7 +19,7 @@ pub fn task(run: &Run) -> Task {
 }
 
 /// The task status `failed` is for protocol errors. A failed run is a completed task whose result is an error.
-pub fn detailed(engine: &Engine, run: &Run, paged: bool, can_ask: bool) -> Result<DetailedTask> {
+pub fn detailed(engine: &Engine, run: &Run, style: Style, can_ask: bool) -> Result<DetailedTask> {
     let payload = match run.status {
         Status::Queued | Status::Running => match engine.runs.question(&run.id).filter(|_| can_ask) {
             Some(question) => TaskPayload::InputRequired { input_requests: elicit::requests(&question) },
@@ -26,7 +27,7 @@ pub fn detailed(engine: &Engine, run: &Run, paged: bool, can_ask: bool) -> Resul
         },
         Status::Canceled => TaskPayload::Cancelled,
         Status::Completed | Status::Failed => {
-            TaskPayload::Completed { result: fields(wait::report(engine, run, 0, paged)?) }
+            TaskPayload::Completed { result: fields(wait::report(engine, run, 0, style)?) }
         }
     };
     Ok(DetailedTask::new(task(run), payload))

@@ -29,13 +29,21 @@ pub enum Effect {
     },
 }
 
+/// How a server reports runs.
+#[derive(Clone, Copy)]
+pub struct Style {
+    /// The server has the `runs` tools, so a call may return before its run ends, and an answer in pages.
+    pub can_follow_up: bool,
+    /// It has no `ask_<name>` tool, whose callers may read an adapter's own keys in the text.
+    pub lean: bool,
+}
+
 /// One call in progress. It has a thread to itself, so it may block.
 pub struct Context {
     pub engine: Arc<Engine>,
     pub agents: Arc<bridge_config::Agents>,
     pub roster: Option<Arc<Roster>>,
-    /// The server has the `runs` tools, so a call may return before its run ends.
-    pub can_follow_up: bool,
+    pub style: Style,
     /// The client has declared the Tasks extension.
     pub takes_tasks: bool,
     pub canceled: Arc<AtomicBool>,
@@ -121,6 +129,10 @@ pub struct Tool {
     description: String,
     effect: Effect,
     schema: Schema,
+    /// The arguments, and the values of arguments, that the listing leaves out because they would be refused. The
+    /// handler still takes them, so that the refusal names its cause.
+    pub unlisted: Vec<&'static str>,
+    withheld: Vec<(String, String)>,
     handler: Box<Handler>,
 }
 
@@ -145,7 +157,19 @@ impl Tool {
         schema: Schema,
         handler: impl Fn(&Context, &Schema, Map<String, Value>) -> Result<Reply> + Send + Sync + 'static,
     ) -> Self {
-        Self { name: name.into(), description: description.into(), effect, schema, handler: Box::new(handler) }
+        Self {
+            name: name.into(),
+            description: description.into(),
+            effect,
+            schema,
+            unlisted: Vec::new(),
+            withheld: Vec::new(),
+            handler: Box::new(handler),
+        }
+    }
+
+    pub fn withhold(&mut self, argument: &str, value: &str) {
+        self.withheld.push((argument.into(), value.into()));
     }
 
     pub fn call(&self, context: &Context, arguments: Map<String, Value>) -> Reply {
@@ -158,7 +182,14 @@ impl Tool {
             .read_only(matches!(self.effect, Effect::Reads | Effect::Delegates { can_write: false }))
             .destructive(matches!(self.effect, Effect::Changes | Effect::Delegates { can_write: true }))
             .open_world(matches!(self.effect, Effect::Delegates { .. }));
-        rmcp::model::Tool::new(self.name.clone(), self.description.clone(), self.schema.to_json())
+        let mut listed = Schema { properties: self.schema.properties.clone(), required: self.schema.required.clone() };
+        listed.properties.retain(|name, _| !self.unlisted.contains(&name.as_str()));
+        for (name, value) in &self.withheld {
+            if let Some(Value::Array(values)) = listed.properties.get_mut(name).and_then(|it| it.get_mut("enum")) {
+                values.retain(|offered| offered != value);
+            }
+        }
+        rmcp::model::Tool::new(self.name.clone(), self.description.clone(), listed.to_json())
             .with_annotations(annotations)
     }
 }

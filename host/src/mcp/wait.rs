@@ -1,6 +1,6 @@
 //! Waits for the run that a call has started, and reports it.
 
-use super::tool::{self, Context, Reply};
+use super::tool::{self, Context, Reply, Style};
 use bridge_base::failure::Result;
 use bridge_base::outcome::Status;
 use bridge_engine::arguments::Schema;
@@ -84,7 +84,7 @@ pub fn for_run(context: &Context, Started { id, joined }: &Started, timeout: Opt
 pub fn follow(context: &Context, started: Started, wait: Wait) -> Result<Reply> {
     let timeout = match wait.wait_seconds {
         None if context.takes_tasks => return Ok(Reply::Task(started.id)),
-        _ => context.can_follow_up.then(|| wait.duration()),
+        _ => context.style.can_follow_up.then(|| wait.duration()),
     };
     let run = for_run(context, &started, timeout)?;
     if let Some(question) = context.relay_question(&run.id) {
@@ -93,7 +93,7 @@ pub fn follow(context: &Context, started: Started, wait: Wait) -> Result<Reply> 
     if context.takes_tasks && !run.status.is_final() {
         return Ok(Reply::Task(started.id));
     }
-    report(&context.engine, &run, 0, context.can_follow_up).map(Reply::Result)
+    report(&context.engine, &run, 0, context.style).map(Reply::Result)
 }
 
 #[derive(Serialize)]
@@ -107,10 +107,10 @@ struct ResultWithMetadata<'a> {
 }
 
 /// Reports a run. The text is the answer, an empty line, `---`, and one line of metadata.
-pub fn report(engine: &Engine, run: &Run, offset: u64, paged: bool) -> Result<CallToolResult> {
-    let result = engine.runs.result(run, offset, if paged { view::PAGE_BYTES } else { u64::MAX })?;
-    let metadata = Value::from(view::metadata(run, &result));
-    let (name, id) = (&run.intent.adapter.name, &run.id);
+pub fn report(engine: &Engine, run: &Run, offset: u64, style: Style) -> Result<CallToolResult> {
+    let result = engine.runs.result(run, offset, if style.can_follow_up { view::PAGE_BYTES } else { u64::MAX })?;
+    let metadata = Value::from(if style.lean { view::lean_metadata(&result) } else { view::metadata(run, &result) });
+    let (name, id) = (view::agent(run).unwrap_or(&run.intent.adapter.name), &run.id);
     let answer = result.answer.as_str();
     let error = view::ending(run).and_then(|ending| ending.error.as_ref());
     let state = match run.status {
@@ -122,12 +122,15 @@ pub fn report(engine: &Engine, run: &Run, offset: u64, paged: bool) -> Result<Ca
         _ => (answer.trim().is_empty() && offset == 0).then(|| format!("{name} gave no text.")),
     };
     let more = result.next_offset.map(|next| format!("Call run_result with offset {next} for more."));
-    let hints = Vec::from_iter(more.into_iter().chain(state));
+    let hints =
+        Vec::from_iter(more.into_iter().chain(state).chain(view::remarks(run).into_iter().filter(|_| offset == 0)));
     let bracketed = hints.iter().map(|hint| format!("[{hint}]"));
     let parts = (!answer.is_empty()).then(|| answer.to_owned()).into_iter().chain(bracketed);
     let parts = Vec::from_iter(parts.chain(error.map(|error| error.message.clone())));
     let text = match error {
-        Some(error) if run.progress.confinement.is_none() && !result.timed_out => error.message.clone(),
+        Some(error) if run.progress.confinement.is_none() && !result.timed_out && hints.is_empty() => {
+            error.message.clone()
+        }
         _ => format!("{}\n\n---\n{name}-bridge metadata: {metadata}", parts.join("\n\n")),
     };
     let structured = ResultWithMetadata { result, metadata: view::adapters_metadata(run), hint: hints.join(" ") };

@@ -179,6 +179,7 @@ impl<'a> Draft<'a> {
         labels.insert(OUTPUT_FOLDER.into(), parent.map(Path::to_string_lossy).into());
         let resumed = || format!("Resume {}", folder.and_then(Path::file_name).unwrap_or_default().display());
         let series = Series {
+            tier: bridge_manifest::Tier::ReadOnly,
             kind: self.kind,
             role: ROLE,
             task: &self.shared.task().map_or_else(resumed, str::to_owned),

@@ -14,9 +14,11 @@ const ID: &str = "bridge-host@bridge-host";
 macro_rules! embedded {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../plugin/", $name)))),*] };
 }
-const FILES: [(&str, &str); 4] = embedded![
+const FILES: [(&str, &str); 6] = embedded![
     ".claude-plugin/marketplace.json",
     ".claude-plugin/plugin.json",
+    "commands/delegate.md",
+    "commands/best-of.md",
     "commands/second-opinion.md",
     "commands/forum.md"
 ];
@@ -49,7 +51,7 @@ pub fn plan(machine: &Machine<'_>, plan: &mut Plan) -> Result<()> {
     }
     found.check_writable()?;
     let lines = vec![
-        "Claude Code: install the plugin with /second-opinion and /forum, with `claude plugin install`".into(),
+        "Claude Code: install the plugin with /delegate, /best-of, /second-opinion and /forum, with `claude plugin install`".into(),
         format!("two keys in {}", machine.shown(&found.path)),
     ];
     plan.step(lines, move |record| {

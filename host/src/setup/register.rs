@@ -11,7 +11,7 @@ use bridge_policy::workspace;
 use serde_json::{Map, Value};
 use std::path::PathBuf;
 
-const TOOLS: &str = "--tools=ask,runs,goals,review,workspace";
+const TOOLS: &str = "--tools=agent,runs,goals,review,workspace";
 /// Cursor replaces this with the path of the open project.
 const OPEN_PROJECT: &str = "${workspaceFolder}";
 /// Claude Desktop's workspace, below the home folder, if setup runs in a folder where no agent may work.
@@ -51,7 +51,13 @@ impl Registration {
         }
 
         let chosen = machine.config_names_tools || choices.flags.iter().any(|flag| flag.starts_with("--tools="));
-        let flags = (!chosen).then_some(TOOLS).into_iter().chain(choices.flags.iter().map(String::as_str));
+        // An entry keeps its tools, since the user's rules and prompts may name them.
+        let written = machine.record.written(&client.file(&settings.host), &client.key());
+        let before = written.and_then(|written| {
+            written.value["args"].as_array()?.iter().skip_while(|it| *it != "--tools").nth(1)?.as_str()
+        });
+        let tools = before.map_or(TOOLS.into(), |sets| format!("--tools={sets}"));
+        let flags = (!chosen).then_some(tools.as_str()).into_iter().chain(choices.flags.iter().map(String::as_str));
         let mut args: Vec<String> = flags.flat_map(words).collect();
         let mut folders: Vec<_> = choices.workspaces.iter().map(|folder| folder.display().to_string()).collect();
         if client == Client::Cursor && folders.is_empty() {

@@ -10,12 +10,14 @@ mod records;
 mod retention;
 mod runs;
 mod sessions;
+mod team;
 pub mod transcript;
 
 pub use folder::RunFolder;
 pub use queue::{Enqueued, Turns};
 pub use records::*;
 pub use retention::Retained;
+pub use team::{Attempt, Candidate, Team, Verdict, Verified};
 
 use bridge_base::failure::AtPath;
 use bridge_base::failure::{Failure, Kind, OrFail, Result};

@@ -1,5 +1,6 @@
 //! What is stored about a run. These are stored as JSON, so a new field needs a default.
 
+use crate::{Team, Verified};
 use bridge_base::failure::Failure;
 use bridge_base::outcome::{ChangedFile, Refusal, Status};
 use bridge_base::{GoalId, RunId, SessionId};
@@ -67,6 +68,8 @@ pub struct Task {
     pub options: Map<String, Value>,
     pub timeout_ms: u64,
     pub resume: Option<SessionId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -97,8 +100,21 @@ pub struct Origin {
     pub goal: Option<Target>,
     /// The series that started this run.
     pub step_of: Option<RunId>,
+    /// That series is a fallback or a race, and not a review.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_team: bool,
     /// For the tool that started the run.
     pub labels: Map<String, Value>,
+}
+
+impl Origin {
+    pub fn review(&self) -> Option<&RunId> {
+        self.step_of.as_ref().filter(|_| !self.in_team)
+    }
+
+    pub fn team(&self) -> Option<&RunId> {
+        self.step_of.as_ref().filter(|_| self.in_team)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -180,6 +196,13 @@ pub struct Ending {
     pub apply_undone_by: Option<RunId>,
     pub discarded_at: Option<String>,
     pub warnings: Vec<String>,
+    /// The answer is JSON that fits the call's schema.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_output: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verified: Option<Verified>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub team: Option<Team>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -29,7 +29,7 @@ impl Store {
                    json_array_length(ending, '$.not_in_git') > 0 OR ending ->> '$.apply_took_only_copy' AS has_only_copy,
                    ending ->> '$.patch.tree' IS NOT NULL AS is_version_1,
                    finished_at IS NULL OR json_array_length(ending, '$.set_aside') > 0
-                   OR ending ->> '$.discarded_at' IS NULL AND (
+                   OR isolation IS NOT NULL AND ending ->> '$.discarded_at' IS NULL AND (
                        applied_at IS NULL AND (ending ->> '$.unsaved_work' OR ending ->> '$.patch.files_changed' > 0)
                        OR ending ->> '$.apply_undone_by' IS NOT NULL AND applied_at IS NOT NULL
                        OR ending ->> '$.keeps_copy' AND NOT EXISTS (

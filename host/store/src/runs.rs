@@ -5,7 +5,7 @@ use bridge_base::RunId;
 use bridge_base::failure::Result;
 use bridge_base::outcome::Status;
 use rusqlite::{Row, params};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub(super) fn run(row: &Row<'_>) -> rusqlite::Result<Run> {
     Ok(Run {
@@ -47,6 +47,20 @@ impl Store {
             params![roots.map(|roots| to_json(&roots)).transpose()?, status.map(|it| it.to_string()), limit],
             run,
         )
+    }
+
+    /// The newest run in, around or beneath `folder` that is no step of another.
+    pub fn last_near(&self, folder: &Path) -> Result<Option<RunId>> {
+        let sql = "SELECT id FROM runs
+                   WHERE (instr(workspace || '/', ?1 || '/') = 1 OR instr(?1 || '/', workspace || '/') = 1)
+                     AND intent ->> 'step_of' IS NULL ORDER BY seq DESC LIMIT 1";
+        Ok(self.all(sql, [folder.to_string_lossy().trim_end_matches('/')], |row| parsed(row, "id"))?.pop())
+    }
+
+    /// The newest few runs whose id, or its random part, starts so.
+    pub fn starting_with(&self, prefix: &str) -> Result<Vec<RunId>> {
+        let sql = "SELECT id FROM runs WHERE instr(id, ?1) = 1 OR instr(id, '-' || ?1) > 0 ORDER BY seq DESC LIMIT 5";
+        self.all(sql, [prefix], |row| parsed(row, "id"))
     }
 
     pub fn set_progress(&self, id: &RunId, progress: &Progress) -> Result<()> {

@@ -27,6 +27,7 @@ model = "mock-model"
 base_url = "{url}/v1"
 env_key = "XAI_API_KEY"
 context_window = 1000000
+supports_reasoning_effort = true
 "#
     )
 }

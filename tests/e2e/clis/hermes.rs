@@ -21,6 +21,7 @@ fn config(model: &Model) -> Value {
     let url = format!("{}/v1", model.url);
     json!({"model": {
         "provider": "custom", "default": "mock-model", "base_url": url, "api_key": "dummy-key-1234567890", "context_length": 1_000_000,
+        "supports_vision": true,
     }})
 }
 

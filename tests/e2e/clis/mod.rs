@@ -15,6 +15,7 @@ mod clients;
 pub(crate) mod codex;
 mod copilot;
 mod credentials;
+mod delegating;
 mod desktop;
 mod doctor;
 mod egress;

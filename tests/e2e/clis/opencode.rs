@@ -18,7 +18,9 @@ matrix!(OPENCODE, #[ignore = "make test-clis"]);
 
 pub fn config(model: &Model) -> Value {
     let options = json!({"baseURL": format!("{}/v1", model.url), "apiKey": "dummy-key-1234567890"});
-    let models = json!({"mock-model": {"reasoning": true}, "other-model": {"reasoning": true}});
+    let modalities = json!({"input": ["text", "image"], "output": ["text"]});
+    let models =
+        json!({"mock-model": {"reasoning": true, "modalities": modalities}, "other-model": {"reasoning": true}});
     let mock = json!({"npm": "@ai-sdk/openai-compatible", "options": options, "models": models});
     json!({"model": "mock/mock-model", "provider": {"mock": mock}})
 }

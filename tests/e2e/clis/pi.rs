@@ -15,8 +15,8 @@ pub const PI: Cli = Cli {
 matrix!(PI, #[ignore = "make test-clis"]);
 
 pub fn models(url: &str, key: &str) -> String {
-    let models =
-        ["mock-model", "other-model"].map(|id| json!({"id": id, "reasoning": true, "contextWindow": 1_000_000}));
+    let models = ["mock-model", "other-model"]
+        .map(|id| json!({"id": id, "reasoning": true, "input": ["text", "image"], "contextWindow": 1_000_000}));
     let mock = json!({"baseUrl": format!("{url}/v1"), "api": "openai-completions", "apiKey": key, "models": models});
     json!({"providers": {"mock": mock}}).to_string()
 }

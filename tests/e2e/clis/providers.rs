@@ -56,14 +56,18 @@ fn grok_takes_the_key_that_its_config_names() {
 #[test]
 #[ignore = "make test-clis"]
 fn pi_takes_the_key_that_its_config_names() {
-    takes_the_key_that_its_config_names(&pi::PI, ".pi/agent/models.json", |it| it.replace("dummy-key-1234567890", "$COMPANY_ACCESS"));
+    takes_the_key_that_its_config_names(&pi::PI, ".pi/agent/models.json", |it| {
+        it.replace("dummy-key-1234567890", "$COMPANY_ACCESS")
+    });
 }
 
 #[test]
 #[ignore = "make test-slow"]
 fn slow_opencode_takes_the_key_that_its_config_names() {
     let file = ".config/opencode/opencode.json";
-    takes_the_key_that_its_config_names(&opencode::OPENCODE, file, |it| it.replace("dummy-key-1234567890", "{env:COMPANY_ACCESS}"));
+    takes_the_key_that_its_config_names(&opencode::OPENCODE, file, |it| {
+        it.replace("dummy-key-1234567890", "{env:COMPANY_ACCESS}")
+    });
 }
 
 #[test]

@@ -22,9 +22,9 @@ fn last_tool_result(rig: &Rig) -> String {
 }
 
 /// The inner marker is spelt with escapes, or the client's model would take it for its own.
-fn asking(tool: &str, prompt: &str) -> String {
-    let call = json!({"prompt": prompt, "wait_seconds": 110}).to_string();
-    format!("[[tool:{tool}:{}]]", call.replace('[', "\\u005b").replace(']', "\\u005d"))
+fn asking(agent: &str, prompt: &str) -> String {
+    let call = json!({"agent": agent, "prompt": prompt, "wait_seconds": 110}).to_string();
+    format!("[[tool:(^|-|_)ask$:{}]]", call.replace('[', "\\u005b").replace(']', "\\u005d"))
 }
 
 #[test]
@@ -41,13 +41,13 @@ fn after_setup_claude_and_codex_call_each_other() {
     assert_has!(setup(world, &["--pre-approve"]).ok(), "Clients: Claude Code, Codex\n");
 
     let mut claude = rig.command(&["-p", "--allowedTools=mcp__bridge-host"]);
-    assert_eq!(world.finish(&mut claude, asking("ask_codex", "[[say:from codex]]").as_bytes()).ok(), "done");
+    assert_eq!(world.finish(&mut claude, asking("codex", "[[say:from codex]]").as_bytes()).ok(), "done");
     assert_has!(last_tool_result(&rig), r#"\"answer\":\"from codex\""#);
 
     // claude has nothing but variables to find the model by, and codex passes on only those that its entry names.
     let mut codex = world.program(codex.join("codex"));
     codex.args(["exec", "--skip-git-repo-check", "-"]);
-    assert_eq!(world.finish(&mut codex, asking("ask_claude", "[[say:from claude]]").as_bytes()).ok(), "done");
+    assert_eq!(world.finish(&mut codex, asking("claude", "[[say:from claude]]").as_bytes()).ok(), "done");
     assert_has!(last_tool_result(&rig), r#"\"answer\":\"from claude\""#);
     let audit = world.audit();
     assert!(audit.len() == 2 && audit.iter().all(|line| line.to_string().contains("landlock")), "{audit:#?}");
@@ -75,6 +75,13 @@ fn claude_installs_the_plugin_runs_its_commands_and_loses_it_again() {
     claude(&["-p", "/second-opinion codex is the lock sound?"]);
     assert!(rig.model.heard("<request>\ncodex is the lock sound?\n</request>") && rig.model.heard("`second_opinion`"));
 
+    for (command, step) in
+        [("/delegate codex fix it", "Call `ask` once"), ("/best-of codex,pi fix it", "Call `best_of` once")]
+    {
+        claude(&["-p", command]);
+        assert!(rig.model.heard(step), "{command}");
+    }
+
     // As after an upgrade that changed the plugin.
     let file = world.state().join("setup/record.json");
     let mut record: Value = serde_json::from_str(&world.read(&file).unwrap()).unwrap();
@@ -100,7 +107,9 @@ fn the_real_codex_answers_a_server_with_a_bare_path() {
     // A desktop client has no key in its environment.
     rig.world.write(&config, rig.world.read(&config).unwrap().replace("env_key", "experimental_bearer_token"));
     setup(&rig.world, &["--clients=claude-desktop,codex"]).ok();
-    let result = rig.ask(&as_desktop(&rig.world), json!({"prompt": "[[show:command -v node]]"})).ok();
+    let result = as_desktop(&rig.world)
+        .call("ask", json!({"agent": "codex", "prompt": "[[show:command -v node]]", "wait_seconds": 110}))
+        .ok();
     assert_has!(result["answer"], "/node/bin/node");
     let listed = rig.world.finish(&mut rig.command(&["mcp", "get", "bridge-host", "--json"]), b"").json();
     assert_eq!(listed["tool_timeout_sec"].as_f64(), Some(600.0));
@@ -133,7 +142,7 @@ fn round_trip(cli: &'static Cli, file: &str, comment: &str, using: impl FnOnce(&
 
 /// The client calls the stand-in, which sees the shell's key only if the client passed it on.
 fn calls_with_the_key(rig: &Rig, client: impl FnOnce(&str) -> Command) {
-    let prompt = asking("ask_codex", "$ printenv CODEX_API_KEY | tr a-z A-Z");
+    let prompt = asking("codex", "$ printenv CODEX_API_KEY | tr a-z A-Z");
     let input = if rig.cli.name == "opencode" { prompt.as_str() } else { "" };
     assert_has!(rig.world.finish(&mut client(&prompt), input.as_bytes()).ok(), "done");
     assert_has!(last_tool_result(rig), "FORWARDED");

@@ -35,7 +35,10 @@ fn the_objective_reaches_targets_on_different_adapters() {
     assert_eq!((&status["status"], &status["targets"]["code"]["adapter"]), (&json!("completed"), &json!("agy")));
     let line = &audited(&world, &id_of(&docs))[0];
     assert_eq!((&line["goalId"], &line["target"]), (&goal["goal_id"], &json!("docs")));
-    assert_has!(target(&client, &goal, "odd", "x", json!({"effort": "high"})).error("invalid_input"), "`effort`");
+    assert_has!(
+        target(&client, &goal, "odd", "x", json!({"dangerously_allow_all": true})).error("invalid_input"),
+        "`dangerously_allow_all`"
+    );
 }
 
 #[test]

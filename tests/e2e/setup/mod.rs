@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-pub const TOOLS: &str = "ask,runs,goals,review,workspace";
+pub const TOOLS: &str = "agent,runs,goals,review,workspace";
 const ALL: &str = "--clients=claude,claude-desktop,codex,copilot,gemini,cursor,opencode,grok,hermes";
 const DESKTOP: &str = if cfg!(target_os = "macos") {
     "Library/Application Support/Claude/claude_desktop_config.json"
@@ -171,10 +171,9 @@ fn agents_and_forum_roles_are_checked_and_go_to_the_config() {
     assert_eq!(toml_of(&world, OURS)["review"], json!({"agent_a": "pi", "agent_b": "codex", "synthesizer": "pi"}));
     setup(&world, &["--forum-defaults", "codex", "pi", "codex"]).ok();
     assert_eq!(toml_of(&world, OURS)["review"], json!({"agent_a": "codex", "agent_b": "pi", "synthesizer": "codex"}));
-    let mut tools = as_desktop(&world).tool_names();
+    let tools = as_desktop(&world).tool_names();
     assert!(tools.contains(&"run_wait".into()) && tools.contains(&"goal_create".into()));
-    tools.retain(|tool| tool.starts_with("ask_"));
-    assert_eq!(tools, ["ask_codex", "ask_pi"]);
+    assert_eq!(as_desktop(&world).tools()[0]["inputSchema"]["properties"]["agent"]["enum"], json!(["codex", "pi"]));
 }
 
 #[test]
@@ -184,9 +183,21 @@ fn policy_flags_reach_the_server_and_outlast_a_later_setup() {
     setup(&world, &["--allow-commits"]).ok();
     let outside = world.workspace.join("../outside");
     assert_has!(entry(&world, DESKTOP)["args"], format!(r#""--allow-commits","--allow-read",{outside:?}"#));
-    let refused = as_desktop(&world).call("ask_codex", json!({"prompt": "$ true", "tier": "workspace-write"}));
+    let refused =
+        as_desktop(&world).call("ask", json!({"agent": "codex", "prompt": "$ true", "tier": "workspace-write"}));
     assert!(refused.is_error);
     assert_has!(refused.text, "read-only");
+}
+
+#[test]
+fn an_entry_from_an_earlier_setup_keeps_its_tools() {
+    let (world, earlier) = (machine(), "ask,runs,goals,review,workspace");
+    setup(&world, &["--clients=cursor"]).ok();
+    for file in [world.home.join(CURSOR), world.state().join("setup/record.json")] {
+        world.write(&file, world.read(&file).unwrap().replace(TOOLS, earlier));
+    }
+    setup(&world, &["--clients=cursor"]).ok();
+    assert_eq!(entry(&world, CURSOR)["args"][1], earlier);
 }
 
 #[test]

@@ -34,18 +34,19 @@ fn the_recorded_folders_find_the_cli_its_interpreter_and_tools() {
     let recorded = text(&world, OURS);
     assert!(!recorded.contains("unrelated") && !recorded.contains("node_modules"), "{recorded}");
 
-    let call = json!({"prompt": "$ pwd; git mine; cargo; touch new", "tier": "workspace-write", "wait_seconds": 110});
-    let result = as_desktop(&world).call("ask_codex", call.clone()).ok();
+    let call = json!({"agent": "codex", "prompt": "$ pwd; git mine; cargo; touch new", "tier": "workspace-write", "wait_seconds": 110});
+    let result = as_desktop(&world).call("ask", call.clone()).ok();
     assert_eq!(result["answer"], format!("{}\nmy-git\nmy-cargo", world.workspace.display()));
     assert_eq!(result["changed_files"], json!([{"path": "new", "change": "added"}]));
 
     // The host's own git is the recorded one too: with that broken, no private copy can be made.
     world.script(world.home.join("opt/git/git"), "#!/bin/sh\necho my-broken-git >&2\nexit 1\n");
-    let isolated = json!({"prompt": "$ true", "tier": "workspace-write", "isolate": true, "wait_seconds": 110});
-    assert_has!(as_desktop(&world).call("ask_codex", isolated).text, "my-broken-git");
+    let isolated =
+        json!({"agent": "codex", "prompt": "$ true", "tier": "workspace-write", "isolate": true, "wait_seconds": 110});
+    assert_has!(as_desktop(&world).call("ask", isolated).text, "my-broken-git");
 
     put(&world, OURS, "");
-    assert!(!as_desktop(&world).tool_names().contains(&"ask_codex".into()));
+    assert!(!as_desktop(&world).tool_names().contains(&"ask".into()));
 }
 
 #[test]
@@ -71,7 +72,7 @@ fn moved_folders_and_a_named_entry_reach_a_desktop_client_and_keys_do_not() {
     assert_eq!(toml_of(&world, OURS)["adapters"]["codex"]["entry"], json!(world.standin()));
     world.write(codex.join("config.toml"), "moved");
     let result = as_desktop(&world)
-        .call("ask_codex", json!({"prompt": "$ cat $CODEX_HOME/config.toml", "wait_seconds": 110}))
+        .call("ask", json!({"agent": "codex", "prompt": "$ cat $CODEX_HOME/config.toml", "wait_seconds": 110}))
         .ok();
     assert_eq!(result["answer"], "moved");
     assert_has!(world.run(&["runs", "list"]).ok(), result["run_id"].as_str().unwrap());
@@ -89,8 +90,9 @@ fn from_the_home_folder_a_desktop_client_gets_a_workspace_of_its_own() {
     let world = machine();
     let mut in_home = world.command(&["setup", "--non-interactive", "--clients=claude-desktop"]);
     assert_has!(world.finish(in_home.current_dir(&world.home), b"").ok(), "make the folder ~/bridge-workspace");
-    let work = json!({"prompt": "$ echo kept > work", "tier": "workspace-write", "wait_seconds": 110});
-    as_desktop(&world).call("ask_codex", work).ok();
+    let work =
+        json!({"agent": "codex", "prompt": "$ echo kept > work", "tier": "workspace-write", "wait_seconds": 110});
+    as_desktop(&world).call("ask", work).ok();
 
     setup(&world, &["--workspace", world.outside.to_str().unwrap()]).ok();
     assert_eq!(entry(&world, DESKTOP)["args"][3], json!(world.outside));

@@ -36,7 +36,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-pub use results::Outcome;
+pub use results::{Outcome, Side};
 
 const VERSION: u32 = 2;
 
@@ -84,6 +84,11 @@ impl Start {
 impl Isolation {
     pub fn of(state: &Path, id: &RunId) -> Self {
         Self { folder: state.join("isolated").join(id.as_str()) }
+    }
+
+    /// The second copy, in which a run's work is verified. It lasts only as long as the run.
+    pub fn for_verify(state: &Path, run: &RunId) -> Self {
+        Self { folder: state.join("isolated").join(format!("{run}.verify")) }
     }
 
     pub fn exists(&self) -> bool {

@@ -54,7 +54,7 @@ impl Side {
         Version::of(&self.state, self.content.clone().map(Source::Kept)).unwrap_or(Version::Special)
     }
 
-    fn blob(&self) -> Blob<'_> {
+    pub fn blob(&self) -> Blob<'_> {
         match &self.state {
             State::Link(target) => Blob::Link(target.as_ref()),
             State::File(file) => Blob::File {

@@ -14,8 +14,8 @@ pub use shapes::{RunResult, RunStatus, Transcript};
 use crate::Runs;
 use crate::arguments::fields;
 use bridge_audit::event::{Confinement, Review};
-use bridge_store::{Health, StepKind, ToolState};
-use shapes::{Details, Metadata, Notes, PatchSummary};
+use bridge_store::{Attempt, Health, StepKind, Team, ToolState};
+use shapes::{Details, Metadata, Notes, PatchSummary, Race};
 
 pub const PAGE_BYTES: u64 = 32_000;
 
@@ -30,10 +30,51 @@ pub fn confinement(run: &Run) -> Option<Confinement> {
 
 /// What a review has beyond any other run.
 pub fn review(run: &Run) -> Option<Review> {
-    let series = run.intent.series.as_ref()?;
+    let series = run.intent.series.as_ref().filter(|_| !crate::team::is_team(run))?;
     let path = run.ending.as_ref().and_then(|ending| ending.details.get(super::RESULT_PATH));
     let (kind, path) = (run.intent.adapter.name.clone(), path.and_then(Value::as_str).map(str::to_owned));
     Some(Review { kind, agents: series.agents.clone(), folder: series.folder.clone(), path })
+}
+
+pub fn agent(run: &Run) -> Option<&str> {
+    match ending(run).and_then(|ending| ending.team.as_ref()) {
+        Some(Team::Fallback { agent, .. }) => Some(agent),
+        _ => run.intent.series.is_none().then_some(&run.intent.adapter.name),
+    }
+}
+
+/// Whether the run completed, its `verify` passed, and its race has a winner.
+pub fn has_succeeded(run: &Run) -> bool {
+    let is_good = |ending: &Ending| {
+        ending.verified.as_ref().is_none_or(|it| it.passed)
+            && ending.team.as_ref().is_none_or(|it| it.chosen().is_some())
+    };
+    run.status == Status::Completed && ending(run).is_some_and(is_good)
+}
+
+/// In words: who was passed over and why, and what `verify` found.
+pub fn remarks(run: &Run) -> Vec<String> {
+    let (Some(ending), mut remarks) = (ending(run), Vec::new()) else { return Vec::new() };
+    if let Some(Team::Fallback { agent, attempts }) = &ending.team {
+        for Attempt { agent: passed_over, error, undone, .. } in attempts.iter().filter(|it| it.agent != *agent) {
+            let why = error.iter().map(|it| format!(" ({}): {}", it.kind, text::one_line(&it.message, 200)));
+            let undone = if *undone { " Its changes were taken back." } else { "" };
+            remarks.push(format!("{passed_over} was passed over{}{undone}", String::from_iter(why)));
+        }
+        remarks.extend((!remarks.is_empty()).then(|| format!("The task went to {agent}.")));
+    }
+    if let Some(verified) = &ending.verified {
+        remarks.push(match verified.exit_code {
+            _ if verified.passed => "verify passed.".into(),
+            _ if verified.timed_out => format!("verify ran out of time:\n{}", verified.output),
+            Some(code) => format!("verify failed with exit code {code}:\n{}", verified.output),
+            None => format!("verify failed:\n{}", verified.output),
+        });
+        remarks.extend(verified.refused.iter().filter(|_| !verified.passed).map(|it| format!("verify was {it}")));
+        let tests = Some(&verified.changed_tests).filter(|tests| !tests.is_empty());
+        remarks.extend(tests.map(|tests| format!("The run changed tests: {}.", text::some_of(tests.iter().cloned()))));
+    }
+    remarks
 }
 
 /// An entry of a manifest's `metadata` or `audit` list is `key=source`, or one name for both.
@@ -113,7 +154,8 @@ impl Runs {
                 isolated: intent.isolation.is_some(),
                 goal_id: intent.origin.goal.as_ref().map(|goal| &goal.goal_id),
                 target_name: intent.origin.goal.as_ref().map(|goal| goal.name.as_str()),
-                review_id: intent.origin.step_of.as_ref(),
+                review_id: intent.origin.review(),
+                part_of: intent.origin.team(),
                 program: &intent.task.program,
                 runner_pid: progress.runner_pid,
                 confinement: confinement(run),
@@ -148,7 +190,19 @@ impl Runs {
     /// While a run is active, its answer is the latest message so far.
     pub fn result<'a>(&self, run: &'a Run, offset: u64, limit: u64) -> Result<RunResult<'a>> {
         let ((answer, next_offset), ending) = (self.answer(run, offset, limit)?, ending(run));
+        let has_output = offset == 0 && ending.is_some_and(|ending| ending.has_output);
+        let whole = has_output.then(|| self.answer(run, 0, u64::MAX)).transpose()?;
+        let (attempts, race) = match ending.and_then(|ending| ending.team.as_ref()) {
+            Some(Team::Fallback { attempts, .. }) => (Some(&attempts[..]), None),
+            Some(Team::BestOf { winner, candidates }) => (None, Some(Race { winner: winner.as_ref(), candidates })),
+            None => (None, None),
+        };
         Ok(RunResult {
+            output: whole.and_then(|(whole, _)| crate::output::value_in(&whole).ok()),
+            agent: agent(run),
+            attempts,
+            race,
+            verify: ending.and_then(|ending| ending.verified.as_ref()),
             run_id: &run.id,
             status: run.status,
             answer,
@@ -223,7 +277,19 @@ pub fn adapters_metadata(run: &Run) -> Map<String, Value> {
 /// The manifest's keys first, and then the host's. An adapter must not speak for the host, so the host's values win.
 pub fn metadata(run: &Run, result: &RunResult<'_>) -> Map<String, Value> {
     let mut metadata = adapters_metadata(run);
-    metadata.extend(fields(Metadata {
+    metadata.extend(hosts_metadata(result));
+    metadata
+}
+
+/// Only the host's keys, and no diffstat beside `changed_files`.
+pub fn lean_metadata(result: &RunResult<'_>) -> Map<String, Value> {
+    let mut metadata = hosts_metadata(result);
+    metadata.get_mut("patch").and_then(Value::as_object_mut).map(|patch| patch.shift_remove("diffstat"));
+    metadata
+}
+
+fn hosts_metadata(result: &RunResult<'_>) -> Map<String, Value> {
+    fields(Metadata {
         run_status: result.status,
         error_kind: result.error.map(|error| error.kind),
         run_id: result.run_id,
@@ -235,6 +301,5 @@ pub fn metadata(run: &Run, result: &RunResult<'_>) -> Map<String, Value> {
         refused: result.refused,
         changed_files: result.changed_files.unwrap_or_default(),
         notes: &result.notes,
-    }));
-    metadata
+    })
 }

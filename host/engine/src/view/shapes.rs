@@ -5,7 +5,7 @@ use bridge_base::failure::{Failure, Kind};
 use bridge_base::outcome::{ChangedFile, Refusal, Status};
 use bridge_base::{GoalId, RunId, SessionId};
 use bridge_manifest::Tier;
-use bridge_store::{Health, Step, Usage};
+use bridge_store::{Attempt, Candidate, Health, Step, Usage, Verified};
 use serde::Serialize;
 use serde_json::Value;
 use std::path::{Path, PathBuf};
@@ -45,6 +45,8 @@ pub struct Details<'a> {
     pub goal_id: Option<&'a GoalId>,
     pub target_name: Option<&'a str>,
     pub review_id: Option<&'a RunId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub part_of: Option<&'a RunId>,
     pub program: &'a Path,
     pub runner_pid: Option<u32>,
     pub confinement: Option<Confinement>,
@@ -59,6 +61,17 @@ pub struct RunResult<'a> {
     pub status: Status,
     pub answer: String,
     pub next_offset: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<Value>,
+    /// The agent that answered. A review and a race have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempts: Option<&'a [Attempt]>,
+    #[serde(flatten)]
+    pub race: Option<Race<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verify: Option<&'a Verified>,
     pub session_id: Option<&'a SessionId>,
     pub error: Option<&'a Failure>,
     pub exit_code: Option<i32>,
@@ -73,6 +86,12 @@ pub struct RunResult<'a> {
     pub changed_files: Option<&'a [ChangedFile]>,
     #[serde(flatten)]
     pub notes: Notes<'a>,
+}
+
+#[derive(Serialize)]
+pub struct Race<'a> {
+    pub winner: Option<&'a RunId>,
+    pub candidates: &'a [Candidate],
 }
 
 /// The fields of a result that are there only where they apply.

@@ -63,6 +63,17 @@ impl Stored {
         found
     }
 
+    /// Whether the run has committed, or moved a branch, in a way that an undo leaves as it is.
+    pub fn has_moved_history(&self) -> bool {
+        let undone = self.by_path();
+        let is_ref = |path: &Path| {
+            git_dir_of(path).is_some_and(|dir| path == dir.join("HEAD") || path.starts_with(dir.join("refs/heads")))
+        };
+        self.records
+            .iter()
+            .any(|it| it.is_change() && it.after().is_entry() && is_ref(&it.path) && !undone.contains_key(&*it.path))
+    }
+
     /// The path at which the run left each file, by stamp. A file that was only moved or given another mode still has
     /// its original content at that path.
     pub(super) fn left_at(&self) -> HashMap<Stamp, &Path> {

@@ -4,7 +4,7 @@
 //! workspace to other versions of its files. Undo and apply both do that, and each leaves a journal of its own.
 
 mod changes;
-
+mod contents;
 mod merge;
 mod record;
 mod rollback;
@@ -16,6 +16,7 @@ mod transaction;
 mod undo;
 
 pub use changes::Summary;
+pub use contents::Contents;
 pub use merge::{Source, Version};
 pub use record::{Journal, LARGEST_MERGED, Room};
 pub use rollback::recover;

@@ -2,6 +2,7 @@
 //!
 //! The second state separates the run's change from an edit that the user makes while the run goes on.
 
+use super::contents::NewTexts;
 use super::state::{FileState, State};
 use super::stored::{self, Header, LOG, Line, Record, Stored};
 use bridge_base::tree::Tree;
@@ -66,6 +67,7 @@ struct Book {
     watched: HashMap<usize, File>,
     /// The inodes of files that have left the workspace and that the journal keeps as hard links.
     linked: HashSet<u64>,
+    new_texts: NewTexts,
     copies: u64,
     bytes: u64,
 }
@@ -289,6 +291,14 @@ impl Journal {
         }
     }
 
+    /// The files that the run has changed so far, each with whether it is new.
+    pub fn changed_so_far(&self) -> Vec<(PathBuf, bool)> {
+        self.settle();
+        let book = self.book();
+        let files = book.records.iter().filter(|it| it.is_change() && (it.before.is_entry() || it.after().is_entry()));
+        files.map(|it| (it.path.clone(), it.before == State::Absent)).collect()
+    }
+
     /// Call this once the run's processes are dead.
     pub fn finish(&self) -> io::Result<Stored> {
         self.settle_each(true);
@@ -342,9 +352,12 @@ impl Journal {
             file.sha256 = Some(text::sha256(&bytes));
             // The new content is kept only for a text that replaced a kept file, since only that can be merged with a
             // later edit.
-            let room =
-                (first.is_some() && !bytes.contains(&0)).then(|| self.room_for(file.stamp.length, false)).flatten();
+            let is_text = !bytes.contains(&0);
+            let room = (first.is_some() && is_text).then(|| self.room_for(file.stamp.length, false)).flatten();
             file.kept = room.filter(|(_, copy)| files::replace(copy, &bytes).is_ok()).map(|(number, _)| number);
+            if file.kept.is_none() && is_text && bytes.len() as u64 == file.stamp.length {
+                file.text_at = self.book().new_texts.add(&self.folder, &bytes, self.room);
+            }
         }
         Ok(Some(now))
     }

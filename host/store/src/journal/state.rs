@@ -36,6 +36,9 @@ pub struct FileState {
     pub kept: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sha256: Option<String>,
+    /// Where a text that has no copy of its own starts among the journal's new texts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text_at: Option<u64>,
 }
 
 /// Identifies a version of a file. A write changes the stamp. A rename, a link or a change of mode does not.
@@ -96,7 +99,7 @@ impl State {
 impl FileState {
     pub fn of(found: &Metadata) -> Self {
         let (mode, changed) = (found.mode() & 0o7777, (found.ctime(), found.ctime_nsec()));
-        Self { mode, stamp: Stamp::of(found), changed, kept: None, sha256: None }
+        Self { mode, stamp: Stamp::of(found), changed, kept: None, sha256: None, text_at: None }
     }
 
     /// Whether `later`, a state that the same journal recorded afterwards, has the same content.
