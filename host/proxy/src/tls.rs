@@ -40,7 +40,7 @@ fn certificates(path: impl AsRef<Path>) -> Vec<CertificateDer<'static>> {
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, and the provider that has takes minutes to build")]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     let mut provider = rustls::crypto::ring::default_provider();
-    // Clients offer X25519 in their first message. Preferring P-384 costs a second round and milliseconds of arithmetic.
+    // A server is offered the first group, and P-384 takes a millisecond of arithmetic.
     provider.kx_groups.sort_by_key(|group| group.name() == rustls::NamedGroup::secp384r1);
     provider.into()
 }
@@ -93,7 +93,10 @@ impl Authority {
         parameters.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate().map_err(io::Error::other)?;
         let leaf = parameters.signed_by(&key, &self.issuer).map_err(io::Error::other)?;
-        let config = ServerConfig::builder_with_provider(provider())
+        // As a server rustls picks P-384 if it can, for which clients need a second round. Every one has another group.
+        let mut quick = Arc::unwrap_or_clone(provider());
+        quick.kx_groups.retain(|group| group.name() != rustls::NamedGroup::secp384r1);
+        let config = ServerConfig::builder_with_provider(quick.into())
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
             .with_no_client_auth();

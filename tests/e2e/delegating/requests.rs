@@ -34,8 +34,9 @@ fn a_schema_fetches_nothing_and_a_bad_one_starts_nothing() {
     listener.set_nonblocking(true).unwrap();
     let file = world.write(world.outside.join("schema.json"), SCHEMA);
     let places = [format!("http://{}/schema", listener.local_addr().unwrap()), format!("file://{}", file.display())];
+    world.write("empty.json", "");
     let remote = places.map(|place| json!({"$ref": place}).to_string());
-    for schema in remote.iter().map(String::as_str).chain([r#"{"type": "words"}"#, "{"]) {
+    for schema in remote.iter().map(String::as_str).chain([r#"{"type": "words"}"#, "{", "empty.json"]) {
         let result = world.ask("$ echo 1", &["--output-schema", schema]);
         assert!(result["error"]["kind"] == "invalid_input" && result["run_id"].is_null(), "{schema}: {result:#}");
     }

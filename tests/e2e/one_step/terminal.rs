@@ -185,9 +185,11 @@ fn codex_shows_its_own_screen(mode: Mode) {
 fn slow_claude_shows_its_own_screen() {
     for mode in [Mode::best(), Mode::floor()] {
         let Some(rig) = rig(&crate::clis::claude::CLAUDE, mode) else { return crate::support::cannot_run(NEEDS) };
+        // claude knows a key by its end.
+        let key = rig.world.env["ANTHROPIC_API_KEY"].to_str().unwrap();
         let state = serde_json::json!({
             "hasCompletedOnboarding": true,
-            "customApiKeyResponses": {"approved": ["dummy"]},
+            "customApiKeyResponses": {"approved": [&key[key.len() - 20..]]},
             "projects": {rig.world.workspace.to_str().unwrap(): {"hasTrustDialogAccepted": true}},
         });
         rig.world.write(rig.home(".claude.json"), state.to_string());
