@@ -113,7 +113,8 @@ fn schema_text(given: &str, settings: &Settings) -> Result<String> {
         return Ok(given.into());
     }
     let file = settings.host.typed(given.as_ref());
-    let text = bridge_base::files::typed_text(&file).and_then(|text| text.filter(|it| !it.trim().is_empty()).ok_or("it is missing or empty".into()));
+    let text = bridge_base::files::typed_text(&file)
+        .and_then(|text| text.filter(|it| !it.trim().is_empty()).ok_or("it is missing or empty".into()));
     text.map_err(|problem| invalid(format!("Cannot read the schema in {}: {problem}.", file.display())))
 }
 

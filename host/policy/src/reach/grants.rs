@@ -112,6 +112,11 @@ impl Draft<'_> {
         );
         for (path, why) in found {
             self.derive(&path, why);
+            // conda lists this folder, and passes over the scripts that it cannot read.
+            let scripts = path.parent().filter(|it| it.ends_with("activate.d")).and_then(|it| self.trusted(it));
+            if let Some(folder) = scripts.filter(|it| it.ends_with("etc/conda/activate.d")) {
+                self.grant(Access::List, folder, why);
+            }
             if path.ends_with("pyvenv.cfg") && !paths::inside_any(&path, &self.untrusted) {
                 for path in installs::base_python(&path).iter().flat_map(|bin| installs::around_folder(bin, home)) {
                     self.derive(&path, why);

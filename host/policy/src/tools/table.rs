@@ -33,7 +33,10 @@ pub const PREFIX_PARTS: &[&str] = &["lib", "lib64", "libexec", "include", "share
 #[rustfmt::skip]
 pub const INSTALL_MARKS: &[(&str, &[&str])] = &[
     ("pkg/tool", &["api", "go.env", "misc", "pkg", "src", "VERSION"]),
-    ("conda-meta", &["*-conda-*", "compiler_compat", "conda-meta/history", "etc/fonts", "go", "opt", "sbin"]),
+    ("conda-meta", &["*-conda-*", "compiler_compat", "conda-meta/history", "etc/fonts", "go", "opt", "sbin",
+        // Packages name their activation scripts so. People export their secrets from others, such as `env_vars.sh`.
+        "etc/conda/activate.d/*-activate.sh", "etc/conda/activate.d/*_activate.sh", "etc/conda/activate.d/activate-*.sh",
+        "etc/conda/activate.d/activate_*.sh"]),
     ("release", &["conf", "jmods", "release"]),
     ("bin/m2.conf", &["boot", "conf/logging", "conf/toolchains.xml"]),
     ("host/fxr", &["host", "metadata", "packs", "sdk", "sdk-manifests", "shared", "templates"]),
