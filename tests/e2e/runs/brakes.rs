@@ -86,6 +86,8 @@ fn a_slip_in_the_config_does_not_hide_its_state_folder() {
     let state = format!("state = {:?}\n", world.outside.join("state"));
     world.config(&state);
     let id = world.run(&["ask", "codex", "--detach", &gated(&world, "go")]).ok();
+    // A runner that finds the slip as it starts fails the run, and then there is nothing to cancel.
+    until("the agent", || !world.strays().is_empty());
     world.config(&format!("{state}max_teir = 1"));
     assert_has!(world.run(&["runs", "cancel", &id]).ok(), "is canceled");
 }
