@@ -71,6 +71,7 @@ fn the_command_line_lists_and_cancels_under_any_settings() {
         let folder = world.config("").with_file_name("");
         world.flag(format!("--policy={}", world.write(folder.join("policy"), "").display()));
         let id = world.run(&["ask", "codex", "--detach", &gated(&world, "go")]).ok();
+        until("the agent", || !world.strays().is_empty());
         world.write(folder.join(file), text);
         world.run(&["ask", "codex", "x"]).complaint(2);
         assert_has!(world.run(&["runs", "list"]).ok(), id);
