@@ -30,6 +30,7 @@ jobs:
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: echo 0 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns
       - run: .ci/run
+      - run: scripts/offline scripts/check-jail
 
   macos:
     runs-on: macos-15
@@ -40,9 +41,25 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
       - run: rustup toolchain install --profile minimal --component clippy "$RUSTUP_TOOLCHAIN"
       - run: make check-macos
-      # The end-to-end tests need Linux. The demo and doctor's probes try the real Seatbelt.
       - run: cargo test --locked --workspace --lib
-      - run: make demo
-      - run: PATH="$PWD/target/tools/codex/node_modules/.bin:$PATH" target/debug/bridge-host doctor
+      - id: build
+        if: ${{ !cancelled() }}
+        run: make wasm-target && cargo build --locked && scripts/install-clis codex
+      # The end-to-end tests need Linux. These three try the real Seatbelt, each even if another has failed.
+      - name: Confinement
+        if: ${{ !cancelled() && steps.build.outcome == 'success' }}
+        run: scripts/check-jail
+      - name: Real codex, against the scripted model
+        if: ${{ !cancelled() && steps.build.outcome == 'success' }}
+        run: make demo
+      - name: Doctor's probes
+        if: ${{ !cancelled() && steps.build.outcome == 'success' }}
+        run: PATH="$PWD/target/tools/codex/node_modules/.bin:$PATH" target/debug/bridge-host doctor
+      - name: What Seatbelt denied
+        if: failure()
+        run: sudo log show --last 20m --style compact --predicate 'sender == "Sandbox"'

@@ -58,8 +58,8 @@ pub struct Policy {
     /// Unix sockets, beside the child's own, that it may connect to.
     pub sockets: Vec<PathBuf>,
     pub network: Network,
-    /// Opens the Keychain on macOS. Linux has nothing that could be opened safely.
-    pub keyring: bool,
+    /// On macOS the child may read this keychain and reach its service. Linux has nothing that could be opened safely.
+    pub keychain: Option<PathBuf>,
 }
 
 impl Policy {
@@ -126,6 +126,8 @@ pub struct Network {
     pub open: bool,
     /// The child gets proxy variables that name a listener, which the caller serves.
     pub proxy: bool,
+    /// The proxy lets some host through, so the child may have certificates to verify.
+    pub has_hosts: bool,
     /// Loopback addresses outside the jail that the child may reach.
     pub forward: Vec<SocketAddr>,
     /// Those of `forward` whose connections must come to the caller, even if the child shares the machine's network.
@@ -177,8 +179,12 @@ pub enum Gap {
     Network,
     /// An allowed port is allowed on every local address.
     LoopbackAddress,
-    /// A descendant that leaves the process group outlives the run, still confined.
+    /// A descendant that leaves the process group may be missed and outlive the run, still confined.
     ProcessTree,
+    /// A folder that is moved into the workspace can bring a protected name with it.
+    MovedFolders,
+    /// The system's certificate verifier is within reach. It fetches URLs that a certificate names, past the proxy.
+    TrustService,
     /// The Keychain service is within reach.
     Keyring,
     /// A credential is in the jail. The caller adds this.

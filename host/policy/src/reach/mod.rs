@@ -368,6 +368,10 @@ impl Reach {
             network: Network {
                 open,
                 proxy: !open || self.has_upstream || self.credentials.is_guarded(),
+                has_hosts: self.hosts.mode != NetworkMode::None
+                    && [&self.hosts.manifest, &self.hosts.providers, &self.hosts.operator]
+                        .iter()
+                        .any(|it| !it.is_empty()),
                 forward: self.hosts.forwarded(),
                 divert: self
                     .hosts
@@ -377,7 +381,11 @@ impl Reach {
                     .collect(),
                 proxy_options: self.proxy_options.clone(),
             },
-            keyring: self.adapter.as_ref().is_some_and(|adapter| adapter.manifest.keyring),
+            keychain: self
+                .adapter
+                .as_ref()
+                .filter(|adapter| adapter.manifest.keyring)
+                .map(|_| self.view.home.join("Library/Keychains/login.keychain-db")),
         });
         Launch {
             program: in_jail(&program),

@@ -93,7 +93,8 @@ const fn project(manifest: &'static str, format: Data, members: &'static [&'stat
 pub const TOOLS: &[Tool] = &[
     Tool {
         name: "system",
-        set: &[("XDG_CACHE_HOME", "{cache}"), ("TMPPREFIX", "{tmp}/zsh"), ("TMUX_TMPDIR", "{tmp}")],
+        set: &[("XDG_CACHE_HOME", "{cache}"), ("TMPPREFIX", "{tmp}/zsh"), ("TMUX_TMPDIR", "{tmp}"),
+            ("CLAUDE_CODE_TMPDIR", "{tmp}")],
         read: &["~/.local/include", "~/.terminfo",  "~/.inputrc", "/var/cache/fontconfig"],
         above: &[".editorconfig", ".ignore", ".rgignore"],
         ..NONE
