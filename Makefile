@@ -2,7 +2,7 @@
 
 CARGO_TARGET_DIR ?= $(CURDIR)/target
 
-.PHONY: help build install demo test test-clis test-tools test-slow lint check-macos bench soak fuzz dist check-dist wasm-target
+.PHONY: help build install demo test test-clis test-tools test-slow lint check-macos bench soak fuzz dist check-dist deb check-deb wasm-target
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -56,12 +56,19 @@ soak: build ## Put 10,000 runs through one server, with crashes, time-outs and c
 fuzz: ## Fuzz each of our parsers for three minutes; needs a C++ compiler
 	scripts/fuzz
 
-dist: build ## Pack the binary, adapters, completions and man page into target/dist
+dist: build ## Pack the binary, adapters, completions, man page and SBOM into target/dist
 	scripts/dist
 
 check-dist: build ## Run the demo on that archive and on a `cargo install`, with Rust hidden
 	scripts/install-clis codex
 	scripts/check-dist
+
+deb: build ## Pack a Debian package, with an AppArmor profile, into target/dist; needs dpkg-dev
+	scripts/deb
+
+check-deb: build ## Lint that package, install it on overlays and run the demo; needs lintian, and root or sudo
+	scripts/install-clis codex
+	scripts/check-deb
 
 wasm-target:
 	@scripts/wasm-target

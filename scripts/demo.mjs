@@ -1,6 +1,6 @@
 // Runs the real codex through bridge-host against the scripted model, and checks each thing that it shows.
 //
-// usage: node demo.mjs BRIDGE_HOST CODEX NODE     (scripts/demo finds these)
+// usage: node demo.mjs BRIDGE_HOST CODEX NODE [POLICY_FLAG...]     (scripts/demo finds these)
 
 import { spawn, spawnSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
@@ -26,7 +26,8 @@ const TIMEOUT_MS = 120_000;
 // With a mount namespace the file may be out of sight rather than forbidden.
 const DENIAL = /^cat: .*(Permission denied|Operation not permitted|No such file or directory)/m;
 
-const [host, codex, node] = process.argv.slice(2).map((path) => resolve(path));
+const [host, codex, node] = process.argv.slice(2, 5).map((path) => resolve(path));
+const policyFlags = process.argv.slice(5);
 const scratch = fs.realpathSync(fs.mkdtempSync(join(tmpdir(), "bridge-demo-")));
 const [home, workspace, logs, modelLog] = ["home", "workspace", "logs", "model.jsonl"].map((name) => join(scratch, name));
 /** @type {Run[]} */
@@ -118,7 +119,7 @@ function showAudit() {
  */
 function ask(prompt, ...flags) {
   show("$", ["bridge-host ask codex", ...flags, `'${prompt}'`].join(" "));
-  const policy = ["--workspace", workspace, "--allow-host", model.url.host, "--pass-env", "MOCK_API_KEY"];
+  const policy = ["--workspace", workspace, "--allow-host", model.url.host, "--pass-env", "MOCK_API_KEY", ...policyFlags];
   const { stdout, stderr } = bridgeHost(["ask", "codex", "--json", ...policy, ...flags, prompt]);
   if (!stdout.trim()) throw new Error(`bridge-host gave no result: ${stderr.trim()}`);
   /** @type {Run} */
