@@ -2,7 +2,7 @@
 
 CARGO_TARGET_DIR ?= $(CURDIR)/target
 
-.PHONY: help build install demo test test-clis test-tools test-slow lint check-macos bench soak fuzz dist check-dist deb check-deb wasm-target
+.PHONY: help build install demo test test-clis test-tools test-kernels test-slow lint check-macos bench soak fuzz dist check-dist deb check-deb wasm-target
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -30,6 +30,9 @@ test-tools: wasm-target ## Run everyday tools in the jail, with namespaces and a
 	cargo build --locked
 	scripts/install-tools
 	scripts/test-tools
+
+test-kernels: build ## Run doctor and the confinement tests on Debian's Linux 6.1 and 6.12, under QEMU; needs Debian 12
+	scripts/test-kernels
 
 test-slow: wasm-target ## Run the slow tests of the real CLIs and of the other modes, and search the write gate and apply for longer
 	scripts/install-clis

@@ -1,6 +1,6 @@
 //! Reading and changing files outside the grants.
 
-use super::{Attempts, allow_with, reports, with_etc};
+use super::{Attempts, allow_with, landlock_abi, reports, with_etc};
 use crate::support::{Mode, World, is_root, until};
 
 in_every_mode!(
@@ -35,7 +35,7 @@ fn nothing_outside_can_be_read(mode: Mode) {
     .are_denied(&world);
     let layers = &result["confinement"]["layers"];
     assert_eq!(layers.as_array().unwrap().iter().any(|it| it == "namespaces"), mode.namespaces, "{layers}");
-    assert!(mode.abi.is_none_or(|abi| result["confinement"]["landlock_abi"] == abi));
+    assert_eq!(result["confinement"]["landlock_abi"], landlock_abi(mode));
 
     let result = world.jailed(&format!("cat {secret}"));
     assert_eq!(allow_with(&result, &secret), format!("--allow-read {secret}"));

@@ -1,7 +1,7 @@
 //! The write gate makes each change as the kernel would have, and no race leads one elsewhere.
 
-use super::Attempts;
 use super::protected::tree;
+use super::{Attempts, has_openat2};
 use crate::support::{Mode, World};
 
 in_both_modes!(
@@ -38,6 +38,10 @@ fn random_operations_give_what_they_do_unconfined_and_undo_gives_the_first_tree(
 
 fn what_programs_rely_on_still_holds(mode: Mode) {
     let world = World::in_mode(mode);
+    let openat2 = match has_openat2(mode) {
+        true => "can openat2 opened && ! can openat2 folder/../../ws/opened",
+        false => "probe openat2 opened | grep -q 'not implemented' && [ ! -e opened ]",
+    };
     Attempts(&[
         ("the umask", "(umask 027; touch masked; mkdir folder); [ \"$(stat -c %a masked folder | xargs)\" = '640 750' ]".into()),
         ("/dev/stdout", "sh -c 'echo a; echo b >> /dev/stdout' > log; [ \"$(xargs < log)\" = 'a b' ]".into()),
@@ -46,7 +50,7 @@ fn what_programs_rely_on_still_holds(mode: Mode) {
         ("a link from a file with a final slash", "link log/ absent/name 2>&1 | grep -q 'Not a directory'".into()),
         ("writing through a link that ends in a slash", "ln -s log/ slash; tee slash < log 2>&1 | grep -q 'Is a directory'".into()),
         ("a final slash after a broken link", "ln -s absent/name broken; tee broken/ < log 2>&1 | grep -q 'Is a directory'".into()),
-        ("openat2", "can openat2 opened && ! can openat2 folder/../../ws/opened".into()),
+        ("openat2", openat2.into()),
         ("a FIFO, writer first", "mkfifo pipe; echo x > pipe & sleep 0.2; touch meanwhile; [ $(cat pipe) = x ]".into()),
         ("giving up on a FIFO", "timeout 0.2 sh -c 'echo x > pipe'; [ $? = 124 ]".into()),
         ("a socket", "can own-unix folder/socket && can bound-name folder/relative && can bound-name $PWD/absolute".into()),

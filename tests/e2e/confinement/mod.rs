@@ -13,7 +13,7 @@ mod protected;
 mod proxy;
 mod repositories;
 
-use crate::support::World;
+use crate::support::{Mode, World};
 use rustix::mount::{MountFlags, MountPropagationFlags};
 use serde_json::Value;
 use std::ffi::CString;
@@ -65,6 +65,21 @@ impl Attempts<'_> {
         assert_eq!(reports(&result, gap), !can_stop, "{result:#}");
         assert_eq!(world.audit().pop().unwrap()["confinement"], result["confinement"]);
     }
+}
+
+/// The Landlock ABI that a run in this mode gets. On an old kernel, it is lower than the mode asks for.
+pub fn landlock_abi(mode: Mode) -> u8 {
+    const ASK_VERSION: u32 = 1;
+    const NEWEST_IN_USE: u8 = 10;
+    #[allow(unsafe_code, reason = "libc has no wrapper for this call")]
+    // SAFETY: with this flag the call reads no memory.
+    let kernel = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0_usize, 0_usize, ASK_VERSION) };
+    u8::try_from(kernel).unwrap().min(mode.abi.unwrap_or(NEWEST_IN_USE))
+}
+
+/// Below ABI 3 Landlock ignores truncation. Seccomp cannot see the flags of `openat2`, so the jail has none.
+pub fn has_openat2(mode: Mode) -> bool {
+    landlock_abi(mode) >= 3
 }
 
 pub fn reports(result: &Value, gap: &str) -> bool {

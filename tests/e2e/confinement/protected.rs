@@ -1,6 +1,6 @@
 //! Files that run code later cannot be planted, and nothing that the user does is taken back.
 
-use super::{Attempts, allow_with, reports};
+use super::{Attempts, allow_with, has_openat2, reports};
 use crate::support::{Mode, World, eventually, until};
 use rustix::fs::inotify;
 use serde_json::{Value, json};
@@ -98,7 +98,8 @@ fn no_protected_path_can_be_changed_or_made(mode: Mode) {
     let (succeeded, result) = Attempts(&commands).in_jail(&world);
     assert_eq!((succeeded, tree(&world)), (Vec::new(), before));
     for (name, _, path) in attempts {
-        assert!(refused(&world, &result).iter().any(|it| it == path), "{name}: {result:#}");
+        let reaches_the_gate = name != "by openat2" || has_openat2(mode);
+        assert_eq!(refused(&world, &result).iter().any(|it| it == path), reaches_the_gate, "{name}: {result:#}");
     }
     assert_eq!(allow_with(&result, world.workspace.join(".mcp.json").to_str().unwrap()), "the tier full-access");
     assert!(

@@ -15,6 +15,11 @@ use std::time::{Duration, Instant};
 /// Generous, since it only bounds a hang. No test asserts on speed.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
+/// How long a command or a condition may take. An emulated machine sets `BRIDGE_TEST_SLOWDOWN` to multiply it.
+pub fn patience() -> Duration {
+    PATIENCE * std::env::var("BRIDGE_TEST_SLOWDOWN").map_or(1, |factor| factor.parse().unwrap())
+}
+
 /// Leaves a test that cannot run here, loudly. In CI it fails instead.
 macro_rules! require {
     ($holds:expr, $what:expr) => {
@@ -101,7 +106,7 @@ pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = look() {
             return found;
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(start.elapsed() < patience(), "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
 }

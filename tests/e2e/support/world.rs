@@ -1,6 +1,6 @@
 //! A scratch machine: a home, a workspace and a folder outside both, with an empty environment.
 
-use super::{Client, PATIENCE, is_root};
+use super::{Client, is_root, patience};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -327,7 +327,7 @@ fn run(command: &mut Command, input: &[u8]) -> Output {
     let (mut stdin, input, (sender, done)) = (child.stdin.take().unwrap(), input.to_vec(), mpsc::channel());
     std::thread::spawn(move || stdin.write_all(&input));
     std::thread::spawn(move || sender.send(child.wait_with_output().unwrap()));
-    let output = done.recv_timeout(PATIENCE).unwrap_or_else(|_| panic!("{command:?} did not finish"));
+    let output = done.recv_timeout(patience()).unwrap_or_else(|_| panic!("{command:?} did not finish"));
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     Output { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
 }
