@@ -153,7 +153,12 @@ fn attempt(action: &[&str]) -> io::Result<()> {
         }
         // As on a machine that lacks one system call, or forbids it.
         ["without", name, program, ref arguments @ ..] => {
-            let missing = if name == "mount" { libc::SYS_mount } else { libc::SYS_landlock_create_ruleset };
+            let missing = match name {
+                "mount" => libc::SYS_mount,
+                "pidfd_getfd" => libc::SYS_pidfd_getfd,
+                "process_vm_readv" => libc::SYS_process_vm_readv,
+                _ => libc::SYS_landlock_create_ruleset,
+            };
             let fails = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
             let program_text = [
                 (libc::BPF_LD | libc::BPF_ABS, 0, 0),

@@ -121,7 +121,10 @@ impl VerifiedAdapter {
 
     /// Whether `trust` accepts the adapter now. Its bytes are those that were verified, so only the lists are read again.
     pub fn check_trust(&self, trust: &Trust) -> Result<(), LoadError> {
-        let signed = self.trusted_by.fingerprint().map(|key| move |signers: &Path| trust::check_signer(key, signers));
+        let signed = self
+            .trusted_by
+            .fingerprint()
+            .map(|key| move |signers: &Path| trust::check_signer(key, trust::NAMESPACE, signers));
         trust.decide(&self.digest, self.manifest.generic, signed).map(drop)
     }
 

@@ -44,8 +44,8 @@ pub enum TrustError {
     Unsigned(PathBuf),
     #[error("{} is not an SSH signature ({}); sign the file again", .0.display(), .1)]
     Unreadable(PathBuf, String),
-    #[error("it is signed for the namespace `{0}`; sign it for `{NAMESPACE}`")]
-    Namespace(String),
+    #[error("it is signed for the namespace `{0}`; sign it for `{1}`")]
+    Namespace(String, &'static str),
     #[error("it does not match its signature, so it was altered or cut short after signing; get a fresh copy")]
     Altered,
     #[error("it is signed by {}, a key that is not trusted; to trust it, add it to {}", .0, .1.display())]
@@ -54,7 +54,7 @@ pub enum TrustError {
     Limited(String, String, PathBuf),
     #[error("{} cannot be used: {}", .0.display(), .1)]
     List(PathBuf, String),
-    #[error("{} is revoked in {}; get a newer adapter", .0, .1.display())]
+    #[error("{} is revoked in {}; get a newer one", .0, .1.display())]
     Revoked(String, PathBuf),
 }
 
@@ -62,8 +62,8 @@ pub fn signature_path(adapter: &Path) -> PathBuf {
     adapter.with_added_extension("sig")
 }
 
-pub fn sign(bytes: &[u8], key: &PrivateKey) -> ssh_key::Result<String> {
-    key.sign(NAMESPACE, HashAlg::Sha512, bytes)?.to_pem(LineEnding::LF)
+pub fn sign(bytes: &[u8], namespace: &str, key: &PrivateKey) -> ssh_key::Result<String> {
+    key.sign(namespace, HashAlg::Sha512, bytes)?.to_pem(LineEnding::LF)
 }
 
 /// Checks the signature beside `adapter` against `bytes`, and its key against `allowed_signers`.
@@ -75,17 +75,26 @@ pub fn verify(bytes: &[u8], adapter: &Path, allowed_signers: &Path) -> Result<Tr
         Err(cause) => return Err(TrustError::Unreadable(path, cause)),
     };
     let signature = SshSig::from_pem(pem.trim()).map_err(|cause| TrustError::Unreadable(path, cause.to_string()))?;
-    if signature.namespace() != NAMESPACE {
-        return Err(TrustError::Namespace(bridge_base::text::one_line(signature.namespace(), 60)));
+    check_signature(bytes, &signature, NAMESPACE, allowed_signers)
+}
+
+pub fn check_signature(
+    bytes: &[u8],
+    signature: &SshSig,
+    namespace: &'static str,
+    allowed_signers: &Path,
+) -> Result<TrustSource, TrustError> {
+    if signature.namespace() != namespace {
+        return Err(TrustError::Namespace(bridge_base::text::one_line(signature.namespace(), 60), namespace));
     }
     let key = PublicKey::from(signature.public_key().clone());
-    key.verify(NAMESPACE, bytes, &signature).map_err(|_| TrustError::Altered)?;
+    key.verify(namespace, bytes, signature).map_err(|_| TrustError::Altered)?;
 
-    check_signer(&key.fingerprint(HashAlg::Sha256).to_string(), allowed_signers)
+    check_signer(&key.fingerprint(HashAlg::Sha256).to_string(), namespace, allowed_signers)
 }
 
 /// Whether `allowed_signers` trusts the key with this fingerprint now.
-pub fn check_signer(fingerprint: &str, allowed_signers: &Path) -> Result<TrustSource, TrustError> {
+pub fn check_signer(fingerprint: &str, namespace: &str, allowed_signers: &Path) -> Result<TrustSource, TrustError> {
     let unusable = |problem| TrustError::List(allowed_signers.into(), problem);
     let text = typed_text(allowed_signers).map_err(unusable)?.unwrap_or_default();
     let (mut limited, mut faulty) = (None, None);
@@ -93,7 +102,7 @@ pub fn check_signer(fingerprint: &str, allowed_signers: &Path) -> Result<TrustSo
         match entry {
             Err(problem) => drop(faulty.get_or_insert(problem)),
             Ok(signer) if signer.key.fingerprint(HashAlg::Sha256).to_string() != fingerprint => {}
-            Ok(signer) => match signer.objection(NAMESPACE, jiff::Timestamp::now()) {
+            Ok(signer) => match signer.objection(namespace, jiff::Timestamp::now()) {
                 None => return Ok(TrustSource::Key { principals: signer.principals, fingerprint: fingerprint.into() }),
                 Some(objection) => {
                     limited = Some(TrustError::Limited(signer.principals, objection, allowed_signers.into()))

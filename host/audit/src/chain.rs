@@ -128,7 +128,8 @@ impl Chain {
         Ok(if space.f_blocks == 0 { u64::MAX } else { blocks.saturating_mul(space.f_frsize) })
     }
 
-    pub fn append(mut self, mut fields: Map<String, Value>) -> io::Result<()> {
+    /// Returns the line's digest.
+    pub fn append(mut self, mut fields: Map<String, Value>) -> io::Result<String> {
         fields.insert("prev".into(), self.head.hash.clone().into());
         let mut line = serde_json::to_vec(&fields)?;
         line.push(b'\n');
@@ -142,6 +143,6 @@ impl Chain {
         if let Err(error) = self.head.overwrite(&self.path) {
             tracing::warn!("cannot move the head of {}: {error}", self.path.display());
         }
-        Ok(())
+        Ok(self.head.hash)
     }
 }

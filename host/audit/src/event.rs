@@ -1,5 +1,6 @@
 //! What each kind of line holds. `docs/audit.md` describes the fields.
 
+use crate::evidence::Evidence;
 use bridge_base::failure::Kind;
 use bridge_base::outcome::{Answer, ChangedFile, Refusal, Status};
 use bridge_base::{GoalId, RunId, SessionId};
@@ -12,14 +13,23 @@ use std::path::PathBuf;
 
 /// The host's own keys that a line does not always have.
 #[rustfmt::skip]
-pub(crate) const RESERVED: [&str; 11] = [
+pub(crate) const RESERVED: [&str; 16] = [
     "prompt", "prev", "model", "spawnError", "goalId", "target", "isolated", "setAside", "resumed", "reviewId", "review",
+    "partOf", "chosen", "verification", "attached", "patchSha256",
 ];
 
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "lowercase", rename_all_fields = "camelCase")]
 pub enum Event {
     Run(Box<Run>),
+    /// A run is about to begin. Only syslog gets this.
+    Started {
+        #[serde(flatten)]
+        about: About,
+        tier: Tier,
+        prompt_sha256: String,
+        policy_digest: Option<String>,
+    },
     Refused(RefusedRun),
     /// A CLI or a probe is about to start outside any run.
     Start {
@@ -109,10 +119,10 @@ impl From<&bridge_adapter::VerifiedAdapter> for Adapter {
 }
 
 /// What was enforced on a child.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Confinement {
     #[serde(flatten)]
-    report: Report,
+    pub report: Report,
     network: NetworkMode,
 }
 
@@ -142,6 +152,11 @@ pub struct Run {
     /// The CLI's own object.
     pub usage: Option<Value>,
     pub duration_ms: u64,
+    pub policy_digest: Option<String>,
+    #[serde(flatten)]
+    pub evidence: Evidence,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patch_sha256: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prompt: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -2,6 +2,8 @@
 
 mod chain;
 pub mod event;
+pub mod evidence;
+pub mod syslog;
 mod verify;
 
 pub use event::Event;
@@ -13,14 +15,15 @@ use bridge_base::{RunId, files};
 use chain::Chain;
 use rustix::fs::Access;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 const FORMAT: u32 = 1;
 /// Room for a line's fields other than the prompt.
-const SPARE_BYTES: u64 = 64 << 10;
+const SPARE_BYTES: u64 = 192 << 10;
 
 #[derive(Debug, thiserror::Error)]
 #[error("The audit log in {} cannot be written ({cause}), so nothing runs; mend that or set MCP_BRIDGE_LOG_DIR.", .folder.display())]
@@ -43,6 +46,31 @@ struct Line<'a> {
     v: u32,
     #[serde(flatten)]
     event: &'a Event,
+    #[serde(flatten)]
+    identity: &'a Identity,
+}
+
+/// Who runs this process, and where. No variable has a say in it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Identity {
+    /// The id's digits, if it has no name.
+    pub user: String,
+    pub uid: u32,
+    pub hostname: String,
+}
+
+pub static IDENTITY: LazyLock<Identity> = LazyLock::new(|| {
+    let uid = rustix::process::geteuid().as_raw();
+    let name = uzers::get_user_by_uid(uid).map(|user| user.name().to_string_lossy().into());
+    let hostname = hostname::get().unwrap_or_default().to_string_lossy().into();
+    Identity { user: name.unwrap_or_else(|| uid.to_string()), uid, hostname }
+});
+
+/// An event's fields without those of its manifest, redacted.
+fn host_fields(event: &Event, now: &str) -> io::Result<Map<String, Value>> {
+    let mut line = serde_json::to_value(Line { ts: now, v: FORMAT, event, identity: &IDENTITY })?;
+    Redactor::default().json(&mut line);
+    if let Value::Object(fields) = line { Ok(fields) } else { Err(io::ErrorKind::InvalidData.into()) }
 }
 
 /// The log of one adapter, which has a file for each UTC day.
@@ -76,19 +104,22 @@ impl Log<'_> {
     }
 
     pub fn append(&self, event: &Event) -> Result<()> {
+        self.append_and_hash(event).map(drop)
+    }
+
+    /// Returns the digest of the new line.
+    pub fn append_and_hash(&self, event: &Event) -> Result<String> {
         let now = bridge_base::now();
         let write = || {
-            let Value::Object(mut fields) = serde_json::to_value(Line { ts: &now, v: FORMAT, event })? else {
-                return Err(io::ErrorKind::InvalidData.into());
-            };
+            let mut fields = host_fields(event, &now)?;
             // An adapter must not speak for the host, so it cannot supply any of the host's keys.
             for (key, value) in
                 event.manifest_fields().iter().filter(|(key, _)| !event::RESERVED.contains(&key.as_str()))
             {
-                fields.entry(key).or_insert_with(|| value.clone());
+                let mut value = value.clone();
+                Redactor::default().json(&mut value);
+                fields.entry(key).or_insert(value);
             }
-            let redactor = Redactor::default();
-            fields.values_mut().for_each(|value| redactor.json(value));
             Chain::open(self.file(&now))?.append(fields)
         };
         write().map_err(|cause| self.unwritable(cause))

@@ -23,6 +23,8 @@ pub enum Kind {
     AdapterFault,
     Interrupted,
     InvalidInput,
+    /// The run took too much of the machine.
+    Limit,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]

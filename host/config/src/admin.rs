@@ -4,7 +4,7 @@ use crate::file::{named, read_toml};
 use bridge_adapter::Approval;
 use bridge_base::failure::{Result, invalid};
 use bridge_base::paths;
-use bridge_policy::AdminPolicy;
+use bridge_policy::{AdminPolicy, AuditOptions};
 use std::path::{Path, PathBuf};
 
 pub const SYSTEM_FOLDER: &str = "/etc/bridge-host";
@@ -13,8 +13,14 @@ pub const SYSTEM_FOLDER: &str = "/etc/bridge-host";
 pub fn load(file: &Path) -> Result<Option<AdminPolicy>> {
     let Some(mut policy) = read_toml::<AdminPolicy>(file)? else { return Ok(None) };
     policy.file = file.to_owned();
+    check_syslog(&policy.audit, file)?;
     let roots = policy.workspace_roots.iter_mut().chain(&mut policy.grant_roots).flatten();
-    for path in roots.chain(&mut policy.signers).chain(&mut policy.revoked).chain(&mut policy.log_dir) {
+    for path in roots
+        .chain(&mut policy.signers)
+        .chain(&mut policy.revoked)
+        .chain(&mut policy.log_dir)
+        .chain(&mut policy.audit.syslog)
+    {
         *path = trusted_path(path, file)?;
     }
     if let Some(list) = &policy.revoked {
@@ -25,6 +31,18 @@ pub fn load(file: &Path) -> Result<Option<AdminPolicy>> {
             .ok_or_else(|| invalid(format!("{}: `{digest}` is not a SHA-256 digest.", file.display())))?;
     }
     Ok(Some(policy))
+}
+
+/// Refuses what reads as a network address.
+pub fn check_syslog(audit: &AuditOptions, file: &Path) -> Result<()> {
+    let Some(socket) = audit.syslog.as_ref().map(|it| it.to_string_lossy()) else { return Ok(()) };
+    if socket.trim().is_empty() || socket.split('/').next().is_some_and(|start| start.contains([':', '@'])) {
+        return Err(invalid(format!(
+            "Cannot use {}: audit.syslog is `{socket}`; give the path of a unix socket, such as /dev/log, and let the syslog service forward.",
+            file.display()
+        )));
+    }
+    Ok(())
 }
 
 pub fn approval(policy: &AdminPolicy) -> Approval {

@@ -62,6 +62,7 @@ pub struct ConfigFile {
     pub no_proxy: Option<String>,
     pub bypass_proxy: Option<bool>,
     pub limits: Limits,
+    pub audit: bridge_policy::AuditOptions,
     #[serde(deserialize_with = "one_or_many")]
     pub path: Vec<PathBuf>,
     pub review: ReviewOptions,

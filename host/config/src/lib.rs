@@ -1,11 +1,12 @@
-//! The operator's settings: flags, over variables, over the config file, all under the administrator's policy.
-//! None is read from the workspace. They are resolved once, into the values that the other crates take.
+//! The operator's settings: flags, over variables, over the config file, over the administrator's defaults, all under
+//! the administrator's policy. None is read from the workspace. They are resolved once, into the values that the other crates take.
 
 mod admin;
 mod agent;
 mod basis;
 mod catalog;
 mod configured;
+mod defaults;
 mod desktop;
 mod file;
 mod flags;

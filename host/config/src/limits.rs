@@ -1,7 +1,9 @@
 //! `[limits]` in the config file.
 
 use bridge_base::failure::{Result, invalid};
+use bridge_policy::RunLimits;
 use serde::{Deserialize, Serialize};
+use std::num::NonZeroU64;
 
 const MIB: usize = 1 << 20;
 
@@ -24,9 +26,16 @@ pub struct Limits {
     /// Finished runs are pruned past this age, and oldest first while they take more than `keep_bytes`.
     pub keep_days: u32,
     pub keep_bytes: u64,
+    memory_bytes: Option<NonZeroU64>,
+    processes: Option<NonZeroU64>,
+    tmp_bytes: Option<NonZeroU64>,
 }
 
 impl Limits {
+    pub(crate) fn for_runs(&self) -> RunLimits {
+        RunLimits { memory_bytes: self.memory_bytes, processes: self.processes, tmp_bytes: self.tmp_bytes }
+    }
+
     pub fn for_guest(&self) -> bridge_adapter::GuestLimits {
         bridge_adapter::GuestLimits {
             memory_bytes: self.adapter_memory_bytes,
@@ -62,6 +71,9 @@ impl Default for Limits {
             journal_bytes: 1024 * MIB as u64,
             keep_days: 30,
             keep_bytes: 2048 * MIB as u64,
+            memory_bytes: None,
+            processes: None,
+            tmp_bytes: None,
         }
     }
 }

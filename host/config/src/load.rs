@@ -8,7 +8,7 @@ use bridge_adapter::{BUILT_IN_PROTECTED, Trust};
 use bridge_base::failure::{Result, invalid};
 use bridge_base::{Env, paths};
 use bridge_confine::Mode;
-use bridge_exec::Host;
+use bridge_exec::{Host, Sink};
 use bridge_manifest::Tier;
 use bridge_policy::credentials::Location;
 use bridge_policy::hidden;
@@ -50,9 +50,11 @@ impl Settings {
             state: Option<PathBuf>,
             compat: Option<Compat>,
         }
-        // If the config is not even TOML, the usual place is tried.
-        if let Ok(Some(WhereRunsAre { state, compat })) = read_toml(&layers.config_file) {
-            (layers.file.state, layers.file.compat) = (state, compat);
+        // If a config is not even TOML, the usual place is tried.
+        for file in [layers.config_file.clone(), Path::new(admin::SYSTEM_FOLDER).join("config.toml")] {
+            if let Ok(Some(WhereRunsAre { state, compat })) = read_toml(&file) {
+                (layers.file.state, layers.file.compat) = (layers.file.state.or(state), layers.file.compat.or(compat));
+            }
         }
         Self::of(layers, sources)
     }
@@ -127,6 +129,12 @@ impl<'a> Layers<'a> {
         } else {
             file.unwrap_or_default()
         };
+        admin::check_syslog(&self.file.audit, &self.config_file)?;
+        let system = Path::new(admin::SYSTEM_FOLDER).join("config.toml");
+        self.stamps.push(stamp(&system));
+        if let Some(merged) = crate::defaults::under(&self.config_file, &system)? {
+            self.file = merged;
+        }
         Ok(())
     }
 
@@ -259,7 +267,20 @@ impl<'a> Layers<'a> {
         let ceiling = Ceiling { max_tier: flags.max_tier.or(file.max_tier).unwrap_or_default(), admin: admin.clone() };
         let upstream = self.upstream()?;
         let policy = Policy { places, ceiling, jail: self.jail(upstream.as_ref()), stored: self.stored.clone() };
-        Ok(Host { policy, upstream, state: paths::resolve(&state), cache: paths::resolve(&cache), log_dir })
+        let (state, cache) = (paths::resolve(&state), paths::resolve(&cache));
+        Ok(Host { policy, upstream, state, cache, log_dir, syslog: self.syslog() })
+    }
+
+    /// The operator's socket is served beside the administrators'.
+    fn syslog(&self) -> Vec<Sink> {
+        let required = self.admin.iter().filter_map(|it| Some((it.audit.syslog.clone()?, Some(it.file.clone()))));
+        let mut sinks = Vec::<Sink>::new();
+        for (socket, required_by) in required.chain(self.path(None, &self.file.audit.syslog).map(|it| (it, None))) {
+            if sinks.iter().all(|known| paths::resolve(&known.socket) != paths::resolve(&socket)) {
+                sinks.push(Sink { socket, required_by });
+            }
+        }
+        sinks
     }
 
     fn jail(&self, upstream: Option<&Upstream>) -> Jail {
@@ -280,6 +301,7 @@ impl<'a> Layers<'a> {
             upstream_variables: upstream.map(Upstream::variables).unwrap_or_default(),
             workspace_protected: BUILT_IN_PROTECTED.iter().map(|name| (*name).into()).chain(configured).collect(),
             unreadable: Vec::new(),
+            limits: file.limits.for_runs(),
         }
     }
 

@@ -47,11 +47,42 @@ pub struct Listener {
     pub forward_to: Option<SocketAddr>,
 }
 
+/// Counts attempts by where they led, for the first few places.
+#[derive(Clone)]
+pub struct Connections<T> {
+    pub listed: Vec<(T, u32)>,
+    /// The attempts that led to further places.
+    pub others: u32,
+}
+
+impl<T> Default for Connections<T> {
+    fn default() -> Self {
+        Self { listed: Vec::new(), others: 0 }
+    }
+}
+
+impl<T: PartialEq> Connections<T> {
+    pub const MOST_LISTED: usize = 64;
+
+    /// Returns the place's index in the list.
+    pub fn count(&mut self, place: T) -> Option<usize> {
+        if self.listed.len() < Self::MOST_LISTED && self.listed.iter().all(|(known, _)| *known != place) {
+            self.listed.push((place, 1));
+            return Some(self.listed.len() - 1);
+        }
+        let index = self.listed.iter().position(|(known, _)| *known == place);
+        let attempts = index.map_or(&mut self.others, |index| &mut self.listed[index].1);
+        *attempts = attempts.saturating_add(1);
+        index
+    }
+}
+
 /// What the broker learns about the child.
 #[derive(Default)]
 pub(crate) struct Notes {
-    /// Each with the number of attempts.
-    pub refused: Mutex<Vec<(Refused, u32)>>,
+    pub refused: Mutex<Connections<Refused>>,
+    /// The connections that did not pass the proxy, other than those to the child's own listeners.
+    pub direct: Mutex<Connections<SocketAddr>>,
     /// The latest last.
     pub missed: Mutex<Vec<Missed>>,
     /// Whether the child has connected to a port or a socket that it was granted, other than the proxy's.
@@ -153,6 +184,10 @@ fn attempt(mut warden: Warden, launch: &Launch, keeper: Option<Arc<dyn Keeper>>)
             // The child's first calls wait for the broker, so that starts while the program is loaded.
             Message::Notifications(report) => {
                 if let (Ok(fds), Some(policy)) = (fds.try_into(), &launch.policy) {
+                    #[cfg(target_os = "linux")]
+                    if policy.gated {
+                        child.warden.process.map_or(Ok(()), os::check_access)?;
+                    }
                     os::start_broker(fds, policy, &report, launch.tag, &listeners, &child.notes, keeper.clone())?;
                     has_broker = true;
                 }
@@ -241,8 +276,12 @@ impl Child {
         self.notes.used_a_grant.load(Ordering::Relaxed)
     }
 
-    /// What the broker refused, each with the number of attempts.
-    pub fn refused(&self) -> Vec<(Refused, u32)> {
+    pub fn direct_connections(&self) -> Connections<SocketAddr> {
+        self.notes.direct.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// What the broker refused.
+    pub fn refused(&self) -> Connections<Refused> {
         self.notes.refused.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 

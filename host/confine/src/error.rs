@@ -12,6 +12,12 @@ pub enum Error {
     NoNamespaces(String),
     #[error("the {0} layer is required but not available")]
     MissingLayer(String),
+    #[error(
+        "This machine denies the system call {0}, without which the jail cannot make a run's connections, so nothing \
+         runs. In Docker or Podman, start the container with --cap-add SYS_PTRACE; elsewhere, set \
+         kernel.yama.ptrace_scope to 1, or allow the call in the service's SystemCallFilter."
+    )]
+    NoAccess(String),
     #[error("could not {step}: {cause}")]
     Step { step: String, cause: String },
     #[error("{cause}")]

@@ -13,6 +13,7 @@ compile_error!("bridge-host has a sandbox for Linux and macOS only. On Windows, 
 mod child;
 mod error;
 mod keeper;
+mod limits;
 mod policy;
 pub mod seatbelt;
 mod streams;
@@ -23,9 +24,10 @@ mod wire;
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 mod os;
 
-pub use child::{Child, Happened, Listener, Pipes, Warden, spawn};
+pub use child::{Child, Connections, Happened, Listener, Pipes, Warden, spawn};
 pub use error::Error;
 pub use keeper::{Change, Found, HOST_PREFIX, Keeper, LOOK_AGAIN, Made, Place};
+pub use limits::{Exceeded, Limits, Resources, machine_memory};
 pub use os::{
     available, continue_holders, end_survivors, has_gate, has_writer, inheritance, is_confined, leave_this_core,
 };

@@ -1,8 +1,8 @@
 //! What a child may reach, and the report of what was enforced.
 
+use crate::{Exceeded, Limits, Resources};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
-
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -19,6 +19,8 @@ pub struct Launch {
     pub policy: Option<Policy>,
     pub mode: Mode,
     pub streams: Streams,
+    /// With the temporary folder that they cover. The host's own short commands have none.
+    pub limits: Option<(Limits, PathBuf)>,
 }
 
 /// What the child's stdin, stdout and stderr are.
@@ -256,6 +258,8 @@ impl Tag {
 pub struct Exit {
     pub code: Option<i32>,
     pub signal: Option<i32>,
+    pub exceeded: Option<Exceeded>,
+    pub used: Resources,
 }
 
 /// The namespaces that a warden makes. They take the longest of all, and need nothing else of the policy.

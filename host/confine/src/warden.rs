@@ -1,8 +1,10 @@
 //! The warden: builds the jail, starts the child, and outlives every descendant.
 
 use crate::error::Step;
+use crate::limits::{self, Census, Watch};
 use crate::wire::{self, Message};
 use crate::{Error, Exit, Launch, Layer, Network, os, streams};
+use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 use std::io::{self, Read};
@@ -10,6 +12,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::fd::{AsFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::process::{self, Command};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -69,6 +72,7 @@ fn supervise(control: &UnixStream) -> Result<Exit, Error> {
     if let Some(proxy) = proxy {
         point_at(proxy, &launch, &mut command);
     }
+    launch.limits.iter().for_each(|(limits, _)| limits::set_backstops(*limits));
     let [stdin, stdout, stderr] = childs;
     command.stdin(stdin).stdout(stdout).stderr(stderr);
     let child =
@@ -78,17 +82,20 @@ fn supervise(control: &UnixStream) -> Result<Exit, Error> {
         })?);
     drop(command);
     let tree = jail.tree(child);
+    let census = Census::new(tree, child, jail.has_own_shm());
+    let watch = launch.limits.clone().map(|(limits, tmp)| Watch::new(limits, tmp, census));
 
     #[cfg(target_os = "linux")]
     os::widen_pipe(&callers[1]);
     let watching = wire::send(control, &Message::Started(report), &callers.each_ref().map(AsFd::as_fd))
-        .and_then(|()| control.try_clone())
-        .and_then(|control| thread::Builder::new().spawn(move || obey(control, child, tree)));
+        .and_then(|()| Ok((control.try_clone()?, watch.clone())))
+        .and_then(|(control, watch)| thread::Builder::new().spawn(move || obey(control, child, tree, watch)));
     drop(callers);
     if watching.is_err() {
         tree.signal(Signal::KILL);
     }
-    Ok(reap(child, tree, launch.streams.terminal.map(|_| control)))
+    let exit = reap(child, tree, launch.streams.terminal.map(|_| control));
+    Ok(Exit { exceeded: watch.as_deref().and_then(Watch::exceeded), used: limits::used(watch.as_deref()), ..exit })
 }
 
 /// Opens the listeners inside the child's network and hands them to the caller.
@@ -103,7 +110,9 @@ fn listen(network: &Network, own_network: bool, control: &UnixStream) -> Result<
             bound => hand_over(&bound.step(format_args!("forward {address}"))?, Some(address))?,
         }
     }
-    for &address in network.divert.iter().filter(|_| !own_network) {
+    // The proxy counts what passes it, so the broker leads every granted port there.
+    let diverted = if cfg!(target_os = "linux") && !network.open { &network.forward } else { &network.divert };
+    for &address in diverted.iter().filter(|_| !own_network) {
         match TcpListener::bind((address.ip(), 0)) {
             Err(_) if address.is_ipv6() => {}
             bound => hand_over(&bound.step(format_args!("stand in for {address}"))?, Some(address))?,
@@ -136,9 +145,22 @@ fn point_at(proxy: SocketAddr, launch: &Launch, command: &mut Command) {
 }
 
 /// The end of the line means that the caller is gone.
-fn obey(mut control: UnixStream, child: Pid, tree: os::Tree) {
+fn obey(mut control: UnixStream, child: Pid, tree: os::Tree, watch: Option<Arc<Watch>>) {
+    let end = move || {
+        // One signal reaches a whole group, however fast that forks.
+        let _ = rustix::process::kill_process_group(child, Signal::KILL);
+        tree.signal(Signal::KILL);
+    };
+    let is_watched = watch.is_none_or(|watch| {
+        // An order or an error only makes the measuring begin sooner.
+        let _ = rustix::event::poll(
+            &mut [PollFd::new(&control, PollFlags::IN)],
+            watch.first_pause().try_into().ok().as_ref(),
+        );
+        watch.start(end).is_ok()
+    });
     let mut order = [0];
-    while matches!(control.read(&mut order), Ok(1)) {
+    while is_watched && matches!(control.read(&mut order), Ok(1)) {
         // The child may have just ended.
         let _ = match order {
             [wire::INTERRUPT] => rustix::process::kill_process_group(child, Signal::INT),
@@ -162,7 +184,7 @@ fn reap(child: Pid, tree: os::Tree, watcher: Option<&UnixStream>) -> Exit {
                 let _ = watcher.map(|control| wire::send(control, &Message::Suspended, &[]));
             }
             Ok(Some((pid, status))) if pid == child => {
-                break Exit { code: status.exit_status(), signal: status.terminating_signal() };
+                break Exit { code: status.exit_status(), signal: status.terminating_signal(), ..Exit::default() };
             }
             Ok(_) | Err(Errno::INTR) => {}
             Err(_) => break Exit::default(),

@@ -1,16 +1,20 @@
 //! Makes the audit lines of runs from what is stored of them.
 
 use crate::request::Call;
-use crate::view;
+use crate::{Engine, commands, view};
 use bridge_audit::event::{self, About, Event};
-use bridge_base::failure::Failure;
+use bridge_audit::evidence::{Evidence, Hosts, Source, Sources};
+use bridge_audit::syslog::Undelivered;
+use bridge_base::failure::{Failure, Result};
 use bridge_base::outcome::Status;
 use bridge_base::redact::Redactor;
 use bridge_base::{RunId, text};
 use bridge_config::Agent;
-use bridge_manifest::Manifest;
-use bridge_store::{Intent, Run, RunFolder};
+use bridge_manifest::{Manifest, Tier};
+use bridge_policy::Grants;
+use bridge_store::{Ending, Intent, Run, RunFolder, Terms};
 use serde_json::{Map, Value};
+use std::path::Path;
 
 pub fn given_options(manifest: &Manifest, call: &Call) -> Map<String, Value> {
     let given = call.arguments.iter().filter(|(name, value)| manifest.options.contains_key(*name) && !value.is_null());
@@ -23,12 +27,69 @@ fn session_key(entry: &str) -> Option<&str> {
     (source == "session_id").then_some(key)
 }
 
-pub fn of_run(run: &Run, folder: &RunFolder) -> Event {
+impl Engine {
+    /// `root` is the operator's workspace.
+    pub(crate) fn terms(&self, grants: &Grants, root: &Path) -> Terms {
+        Terms { policy_digest: Some(self.host.policy.digest(grants, root)), syslog: self.host.syslog.clone() }
+    }
+}
+
+/// Tells syslog that a run begins. Returns a warning for each sink that missed it, or an error if that one is required.
+pub fn announce(id: &RunId, intent: &Intent, terms: &Terms) -> Result<Vec<String>> {
+    let started = || Event::Started {
+        about: about_intent(id, intent),
+        tier: intent.tier,
+        prompt_sha256: intent.prompt.sha256.clone(),
+        policy_digest: terms.policy_digest.clone(),
+    };
+    let missed = terms.syslog.iter().filter_map(|sink| sink.send(&started(), None).err());
+    let warn = |missed: Undelivered| match missed.sink.required_by {
+        Some(_) => Err(missed.into()),
+        None => Ok(Failure::from(missed).message),
+    };
+    missed.map(warn).collect()
+}
+
+/// An agent chooses the names of files and its commands, so both stay out with the prompt.
+fn evidence(run: &Run, ending: &Ending, folder: &RunFolder, redactor: &Redactor) -> Evidence {
+    let (Run { intent, progress, .. }, hide) = (run, |text: &mut String| *text = redactor.text(text).into());
+    let is_confined = progress.confinement.as_ref().is_some_and(|it| !it.layers.is_empty());
+    let could_not_write = is_confined && intent.tier == Tier::ReadOnly;
+    let mut changed_files = ending.changed_files.clone().or(could_not_write.then(Vec::new));
+    let withheld =
+        changed_files.iter_mut().filter(|_| !intent.prompt.kept).map(|files| files.drain(..).len()).sum::<usize>();
+    changed_files.iter_mut().flatten().for_each(|file| hide(&mut file.path));
+    let mut hosts = progress.hosts.clone();
+    for Hosts { reached, refused } in hosts.iter_mut() {
+        reached.iter_mut().map(|it| &mut it.host).chain(refused.iter_mut().map(|it| &mut it.host)).for_each(hide);
+    }
+    let (commands, changes) =
+        (commands::read(folder), if ending.were_compared { Source::Comparison } else { Source::Host });
+    Evidence {
+        sources: Sources {
+            hosts: hosts.as_ref().map(|_| Source::Host),
+            changed_files: changed_files.as_ref().map(|_| changes),
+            commands: (intent.series.is_none() && !intent.is_attended()).then_some(Source::Cli),
+            resources: progress.resources.map(|_| Source::Host),
+        },
+        changed_files_omitted: ending.changed_files_omitted + withheld,
+        commands_omitted: progress.commands.saturating_sub(commands.len()),
+        resources: progress.resources,
+        changed_files,
+        commands,
+        hosts,
+    }
+}
+
+pub fn of_run(run: &Run, folder: &RunFolder, redactor: &Redactor) -> Event {
     let (intent, ending) = (&run.intent, run.ending.clone().unwrap_or_default());
     // Tool calls, errors and stderr can quote the prompt.
     let listed = intent.adapter.audit.iter().filter(|entry| intent.prompt.kept || session_key(entry).is_some());
     let never_started = run.progress.confinement.is_none();
     Event::Run(Box::new(event::Run {
+        policy_digest: run.terms().policy_digest.clone(),
+        evidence: evidence(run, &ending, folder, redactor),
+        patch_sha256: ending.patch.as_ref().and_then(|patch| patch.sha256.clone()),
         run_id: run.id.clone(),
         run_status: ending.status,
         error_kind: ending.error.as_ref().map(|error| error.kind),

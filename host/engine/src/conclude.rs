@@ -6,11 +6,13 @@
 use super::engine::Engine;
 use super::{audit_line, diff, listing, team};
 use crate::isolation::Isolation;
+use crate::recorder::Recorder;
 use bridge_audit::Log;
 use bridge_base::failure::AtPath;
 use bridge_base::failure::Failure;
 use bridge_base::failure::{Kind, Result, invalid};
 use bridge_base::outcome::Status;
+use bridge_base::redact::Redactor;
 use bridge_base::{RunId, files, text};
 use bridge_exec::cli_folder::CliFolders;
 use bridge_git::changes;
@@ -23,14 +25,26 @@ pub fn stored(engine: &Engine, id: &RunId) -> Result<Run> {
     engine.runs.store(|store| store.run(id))?.ok_or_else(|| invalid(format!("The run {id} is no longer in the store.")))
 }
 
+/// For a run that `recorder` has kept since it was `run`.
+pub fn recorded(
+    engine: &Engine,
+    run: Run,
+    recorder: Recorder<'_>,
+    ending: Ending,
+    journal: Option<Stored>,
+) -> Result<()> {
+    let (known, redactor) = (Run { progress: recorder.progress().clone(), ..run }, recorder.redactor().clone());
+    ended(engine, known, recorder.close(ending), journal, &redactor)
+}
+
 /// `known` is the run as its runner remembers it, for when the database has failed.
-pub fn ended(engine: &Engine, known: Run, ending: Ending, journal: Option<Stored>) -> Result<()> {
+pub fn ended(engine: &Engine, known: Run, ending: Ending, journal: Option<Stored>, redactor: &Redactor) -> Result<()> {
     let run = settle(engine, stored(engine, &known.id).unwrap_or(known), ending, journal);
-    let Err(failure) = save(engine, &run) else { return publish(engine, &run, false) };
+    let Err(failure) = save(engine, &run) else { return publish(engine, &run, false, redactor) };
     // The run happened, so it is audited. Should the database come back, it learns the same outcome.
     let file = engine.runs.folder(&run.id).ending();
     files::write_json(&file, &(&run.progress, &run.ending)).map_err(|_| failure.clone())?;
-    audit(engine, &run, false).and(Err(failure))
+    audit(engine, &run, false, redactor).and(Err(failure))
 }
 
 /// Finishes a run that has no runner: one whose process has died, or that was canceled while it waited.
@@ -72,7 +86,7 @@ pub fn abandoned(engine: &Engine, id: &RunId) -> Result<()> {
         run = settle(engine, run, ending, None);
     }
     save(engine, &run)?;
-    publish(engine, &run, true)
+    publish(engine, &run, true, &engine.host.policy.redactor(&Default::default()))
 }
 
 /// Looks at what the dead process tree left, which completes the outcome.
@@ -143,6 +157,7 @@ fn list_changes(engine: &Engine, run: &Run, ending: &mut Ending, journal: Option
             } else if let Some(changed) = changes::since(&folder.baseline(), &run.intent.workspace, host)? {
                 ending.warnings.extend((!changed.is_empty()).then(|| COMPARED.into()));
                 listing::list(ending, listing::changed(&changed));
+                ending.were_compared = true;
                 diff::write_compared(&changed, &folder, &run.intent.workspace, host)?;
             }
         }
@@ -150,21 +165,24 @@ fn list_changes(engine: &Engine, run: &Run, ending: &mut Ending, journal: Option
     Ok(())
 }
 
-fn publish(engine: &Engine, run: &Run, maybe_written: bool) -> Result<()> {
-    audit(engine, run, maybe_written)?;
-    engine.runs.store(|store| store.finish(&run.id))
+fn publish(engine: &Engine, run: &Run, maybe_written: bool, redactor: &Redactor) -> Result<()> {
+    let warnings = audit(engine, run, maybe_written, redactor)?;
+    engine.runs.store(|store| {
+        if !warnings.is_empty() {
+            store.amend_ending(&run.id, |ending| ending.warnings.extend(warnings.iter().cloned()))?;
+        }
+        store.finish(&run.id)
+    })
 }
 
-fn audit(engine: &Engine, run: &Run, maybe_written: bool) -> Result<()> {
+/// Returns a warning for each syslog sink that missed the run's end. After a crash, a sink may hear of it twice.
+fn audit(engine: &Engine, run: &Run, maybe_written: bool, redactor: &Redactor) -> Result<Vec<String>> {
     let log = Log { folder: &run.intent.log_dir, name: &run.intent.adapter.name };
-    let write = || {
-        if maybe_written && log.has_run(&run.id)? {
-            Ok(())
-        } else {
-            log.append(&audit_line::of_run(run, &engine.runs.folder(&run.id)))
-        }
-    };
-    write().map_err(Failure::from).map_err(|failure| {
+    let event = audit_line::of_run(run, &engine.runs.folder(&run.id), redactor);
+    let write = || (!maybe_written || !log.has_run(&run.id)?).then(|| log.append_and_hash(&event)).transpose();
+    let line = write().map_err(Failure::from).map_err(|failure| {
         failure.kind.because(format!("The run {} has ended, and shows once it is audited. {failure}", run.id))
-    })
+    })?;
+    let missed = run.terms().syslog.iter().filter_map(|sink| sink.send(&event, line.as_deref()).err());
+    Ok(missed.map(|missed| format!("{missed}, so only the audit log has the run's end.")).collect())
 }

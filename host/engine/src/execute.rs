@@ -113,9 +113,13 @@ impl Execution<'_> {
         let Self { engine: Engine { host, .. }, folder, intent, agent, program, request, .. } = *self;
         let (manifest, cli_folders) = (&agent.adapter.manifest, &folder.cli());
         let go_on = || due().map_or(Ok(()), |_| Err(Kind::Interrupted.because("The run was stopped.")));
+        ending.warnings.extend(recorder.announce()?);
         let confined = host.policy.confines(request.tier)?;
         let (workspace, copy, in_copy) = match self.enter_copy(confined)? {
-            Some(Entered { work, copy, journal }) => (work, Some(copy), journal),
+            Some(Entered { work, copy, journal, base }) => {
+                recorder.set_base(base);
+                (work, Some(copy), journal)
+            }
             None => (intent.workspace.clone(), None, None),
         };
         let for_verify = self.copy_for_verify()?;
@@ -136,9 +140,12 @@ impl Execution<'_> {
         let session =
             request.resume.clone().or((manifest.session.style == SessionStyle::Preset).then(SessionId::fresh));
         let (invocation, plan) = self.plan(&guest, &reach, session.as_ref())?;
-        let journal =
-            if copy.is_some() { in_copy } else { begin_journal(self.engine, self.id, intent, &reach, ending)? }
-                .map(Arc::new);
+        let journal = if copy.is_some() {
+            in_copy
+        } else {
+            begin_journal(self.engine, self.id, intent, &reach, recorder, ending)?
+        }
+        .map(Arc::new);
         go_on()?;
 
         let run = bridge_exec::Run {
@@ -155,9 +162,11 @@ impl Execution<'_> {
         };
         let (mut running, pipes) = bridge_exec::start(&reach, Work::Run(run), host)?;
         recorder.started(running.report.clone(), running.paths.take())?;
+        recorder.set_traffic(running.traffic());
         let (began, stall) = (Instant::now(), &mut left.stall);
         let mut each_tick = |recorder: &mut Recorder<'_>| {
             running.refused().into_iter().for_each(|it| recorder.refuse(it));
+            recorder.set_traffic(running.traffic());
             let (now, reached) = (began.elapsed(), running.may_have_reached_a_provider());
             stall.observe(now, running.refused_connections(), reached, recorder.signs());
             stall.verdict(now)
@@ -169,11 +178,13 @@ impl Execution<'_> {
         left._child = Some(Arc::clone(&running.child));
         let finished = running.finish(exit)?;
 
+        recorder.add_child(finished.traffic, exit.used);
         finished.refused.into_iter().for_each(|refusal| recorder.refuse(refusal));
         ending.warnings.extend(finished.unreachable.iter().map(Unreachable::to_string));
         ending.warnings.extend(finished.warnings);
         left.unreachable = finished.unreachable;
         ending.exit_code = exit.code;
+        let stop = exit.exceeded.map(|limit| Stop::Failed(host.policy.past_limit(limit))).or(stop);
         let output_file = plan.uses("output-file").then(|| self.output_file(tmp)).transpose()?.flatten();
         let mut stop = verdict::ask_adapter(&guest, exit, stop, output_file, recorder, ending);
         if matches!(&stop, Some(Stop::Failed(failure)) if failure.kind == Kind::CliFailed) {
@@ -312,12 +323,14 @@ pub(crate) fn begin_journal(
     id: &RunId,
     intent: &Intent,
     reach: &Reach,
+    recorder: &mut Recorder<'_>,
     ending: &mut Ending,
 ) -> Result<Option<Journal>> {
     let (state, workspace) = (&engine.host.state, &intent.workspace);
     if intent.tier == Tier::ReadOnly {
         return Ok(None);
     }
+    recorder.set_base(bridge_git::mirror::commit_of(workspace, &engine.host));
     if !reach.is_gated() {
         let recorded = changes::record(&engine.runs.folder(id).baseline(), workspace, &engine.host);
         ending.warnings.extend(recorded.err().map(|failure| format!("changed_files is missing: {failure}")));

@@ -99,6 +99,8 @@ impl Engine {
             tag: bridge_exec::new_tag(),
             series: None,
             also_protected: Vec::new(),
+            root: None,
+            terms: self.terms(grants, job.workspace),
         };
         let mut new = NewRun::claim(self)?;
         new.store(self, &intent, &shown, None)?;
@@ -116,8 +118,7 @@ impl Engine {
             Ok(code) => ending.error = Some(Kind::CliFailed.because(format!("It exited with {code}."))),
             Err(failure) => ending.error = Some(failure),
         }
-        let known = Run { progress: recorder.progress().clone(), ..run };
-        conclude::ended(self, known, recorder.close(ending), left.journal.take())?;
+        conclude::recorded(self, run, recorder, ending, left.journal.take())?;
         crate::prune::now_and_then(self).unwrap_or_else(|failure| tracing::warn!("{failure}"));
         conclude::stored(self, id)
     }
@@ -135,6 +136,7 @@ impl Attended<'_> {
         let Self { engine, job, id, intent, program } = *self;
         let (host, folder) = (&engine.host, engine.runs.folder(id));
         recorder.flush().and_then(|()| folder.reserve())?;
+        ending.warnings.extend(recorder.announce()?);
         let (tmp, cli_folders) = (bridge_exec::tmp::make(&folder.tmp).storing(&folder.tmp)?, &folder.cli());
         let place = Workplace { folder: job.workspace, root: job.workspace, copy: None, tier: job.tier };
         let subject = match job.starts {
@@ -156,7 +158,7 @@ impl Attended<'_> {
         ending.warnings.extend(reach.warnings().iter().cloned());
 
         let plan = self.plan(&reach)?;
-        let journal = execute::begin_journal(engine, id, intent, &reach, ending)?.map(Arc::new);
+        let journal = execute::begin_journal(engine, id, intent, &reach, recorder, ending)?.map(Arc::new);
         let run = bridge_exec::Run {
             plan: plan.as_ref().map_or(Plan::Command(job.arguments), Plan::Cli),
             streams: job.streams,
@@ -175,6 +177,7 @@ impl Attended<'_> {
         recorder.started(running.report.clone(), None)?;
         let mut each_tick = || {
             running.refused().into_iter().for_each(|it| recorder.refuse(it));
+            recorder.set_traffic(running.traffic());
             // Saving is tried again at the end, and fails the run there.
             let _ = recorder.flush();
             if folder.cancel_requested() && !std::mem::replace(&mut stopped, true) {
@@ -186,7 +189,8 @@ impl Attended<'_> {
         let named = paths.iter().flat_map(|paths| paths.scan(&output)).collect::<Vec<_>>();
         let guessed = paths.filter(|_| code != 0 && named.is_empty() && plan.is_none()).map(|paths| paths.guess());
         let finished = running.finish(exit)?;
-        let guessed = guessed.filter(|_| finished.refused.is_empty()).into_iter().flatten();
+        recorder.add_child(finished.traffic, exit.used);
+        let guessed = guessed.filter(|_| finished.refused.is_empty() && exit.exceeded.is_none()).into_iter().flatten();
         finished.refused.into_iter().chain(named).chain(guessed).for_each(|refusal| recorder.refuse(refusal));
         ending.warnings.extend(
             finished.unreachable.iter().filter(|_| code != 0).map(ToString::to_string).chain(finished.warnings),
@@ -196,7 +200,7 @@ impl Attended<'_> {
         for session in CliFolders::sessions_written(cli_folders, &Sqlite).iter().rev() {
             recorder.session(session.as_str())?;
         }
-        Ok(code)
+        exit.exceeded.map_or(Ok(code), |limit| Err(host.policy.past_limit(limit)))
     }
 
     fn plan(&self, reach: &Reach) -> Result<Option<CheckedPlan>> {

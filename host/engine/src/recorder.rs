@@ -1,7 +1,8 @@
 //! Keeps what a run has said so far where it outlasts the runner: steps, progress and the answer.
 
-use crate::Runs;
+use crate::{Runs, commands};
 use bridge_adapter::contract::{self, Event, Happening};
+use bridge_audit::evidence::{Command, Hosts};
 use bridge_base::failure::AtPath;
 use bridge_base::failure::{Kind, Result};
 use bridge_base::outcome::RefusalKind;
@@ -9,9 +10,9 @@ use bridge_base::outcome::{Refusal, Status};
 use bridge_base::redact::Redactor;
 use bridge_base::{RunId, SessionId, files, text};
 use bridge_config::Limits;
-use bridge_confine::Report;
+use bridge_confine::{Report, Resources};
 use bridge_exec::PathWatch;
-use bridge_store::{Ending, Health, Intent, Progress, RunFolder, Step, Usage, transcript};
+use bridge_store::{Ending, Health, Intent, Progress, RunFolder, Step, Terms, Usage, transcript};
 use bridge_store::{StepKind, ToolState};
 use std::borrow::Cow;
 use std::time::{Duration, Instant};
@@ -22,6 +23,8 @@ const STDERR_TAIL_BYTES: usize = 8 << 10;
 const MOST_REFUSALS: usize = 100;
 /// A message that streams in becomes a step this often.
 const FRAGMENT_TIME: Duration = Duration::from_secs(1);
+/// Byte counts alone are stored no more often than this.
+const TRAFFIC_TIME: Duration = Duration::from_secs(1);
 
 /// Counts what the CLI has reported, for telling whether it gets anywhere.
 #[derive(Clone, Copy, Default)]
@@ -41,8 +44,10 @@ pub struct Recorder<'a> {
     intent: &'a Intent,
     folder: RunFolder,
     steps: transcript::Writer,
+    commands: commands::Writer,
     progress: Progress,
     progress_saved: bool,
+    traffic_saved_at: Instant,
     answer: String,
     answer_saved: bool,
     /// While `answer` is streaming in: how much of it is in steps, and since when.
@@ -64,7 +69,9 @@ impl<'a> Recorder<'a> {
         Self {
             steps: transcript::Writer::new(folder.clone(), limits.event_bytes),
             progress: Progress { runner_pid: Some(std::process::id()), ..Progress::default() },
+            commands: commands::Writer::default(),
             signs: Signs::default(),
+            traffic_saved_at: Instant::now(),
             progress_saved: false,
             answer: String::new(),
             answer_saved: true,
@@ -118,6 +125,47 @@ impl<'a> Recorder<'a> {
         self.redactor.text(text)
     }
 
+    pub fn redactor(&self) -> &Redactor {
+        &self.redactor
+    }
+
+    pub fn set_terms(&mut self, terms: Terms) {
+        (self.progress.newer_terms, self.progress_saved) = (Some(terms), false);
+    }
+
+    /// Call this before anything of the run happens. Returns warnings.
+    pub fn announce(&self) -> Result<Vec<String>> {
+        crate::audit_line::announce(
+            self.id,
+            self.intent,
+            self.progress.newer_terms.as_ref().unwrap_or(&self.intent.terms),
+        )
+    }
+
+    pub fn set_base(&mut self, commit: Option<String>) {
+        self.progress.base = commit;
+    }
+
+    /// All that the run's first child has reached and been refused so far.
+    pub fn set_traffic(&mut self, hosts: Option<Hosts>) {
+        let count = |hosts: &Option<Hosts>| hosts.as_ref().map(|it| it.reached.len() + it.refused.len());
+        let is_due = count(&hosts) != count(&self.progress.hosts) || self.traffic_saved_at.elapsed() > TRAFFIC_TIME;
+        if is_due && hosts != self.progress.hosts {
+            (self.progress.hosts, self.progress_saved, self.traffic_saved_at) = (hosts, false, Instant::now());
+        }
+    }
+
+    /// Call this for each child of the run, once it has ended.
+    pub fn add_child(&mut self, traffic: Option<Hosts>, used: Resources) {
+        let Progress { hosts, resources, .. } = &mut self.progress;
+        match resources {
+            None => *hosts = traffic,
+            Some(_) => hosts.iter_mut().zip(traffic).for_each(|(hosts, more)| hosts.add(more)),
+        }
+        *resources = Some(resources.map_or(used, |earlier| earlier.then(used)));
+        self.progress_saved = false;
+    }
+
     pub fn started(&mut self, report: Report, paths: Option<PathWatch>) -> Result<()> {
         self.earlier_usage = match &self.intent.task.resume {
             Some(id) => {
@@ -147,7 +195,7 @@ impl<'a> Recorder<'a> {
 
     pub fn events(&mut self, events: Vec<Event>) -> Result<()> {
         events.into_iter().try_for_each(|event| self.event(event.what))?;
-        self.steps.flush().storing(&self.folder.path)
+        self.steps.flush().and_then(|()| self.commands.flush(&self.folder)).storing(&self.folder.path)
     }
 
     fn event(&mut self, what: Happening) -> Result<()> {
@@ -182,6 +230,9 @@ impl<'a> Recorder<'a> {
                 };
                 self.step(StepKind::Tool, Some((&call.name, state)), content)?;
                 self.note_denied_paths(&call.output);
+                if state == ToolState::Started {
+                    self.command(&call.name, &call.input)?;
+                }
             }
             Happening::Usage(usage) => self.usage(usage)?,
             Happening::Warning(message) => self.step(StepKind::Warning, None, &message)?,
@@ -209,6 +260,16 @@ impl<'a> Recorder<'a> {
         let content = content[..content.floor_char_boundary(400)].into();
         (self.progress.latest_step, self.progress_saved) = (Some(Step { content, ..step }), false);
         Ok(())
+    }
+
+    fn command(&mut self, tool: &str, input: &str) -> Result<()> {
+        self.progress.commands += 1;
+        if !self.intent.prompt.kept || !self.commands.has_room() {
+            return Ok(());
+        }
+        let tool = text::one_line(&self.redact(tool), 100);
+        let input = text::cut(&self.redact(input), commands::CHARACTERS);
+        self.commands.push(&Command { tool, input }).storing(&self.folder.path)
     }
 
     /// A step that the host itself reports.
@@ -304,9 +365,14 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    pub fn refuse(&mut self, Refusal { kind, target, allow_with, command }: Refusal) {
+    /// A refusal as it may be stored and shown.
+    pub fn cleaned(&self, Refusal { kind, target, allow_with, command }: Refusal) -> Refusal {
         let [target, allow_with] = [target, allow_with].map(|text| text::one_line(&self.redact(&text), 400));
-        let refusal = Refusal { kind, target, allow_with, command: command.filter(|it| self.redact(it) == *it) };
+        Refusal { kind, target, allow_with, command: command.filter(|it| self.redact(it) == *it) }
+    }
+
+    pub fn refuse(&mut self, refusal: Refusal) {
+        let refusal = self.cleaned(refusal);
         if self.progress.refused.len() < MOST_REFUSALS && !self.progress.refused.contains(&refusal) {
             self.progress.refused.push(refusal);
             self.progress_saved = false;
@@ -330,7 +396,7 @@ impl<'a> Recorder<'a> {
         if !std::mem::replace(&mut self.answer_saved, true) {
             files::replace(&self.folder.answer(), self.answer.as_bytes()).storing(&self.folder.path)?;
         }
-        self.steps.flush().storing(&self.folder.path)?;
+        self.steps.flush().and_then(|()| self.commands.flush(&self.folder)).storing(&self.folder.path)?;
         if !std::mem::replace(&mut self.stderr_saved, true) {
             files::replace(&self.folder.stderr(), self.stderr_tail.as_bytes()).storing(&self.folder.path)?;
         }

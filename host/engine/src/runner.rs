@@ -10,7 +10,7 @@ use bridge_base::failure::{AtPath, Kind, Result, denied};
 use bridge_base::text;
 use bridge_exec::EarlyWarden;
 use bridge_policy::Program;
-use bridge_store::{Ending, PromptRecord, Run, RunFolder};
+use bridge_store::{Ending, PromptRecord, RunFolder};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
@@ -49,6 +49,9 @@ pub fn main() -> Result<()> {
     let (intent, folder) = (run.intent.clone(), engine.runs.folder(&id));
 
     let (mut recorder, mut left) = (Recorder::new(&engine.runs, engine.limits, &id, &intent), Leftovers::default());
+    if let Ok(Some(_)) = refreshed {
+        recorder.set_terms(current.terms(&agent.settings.grants, &root));
+    }
     let allowed = match &refreshed {
         Err(failure) => Err(failure.clone()),
         Ok(_)
@@ -60,7 +63,11 @@ pub fn main() -> Result<()> {
         Ok(_) => Err(denied("The run's network or adapter was changed while it waited; start it again.")),
     };
     // A starter that had a slot for the run has done both while this process loaded.
-    let announced = if run.progress.runner_pid.is_some() { Ok(()) } else { recorder.flush() };
+    let announced = if run.progress.runner_pid.is_some() && recorder.progress().newer_terms.is_none() {
+        Ok(())
+    } else {
+        recorder.flush()
+    };
     let ready = allowed.and(announced).and_then(|()| folder.reserve());
     let ending = match ready.and_then(|()| restore_prompt(&mut request, &intent.prompt, &folder)) {
         Ok(()) => Execution {
@@ -78,8 +85,7 @@ pub fn main() -> Result<()> {
         Err(failure) => Ending { error: Some(failure), ..Ending::default() },
     };
     folder.release();
-    let known = Run { progress: recorder.progress().clone(), ..run };
-    conclude::ended(&engine, known, recorder.close(ending), left.journal.take())?;
+    conclude::recorded(&engine, run, recorder, ending, left.journal.take())?;
     exit_notifier::notify();
     // The waiter has just been woken, perhaps on this core, and what is left to do is not urgent.
     std::thread::yield_now();

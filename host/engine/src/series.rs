@@ -80,6 +80,8 @@ impl Engine {
             tag: bridge_exec::new_tag(),
             series: Some(SeriesRecord { folder: series.folder.map(Path::to_owned), agents }),
             also_protected: Vec::new(),
+            root: None,
+            terms: self.terms(&grants, series.workspace),
         };
         let for_steps = self.with_policy(|Policy { jail, .. }| {
             jail.unreadable.extend(series.folder.map(Path::to_owned));
@@ -106,7 +108,7 @@ pub struct Finished {
 
 pub struct Conductor<'a> {
     pub engine: &'a Engine,
-    pub(crate) agents: Agents,
+    agents: Agents,
     run: &'a Run,
     pub(crate) recorder: Recorder<'a>,
     /// For each run of a team, the first of its steps that the series' transcript lacks.
@@ -139,7 +141,11 @@ impl Conductor<'_> {
             recorder: Recorder::new(&engine.runs, engine.limits, &id, &run.intent),
             repeated: HashMap::new(),
         };
-        let finished = conductor.recorder.flush().and_then(|()| conduct(&mut conductor, work, &mut ending));
+        let announced = conductor.recorder.flush().and_then(|()| conductor.recorder.announce());
+        let finished = announced.clone().and_then(|_| conduct(&mut conductor, work, &mut ending));
+        ending
+            .warnings
+            .extend(Vec::from_iter(announced.into_iter().flatten().filter(|it| !ending.warnings.contains(it))));
         let (canceled, recorder) = (conductor.is_canceled(), conductor.recorder);
         ending.duration_ms = start.elapsed().as_millis() as u64;
         match finished {
@@ -147,8 +153,7 @@ impl Conductor<'_> {
             Err(_) if canceled => ending.status = Status::Canceled,
             Err(failure) => (ending.timed_out, ending.error) = (failure.kind == Kind::Timeout, Some(failure)),
         }
-        let known = Run { progress: recorder.progress().clone(), ..run.clone() };
-        conclude::ended(&engine, known, recorder.close(ending), None).inspect(|()| crate::exit_notifier::notify())
+        conclude::recorded(&engine, run.clone(), recorder, ending, None).inspect(|()| crate::exit_notifier::notify())
     }
 
     fn is_canceled(&self) -> bool {

@@ -147,6 +147,8 @@ impl Engine {
             tag: bridge_exec::new_tag(),
             series: None,
             also_protected: also_protected.chain(agent.also_protected()).collect(),
+            root: Some(root.clone()).filter(|root| *root != workspace),
+            terms: self.terms(&agent.settings.grants, &root),
             workspace,
         };
         let key = call.join_same.then(|| self.key(agent, &request, &intent));
@@ -168,7 +170,9 @@ impl Engine {
                     runner.tell(&orders);
                     runner.look_at_etc();
                 }
-                Err(failure) => conclude::ended(self, conclude::stored(self, &run.id)?, failed(failure), None)?,
+                Err(failure) => {
+                    conclude::ended(self, conclude::stored(self, &run.id)?, failed(failure), None, &Default::default())?
+                }
             },
             Enqueued::Waiting => {
                 // A dispatcher that did not answer may still have taken the run, and have started it.
@@ -195,11 +199,11 @@ impl Engine {
 
     /// Two servers that differ in their variables or their policy never share a run.
     pub(crate) fn key_for(&self, call: &Value) -> String {
-        let Host { policy: Policy { places, ceiling, jail, .. }, upstream, cache, log_dir, .. } = &self.host;
+        let Host { policy: Policy { places, ceiling, jail, .. }, upstream, cache, log_dir, syslog, .. } = &self.host;
         let variables = places.env.variables().filter(|(name, _)| !SHELLS_OWN.iter().any(|own| own == name));
         let variables = format!("{:?}", BTreeMap::from_iter(variables));
         let policy =
-            json!([ceiling, jail, upstream, cache, log_dir, places.path, places.open_for_writing, self.limits]);
+            json!([ceiling, jail, upstream, cache, log_dir, syslog, places.path, places.open_for_writing, self.limits]);
         text::sha256(format!("{call}{policy}{variables}"))
     }
 

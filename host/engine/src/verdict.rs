@@ -18,7 +18,8 @@ const MOST_DETAIL_BYTES: usize = 1 << 20;
 /// An adapter can report the CLI's failures, not the host's.
 pub fn failure(reported: contract::Failure) -> Failure {
     let kind = reported.kind.parse().ok();
-    let kind = kind.filter(|kind| !matches!(kind, Kind::CliMissing | Kind::AdapterFault | Kind::Interrupted));
+    let kind =
+        kind.filter(|kind| !matches!(kind, Kind::CliMissing | Kind::AdapterFault | Kind::Interrupted | Kind::Limit));
     kind.unwrap_or(Kind::CliFailed).because(text::one_line(&reported.message, 2000))
 }
 
@@ -107,13 +108,15 @@ pub fn advise(
         Kind::Timeout => format!("Raise timeout_ms or {}, or resume the session.", manifest.variable("TIMEOUT_MS")),
         Kind::SessionNotFound => "Leave out session_id to start a new session.".into(),
         Kind::BadOutput | Kind::CliFailed => "Try again, or run `bridge-host doctor` to check the CLI.".into(),
-        Kind::Denied | Kind::CliMissing | Kind::AdapterFault | Kind::Interrupted | Kind::InvalidInput => String::new(),
+        Kind::Denied | Kind::CliMissing | Kind::AdapterFault | Kind::Interrupted | Kind::InvalidInput | Kind::Limit => {
+            String::new()
+        }
     }];
     if *kind == Kind::Auth && manifest.keyring && report.layers.contains(&Layer::Landlock) && !recorder.has_secrets() {
         advice.push("The system keyring is out of the jail's reach, and the host found no sign-in there. It reads one with `secret-tool`; or use the CLI's token variable or file store.".into());
         recorder.refuse(Refusal::new(RefusalKind::Keyring, "the system keyring", sign_in));
     }
-    if !matches!(kind, Kind::Quota | Kind::RateLimit | Kind::SessionNotFound | Kind::AdapterFault) {
+    if !matches!(kind, Kind::Quota | Kind::RateLimit | Kind::SessionNotFound | Kind::AdapterFault | Kind::Limit) {
         let (suspects, all) = (stall.suspects(), &recorder.progress().refused);
         let others = all.iter().filter(|it| it.kind != RefusalKind::Keyring && !suspects.contains(it));
         let refused = suspects.iter().chain(others).take(3);

@@ -113,7 +113,7 @@ impl Execution<'_> {
         let outcome = filled.and_then(|mut tests| {
             tests.retain(|path| !is_generated(path) && is_test(path, &self.request.verify));
             verified.changed_tests = listing::named(&tests);
-            self.run_command(copy, journal, grants, &mut verified)
+            self.run_command(copy, journal, grants, recorder, &mut verified)
         });
         let output = outcome.unwrap_or_else(|failure| failure.message);
         let redactor = self.engine.host.policy.redactor(&self.agent.settings.grants);
@@ -144,12 +144,13 @@ impl Execution<'_> {
         entered: Option<Entered>,
         journal: Option<Arc<Journal>>,
         mut grants: Grants,
+        recorder: &mut Recorder<'_>,
         verified: &mut Verified,
     ) -> Result<String> {
         let mut host = self.engine.host.clone();
         host.policy.withhold_credentials(&mut grants);
         let (work, copy, journal) = match entered {
-            Some(Entered { work, copy, journal }) => (work, Some(copy), journal.map(Arc::new)),
+            Some(Entered { work, copy, journal, .. }) => (work, Some(copy), journal.map(Arc::new)),
             None => (self.intent.workspace.clone(), None, journal),
         };
         // It must not find what the agent left in its temporary folder.
@@ -197,7 +198,12 @@ impl Execution<'_> {
                 }
             }
         });
-        verified.refused = running.finish(exit)?.refused.into_iter().take(10).collect();
+        let finished = running.finish(exit)?;
+        recorder.add_child(finished.traffic, exit.used);
+        verified.refused = finished.refused.into_iter().take(10).map(|it| recorder.cleaned(it)).collect();
+        if let Some(limit) = exit.exceeded {
+            return Err(host.policy.past_limit(limit));
+        }
         verified.exit_code = exit.code.filter(|_| !stopped);
         verified.passed = verified.exit_code == Some(0);
         let tail = Vec::from(tail.into_inner().unwrap_or_else(PoisonError::into_inner));

@@ -7,8 +7,8 @@ use crate::refusals::{self, Attempts, Steps};
 use crate::warden::{self, EarlyWarden};
 use crate::{Asker, Error, Host, PathWatch, Result};
 use bridge_adapter::CheckedPlan;
-use bridge_audit::Event;
 use bridge_audit::event::Confinement;
+use bridge_audit::{Event, evidence};
 use bridge_base::failure::AtPath;
 use bridge_base::outcome::Refusal;
 use bridge_base::{RunId, files};
@@ -79,6 +79,7 @@ pub struct Finished {
     pub refused: Vec<Refusal>,
     pub unreachable: Vec<Unreachable>,
     pub warnings: Vec<String>,
+    pub traffic: Option<evidence::Hosts>,
 }
 
 pub fn start<'a>(reach: &'a Reach, work: Work<'_>, host: &'a Host) -> Result<(Running<'a>, Pipes)> {
@@ -154,10 +155,15 @@ impl Running<'_> {
         refusals::of_network(&self.child, &self.proxy, self.reach, &self.steps)
     }
 
+    /// None if the child is not confined, since nothing sees its connections then.
+    pub fn traffic(&self) -> Option<evidence::Hosts> {
+        self.reach.is_confined().then(|| crate::traffic::of(&self.child, &self.proxy))
+    }
+
     /// Whether the child may have reached its provider. Seatbelt does not tell of connections to a granted port.
     pub fn may_have_reached_a_provider(&self) -> bool {
         let hosts = self.reach.hosts();
-        self.proxy.reached().iter().any(|target| hosts.role(target) != Role::Side)
+        self.proxy.reached().iter().any(|it| it.target.as_ref().is_none_or(|target| hosts.role(target) != Role::Side))
             || self.child.has_used_a_grant()
             || hosts.mode == NetworkMode::Open
             || cfg!(target_os = "macos") && !hosts.forwarded().is_empty()
@@ -183,6 +189,7 @@ impl Running<'_> {
             refused,
             unreachable: self.proxy.unreachable(),
             warnings: [refusals::of_drafts(self.reach, &self.steps), self.proxy.settle()].concat(),
+            traffic: self.traffic(),
         })
     }
 }

@@ -18,6 +18,8 @@ pub enum Error {
     Confine { program: PathBuf, cause: bridge_confine::Error },
     #[error("The administrator's policy is not met: {0}; run `bridge-host doctor`.")]
     MissingLayer(bridge_confine::Error),
+    #[error(transparent)]
+    NoAccess(bridge_confine::Error),
     #[error("Cannot start {}: {cause}; run `bridge-host doctor`.", .program.display())]
     Exec { program: PathBuf, cause: String, missing: bool },
     #[error("Cannot start the egress proxy: {0}.")]
@@ -42,6 +44,7 @@ impl Error {
         match cause {
             Exec { cause, missing } => Self::Exec { program, cause, missing },
             NoNamespaces(_) | MissingLayer(_) => Self::MissingLayer(cause),
+            NoAccess(_) => Self::NoAccess(cause),
             NoSandbox | Step { .. } => Self::Confine { program, cause },
         }
     }
@@ -53,7 +56,7 @@ impl From<Error> for Failure {
             Error::Audit(error) => error.into(),
             Error::Policy(error) => error.into(),
             Error::Storage(error) => error.into(),
-            Error::WrongWork | Error::Confine { .. } | Error::MissingLayer(_) => denied(error),
+            Error::WrongWork | Error::Confine { .. } | Error::MissingLayer(_) | Error::NoAccess(_) => denied(error),
             Error::Exec { .. } | Error::Unpack { .. } => Kind::CliFailed.because(error),
             Error::Proxy(_) => Kind::Interrupted.because(error),
             Error::Output(_) => Kind::BadOutput.because(error),

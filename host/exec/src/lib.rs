@@ -10,9 +10,11 @@ mod keeper;
 mod path_watch;
 mod refusals;
 pub mod tmp;
+mod traffic;
 pub mod unpack;
 mod warden;
 
+pub use bridge_audit::syslog::Sink;
 pub use capture::{Captured, capture, without_proxy_notice};
 pub use door::{Finished, Plan, Run, Running, Work, start};
 pub use error::Error;
@@ -40,6 +42,7 @@ pub struct Host {
     pub state: PathBuf,
     pub cache: PathBuf,
     pub log_dir: PathBuf,
+    pub syslog: Vec<Sink>,
 }
 
 impl Host {

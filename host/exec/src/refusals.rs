@@ -79,8 +79,8 @@ pub(crate) fn of_network(child: &Child, proxy: &Proxy, reach: &Reach, steps: &St
         role: reach.hosts().role(target),
         count,
     };
-    let proxied = proxy.refused().into_iter().map(|(target, count)| of_host(&target, count));
-    let direct = child.refused().into_iter().map(|(refused, count)| {
+    let proxied = proxy.refused().listed.into_iter().map(|(target, count)| of_host(&target, count));
+    let direct = child.refused().listed.into_iter().map(|(refused, count)| {
         let refusal = match refused {
             Refused::Address(address) if address.ip().is_loopback() => return of_host(&address.into(), count),
             // An allowed host is reached through the proxy. A tool that ignores the proxy needs an open network.

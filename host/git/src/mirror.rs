@@ -63,15 +63,7 @@ impl Mirror {
     /// Moves the mirror's HEAD to the user's commit, and returns that commit. None before their first commit.
     pub fn follow_head(&self) -> Result<Option<String>> {
         let Some(repository) = &self.repository else { return Ok(None) };
-        let mut head = first_line(&repository.git_dir, "HEAD");
-        for _ in 0..MOST_HOPS {
-            head = match head.as_deref().and_then(|it| it.strip_prefix("ref:")).map(str::trim) {
-                Some(IN_REFTABLE) => self.ask_for_head(repository)?,
-                Some(name) => first_line(&repository.common_dir, name).or_else(|| packed(repository, name)),
-                None => break,
-            };
-        }
-        let head = head.filter(|it| [40, 64].contains(&it.len()) && it.bytes().all(|c| c.is_ascii_hexdigit()));
+        let head = head_of(repository, || self.ask_for_head(repository))?;
         let file = self.folder.path().join("HEAD");
         fs::write(&file, format!("{}\n", head.as_deref().unwrap_or("ref: refs/heads/main"))).storing(&file)?;
         Ok(head)
@@ -84,6 +76,24 @@ impl Mirror {
             self.git.run(&[&["--git-dir".as_ref(), repository.git_dir.as_path()], &arguments[..]].concat(), b"")?;
         Ok(String::from_utf8_lossy(&output).lines().next().map(str::to_owned))
     }
+}
+
+/// The commit that a workspace is on. None outside git, before the first commit, and if it cannot be read.
+pub fn commit_of(workspace: &Path, host: &Host) -> Option<String> {
+    let repository = Repository::around(workspace, host.home())?;
+    head_of(&repository, || Mirror::new(workspace, Some(repository.clone()), host)?.ask_for_head(&repository)).ok()?
+}
+
+fn head_of(repository: &Repository, in_reftable: impl Fn() -> Result<Option<String>>) -> Result<Option<String>> {
+    let mut head = first_line(&repository.git_dir, "HEAD");
+    for _ in 0..MOST_HOPS {
+        head = match head.as_deref().and_then(|it| it.strip_prefix("ref:")).map(str::trim) {
+            Some(IN_REFTABLE) => in_reftable()?,
+            Some(name) => first_line(&repository.common_dir, name).or_else(|| packed(repository, name)),
+            None => break,
+        };
+    }
+    Ok(head.filter(|it| [40, 64].contains(&it.len()) && it.bytes().all(|c| c.is_ascii_hexdigit())))
 }
 
 fn config(repository: Option<&Repository>, places: &Places) -> String {

@@ -34,6 +34,7 @@ pub struct Written {
     pub insertions: u64,
     pub deletions: u64,
     pub diffstat: String,
+    pub sha256: String,
     pub warnings: Vec<String>,
 }
 
@@ -83,6 +84,7 @@ pub fn write<'a>(entries: impl Iterator<Item = Entry<'a>>, file: &Path, host: &H
         format!(" {} | Bin {} -> {} bytes\n", text::path(path), length(base), length(wanted))
     };
     patch.diffstat = (named.iter().take(50).map(line).collect::<String>() + &stat).trim_end().into();
+    patch.sha256 = text::sha256(&bytes);
     files::replace(file, &bytes).storing(file).map(|()| patch)
 }
 

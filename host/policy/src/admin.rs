@@ -40,6 +40,15 @@ pub struct AdminPolicy {
     pub log_dir: Option<PathBuf>,
     pub proxy: Option<String>,
     pub no_proxy: Option<String>,
+    pub limits: crate::RunLimits,
+    pub audit: AuditOptions,
+}
+
+/// `[audit]`, in a policy or in the config file.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AuditOptions {
+    pub syslog: Option<PathBuf>,
 }
 
 impl AdminPolicy {

@@ -27,6 +27,8 @@ const USUAL: &[&str] = &[
 const LOOKED_FOR: [&str; 2] = [".env", ".env.local"];
 /// A private key is also known by its content, in a file of such a size.
 const KEY_BYTES: std::ops::Range<u64> = 64..32 << 10;
+/// In the first line of every kind of armored private key.
+pub const PRIVATE_KEY: &str = " PRIVATE KEY";
 const LARGEST_INDEX: u64 = 1 << 30;
 
 static USUAL_NAMES: LazyLock<Search> = LazyLock::new(|| Search::from_overrides(USUAL, Default::default()));
@@ -125,7 +127,7 @@ fn is_private_key(file: File) -> bool {
     let text = String::from_utf8_lossy(&bytes);
     let first = text.trim_start_matches(['\u{feff}', ' ', '\r', '\n']);
     let is_pem = ["-----BEGIN ", "Bag Attributes"].iter().any(|it| first.starts_with(it));
-    is_pem && text.contains(" PRIVATE KEY") || first.starts_with('{') && text.contains("\"private_key\": \"-----BEGIN ")
+    is_pem && text.contains(PRIVATE_KEY) || first.starts_with('{') && text.contains("\"private_key\": \"-----BEGIN ")
 }
 
 impl HiddenFiles {

@@ -11,6 +11,7 @@ pub mod git;
 pub mod git_config;
 mod grants;
 pub mod hidden;
+mod limits;
 mod network;
 mod off_limits;
 pub mod program;
@@ -24,11 +25,12 @@ mod subfolder;
 pub mod tools;
 pub mod workspace;
 
-pub use admin::AdminPolicy;
+pub use admin::{AdminPolicy, AuditOptions};
 pub use ceiling::Ceiling;
 pub use error::Error;
 pub use folders::vet_manifest;
 pub use grants::Grants;
+pub use limits::RunLimits;
 pub use network::{Allowlist, NetworkMode, Role};
 pub use off_limits::{OffLimits, PrivateInEtc};
 pub use program::Program;
@@ -90,6 +92,7 @@ pub struct Jail {
     pub workspace_protected: BTreeSet<String>,
     /// Hidden from read-only runs even inside their workspace.
     pub unreadable: Vec<PathBuf>,
+    pub limits: RunLimits,
 }
 
 impl Places {
@@ -105,6 +108,19 @@ impl Places {
 }
 
 impl Policy {
+    /// Stands for all that the operator and the administrators have set for runs in `root`, with an agent's `grants`. The
+    /// same settings give the same digest, for any user and on any machine.
+    pub fn digest(&self, grants: &Grants, root: &Path) -> String {
+        let Jail { mode, network, allow_commits, allow_unconfined, credentials, deny_read, limits, .. } = &self.jail;
+        let admin = self.ceiling.admin.iter().map(|it| AdminPolicy { file: PathBuf::new(), ..it.clone() });
+        let stored = self.stored.workspaces.get(root).cloned().unwrap_or_default();
+        let jail = (mode, network, allow_commits, allow_unconfined, credentials, deny_read, limits);
+        let settings = (Vec::from_iter(admin), self.ceiling.max_tier, jail, grants, stored);
+        // Only a path that is not UTF-8 has no JSON.
+        let text = serde_json::to_string(&settings).unwrap_or_else(|_| format!("{settings:?}"));
+        format!("sha256:{}", bridge_base::text::sha256(text))
+    }
+
     /// Whether a child at this tier is confined. With no sandbox it is refused, unless the operator said otherwise.
     pub fn confines(&self, tier: Tier) -> Result<bool> {
         match tier {

@@ -3,7 +3,9 @@
 use super::Upstream;
 use crate::address::keep_public;
 use crate::refresh::Refreshes;
+use crate::traffic::{Exchanged, Metered, Traffic};
 use crate::vault::Vault;
+use bridge_confine::Connections;
 use bridge_manifest::hosts::{Target, Verdict};
 use hyper::header::HeaderValue;
 use std::io;
@@ -44,8 +46,8 @@ pub struct Unreachable {
 pub struct Egress {
     decider: Arc<dyn Decider>,
     upstream: Option<Upstream>,
-    refused: Mutex<Vec<(Target, u32)>>,
-    reached: Mutex<Vec<Target>>,
+    refused: Mutex<Connections<Target>>,
+    reached: Mutex<Traffic>,
     unreachable: Mutex<Vec<Unreachable>>,
     /// The hosts for which a request had someone else's key.
     foreign_keys: Mutex<Vec<Target>>,
@@ -54,16 +56,16 @@ pub struct Egress {
 }
 
 pub enum Link {
-    Direct(TcpStream),
+    Direct(Metered),
     /// A connection to the upstream proxy, with that proxy's credentials.
-    Upstream(TcpStream, Option<HeaderValue>),
+    Upstream(Metered, Option<HeaderValue>),
 }
 
 impl Link {
     /// Whether the other side is still waiting for the first request.
     pub fn is_open(&self) -> bool {
-        let (Self::Direct(stream) | Self::Upstream(stream, _)) = self;
-        stream.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        let (Self::Direct(link) | Self::Upstream(link, _)) = self;
+        link.stream.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
 }
 
@@ -97,15 +99,15 @@ impl Egress {
         }
     }
 
-    pub fn reached(&self) -> Vec<Target> {
-        self.reached.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    pub fn reached(&self) -> Vec<Exchanged> {
+        self.reached.lock().unwrap_or_else(PoisonError::into_inner).so_far()
     }
 
-    pub fn note_reached(&self, target: &Target) {
-        note(&self.reached, target.clone());
+    pub fn meter(&self, target: &Target, stream: TcpStream) -> Metered {
+        self.reached.lock().unwrap_or_else(PoisonError::into_inner).add(target, stream)
     }
 
-    pub fn refused(&self) -> Vec<(Target, u32)> {
+    pub fn refused(&self) -> Connections<Target> {
         self.refused.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
@@ -154,22 +156,18 @@ impl Egress {
             return Err(self.refuse(target));
         }
         let Some(route) = route else {
-            return connect(&addresses).await.map(Link::Direct).map_err(|cause| self.unreachable(target, cause));
+            let stream = connect(&addresses).await.map_err(|cause| self.unreachable(target, cause))?;
+            return Ok(Link::Direct(self.meter(target, stream)));
         };
         let proxy = format!("{}:{}", route.uri().host().unwrap_or_default(), route.uri().port_u16().unwrap_or(80));
         match async { connect(&resolve(proxy, CONNECT_TIME).await?).await }.await {
-            Ok(stream) => Ok(Link::Upstream(stream, route.basic_auth().cloned())),
+            Ok(stream) => Ok(Link::Upstream(self.meter(target, stream), route.basic_auth().cloned())),
             Err(cause) => Err(self.unreachable(target, format_args!("the upstream proxy: {cause}"))),
         }
     }
 
     fn refuse(&self, target: &Target) -> NoLink {
-        let mut refused = self.refused.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, attempts)) = refused.iter_mut().find(|(known, _)| known == target) {
-            *attempts = attempts.saturating_add(1);
-        } else if refused.len() < MOST_NOTES {
-            refused.push((target.clone(), 1));
-        }
+        self.refused.lock().unwrap_or_else(PoisonError::into_inner).count(target.clone());
         NoLink::NotAllowed(self.decider.advice(target))
     }
 

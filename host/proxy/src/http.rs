@@ -4,6 +4,7 @@ use super::egress::{Egress, Link, NoLink};
 use crate::connections::Client;
 use crate::guarded;
 use crate::onward::Onward;
+use crate::traffic::Metered;
 use bridge_manifest::hosts::Target;
 use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Empty, Full};
@@ -16,7 +17,6 @@ use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 
 pub type AnyBody = BoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>>;
 pub type Reply = Response<AnyBody>;
@@ -60,7 +60,6 @@ async fn answer(request: Request<Incoming>, client: &Client, egress: &Arc<Egress
     client.leads_to(&target);
     let reply = async {
         let link = egress.open(&target, tunnel).await?;
-        egress.note_reached(&target);
         match egress.vault.as_ref().filter(|vault| vault.guards(&target)) {
             Some(_) if tunnel => return Ok(open_guarded(request, target.clone(), link, Arc::clone(egress))),
             Some(vault) => {
@@ -120,7 +119,7 @@ fn open_guarded(request: Request<Incoming>, target: Target, link: Link, egress: 
 }
 
 pub async fn tunnel_through(
-    proxy: TcpStream,
+    proxy: Metered,
     credentials: Option<HeaderValue>,
     target: &Target,
 ) -> Outcome<TokioIo<Upgraded>> {
@@ -156,7 +155,7 @@ async fn forward(mut request: Request<Incoming>, link: Link) -> Outcome<Answer> 
 
 async fn send<B>(
     mut request: Request<B>,
-    stream: TcpStream,
+    stream: Metered,
     credentials: Option<HeaderValue>,
 ) -> Outcome<Response<Incoming>>
 where

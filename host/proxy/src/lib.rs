@@ -9,6 +9,7 @@ mod onward;
 mod refresh;
 mod scrub;
 mod tls;
+mod traffic;
 mod upstream;
 mod vault;
 
@@ -17,6 +18,7 @@ pub use egress::{Decider, Unreachable};
 pub use refresh::{SignIn, Store, Tokens};
 pub use scrub::Scrubber;
 pub use tls::Authority;
+pub use traffic::Exchanged;
 pub use upstream::{BadUpstream, Upstream};
 pub use vault::{Guard, Key, Vault};
 
@@ -54,12 +56,11 @@ impl Proxy {
     }
 
     /// The hosts to which a connection was made.
-    pub fn reached(&self) -> Vec<Target> {
+    pub fn reached(&self) -> Vec<Exchanged> {
         self.egress.reached()
     }
 
-    /// Each with the number of attempts.
-    pub fn refused(&self) -> Vec<(Target, u32)> {
+    pub fn refused(&self) -> bridge_confine::Connections<Target> {
         self.egress.refused()
     }
 
@@ -139,8 +140,8 @@ fn serve(
 async fn forward_port(mut client: Client, address: SocketAddr, egress: Arc<Egress>) -> io::Result<()> {
     client.leads_to(address);
     let guarded = egress.vault.as_ref().and_then(|vault| vault.host_at(address));
-    let mut server = egress::connect(&guarded.as_ref().map_or(vec![address], Target::loopback)).await?;
-    egress.note_reached(&address.into());
+    let server = egress::connect(&guarded.as_ref().map_or(vec![address], Target::loopback)).await?;
+    let mut server = egress.meter(&address.into(), server);
     if let Some(target) = guarded {
         return guarded::serve(client, target, Link::Direct(server), egress).await;
     }

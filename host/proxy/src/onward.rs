@@ -102,7 +102,6 @@ impl Onward {
             None => egress.open(&target, self.is_tls).await?,
         };
         let mut sender = self.begin(link, vault).await.map_err(failed)?;
-        egress.note_reached(&target);
         self.address(&mut request).map_err(failed)?;
         let response = sender.send_request(request).await.map_err(|error| failed(error.into()))?;
         self.sender = Some(sender);

@@ -100,9 +100,15 @@ pub fn run(command: &Command, settings: &Settings) -> Result<Verdict> {
             let (name, bytes) = packed(&read(code)?, manifest)?;
             write_adapter(output.as_deref(), &name, &bytes)?;
         }
-        Command::Sign { file, key, passphrase_file } => {
-            sign(file, &private_key(key, passphrase_file.as_deref())?, settings)?
-        }
+        Command::Sign { file, key, passphrase_file } => sign(
+            file,
+            &private_key(
+                key,
+                passphrase_file.as_deref(),
+                "for a key in an agent use `ssh-keygen -Y sign -n bridge-adapter`",
+            )?,
+            settings,
+        )?,
         Command::Verify { source } => {
             match Agent::verify(source, &OffLimits::new(&settings.host.policy.places), settings) {
                 Ok(it) => say(format!(
@@ -160,11 +166,11 @@ pub fn read(file: &Path) -> Result<Vec<u8>> {
     fs::read(file).or_fail(Kind::InvalidInput, format_args!("Cannot read {}", file.display()))
 }
 
-fn read_text(file: &Path) -> Result<String> {
+pub fn read_text(file: &Path) -> Result<String> {
     text::decode(&read(file)?).ok_or_else(|| invalid(format!("{} is not text; save it as UTF-8.", file.display())))
 }
 
-fn write(file: &Path, bytes: &[u8]) -> Result<()> {
+pub fn write(file: &Path, bytes: &[u8]) -> Result<()> {
     fs::write(file, bytes).or_fail(Kind::InvalidInput, format_args!("Cannot write {}", file.display()))?;
     say(format!("Wrote {}", file.display()));
     Ok(())
@@ -199,11 +205,11 @@ pub fn packed(code: &[u8], manifest: &Path) -> Result<(String, Vec<u8>)> {
     Ok((name, bytes))
 }
 
-fn private_key(file: &Path, passphrase_file: Option<&Path>) -> Result<PrivateKey> {
+/// `without_file` says what to do about a key that only an agent holds.
+pub fn private_key(file: &Path, passphrase_file: Option<&Path>, without_file: &str) -> Result<PrivateKey> {
     let shown = file.display();
-    let key = PrivateKey::from_openssh(read_text(file)?.trim()).map_err(|cause| {
-        invalid(format!("{shown} is not an OpenSSH private key ({cause}); for a key in an agent use `ssh-keygen -Y sign -n bridge-adapter`."))
-    })?;
+    let key = PrivateKey::from_openssh(read_text(file)?.trim())
+        .map_err(|cause| invalid(format!("{shown} is not an OpenSSH private key ({cause}); {without_file}.")))?;
     if !key.is_encrypted() {
         return Ok(key);
     }
@@ -223,7 +229,8 @@ fn sign(file: &str, key: &PrivateKey, settings: &Settings) -> Result<()> {
     let path = Path::new(".").join(file).display().to_string();
     let source = Source::read(&path, settings.limits.adapter_file_bytes).map_err(|error| error.about(file))?;
     bridge_adapter::read_contents(&source.bytes).map_err(|error| error.about(file))?;
-    let signature = trust::sign(&source.bytes, key).or_fail(Kind::InvalidInput, "This kind of key cannot sign here")?;
+    let signature = trust::sign(&source.bytes, trust::NAMESPACE, key)
+        .or_fail(Kind::InvalidInput, "This kind of key cannot sign here")?;
     write(&trust::signature_path(file.as_ref()), signature.as_bytes())?;
     if trust::verify(&source.bytes, file.as_ref(), &settings.catalog.trust.signers).is_err() {
         let public = ssh_key::PublicKey::from(key.public_key().key_data().clone()).to_openssh().unwrap_or_default();

@@ -4,10 +4,12 @@ use super::Verdict;
 use super::output::{self, heading, row, say};
 use super::policy::{self, CredentialsReport};
 use super::probes::{self, Findings, Outcome};
-use bridge_base::failure::{Kind, OrFail, Result};
+use bridge_base::failure::{Failure, Kind, OrFail, Result};
+use bridge_base::files;
 use bridge_base::outcome::{Refusal, Status};
 use bridge_base::text::{self, listed};
 use bridge_config::{Agent, Agents, Settings};
+use bridge_confine::Layer;
 use bridge_engine::arguments::fields;
 use bridge_engine::{Call, Engine, view};
 use bridge_exec::unpack;
@@ -19,6 +21,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 const VERSION_TIME: Duration = Duration::from_secs(30);
+const APPARMOR_RESTRICTS: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
 const LIVE_TIME_MS: u64 = 120_000;
 
 #[derive(clap::Args)]
@@ -97,12 +100,19 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
         status => status == State::Usable && cli.live.as_ref().is_none_or(|live| live.answered),
     };
     let log = settings.host.log("").check_folder().err();
+    let syslog = Vec::from_iter(settings.host.syslog.iter().filter_map(|sink| sink.check().err()).map(Failure::from));
     let fine = clis.iter().all(cli_fine)
         && log.is_none()
+        && syslog.is_empty()
         && jail.as_ref().is_ok_and(|it| it.promises.iter().all(|it| it.outcome != Outcome::Broken));
     let mut notes = Vec::from_iter(log.map(|error| error.to_string()));
+    notes.extend(syslog.into_iter().map(|failure| failure.message));
     notes
         .extend(workspace::unmoved(settings.default_workspace(), &settings.host.policy).err().map(|it| it.to_string()));
+    let lacks_namespaces = jail.as_ref().is_ok_and(|it| !it.report.layers.contains(&Layer::Namespaces));
+    if lacks_namespaces && files::small_text(APPARMOR_RESTRICTS.as_ref()).is_some_and(|it| it.trim() == "1") {
+        notes.push("AppArmor keeps user namespaces from programs with no profile. The .deb package has one.".into());
+    }
     if settings.host.ignores_proxy() {
         notes.push("HTTPS_PROXY is set, but runs do not use it; set BRIDGE_BYPASS_PROXY=false if they should.".into());
     }

@@ -17,6 +17,7 @@ mod output;
 mod policy;
 mod probes;
 mod question;
+mod receipt;
 mod review;
 mod run_name;
 mod runs;
@@ -69,6 +70,9 @@ enum Command {
     /// Check the audit log
     #[command(subcommand)]
     Audit(audit::Command),
+    /// Check a run's signed receipt
+    #[command(subcommand)]
+    Receipt(receipt::Command),
     /// Have one agent review your work
     SecondOpinion(review::SecondOpinion),
     /// Have two agents propose and critique, and a third decide
@@ -134,6 +138,9 @@ pub fn main(env: &Env) -> ExitCode {
         // For these two, as for the commands that they replace, the flag says where the review goes.
         options.log_dir = None;
     }
+    if let Some(Command::Receipt(command)) = &command {
+        return exit_code(receipt::verify(command, &options).map(|()| Verdict::Passed), false);
+    }
     let serving = command.is_none();
     let loaded = Settings::load(options.clone(), &sources, env).or_else(|failure| match &command {
         Some(Command::Runs(command)) if command.is_a_brake() => Settings::load_for_stopping(options, &sources, env)
@@ -149,7 +156,11 @@ pub fn main(env: &Env) -> ExitCode {
         Ok(settings) => settings,
         Err(failure) => return fail(&failure.message, 2),
     };
-    match run(command, &settings, &sources) {
+    exit_code(run(command, &settings, &sources), serving)
+}
+
+fn exit_code(outcome: Result<Verdict>, serving: bool) -> ExitCode {
+    match outcome {
         Ok(Verdict::Passed) => ExitCode::SUCCESS,
         Ok(Verdict::Failed) => ExitCode::FAILURE,
         Ok(Verdict::Exited(code)) => code.into(),
@@ -213,6 +224,7 @@ fn run(command: Option<Command>, settings: &Settings, sources: &Sources) -> Resu
         Some(Command::Runs(command)) => runs::run(&command, settings),
         Some(Command::Adapter(command)) => adapter::run(&command, settings),
         Some(Command::Audit(command)) => audit::run(&command, settings),
+        Some(Command::Receipt(_)) => unreachable!("it is served before the settings are loaded"),
         Some(Command::SecondOpinion(arguments)) => review::second_opinion(arguments, settings),
         Some(Command::Forum(arguments)) => review::forum(arguments, settings),
         Some(Command::Setup(arguments)) => setup::run(&arguments, settings, sources),

@@ -35,6 +35,9 @@ struct PolicyReport<'a> {
     ceiling: Tier,
     confined: bool,
     administrator_policies: Vec<String>,
+    policy_digest: &'a str,
+    limits: bridge_confine::Limits,
+    syslog: Vec<&'a PathBuf>,
     paths: &'a [Grant],
     tmp: &'a Path,
     cache: Option<&'a Path>,
@@ -144,6 +147,10 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
     let deny_read = Vec::from_iter(ceiling.admin.iter().flat_map(|it| &it.deny_read).chain(&jail.deny_read));
     let variables: Vec<_> = reach.variables().keys().collect();
 
+    let policy_digest = &settings.host.policy.digest(&agent.settings.grants, &workspace);
+    let (limits, syslog) =
+        (settings.host.policy.limits(), Vec::from_iter(settings.host.syslog.iter().map(|it| &it.socket)));
+
     if arguments.json {
         output::json(&PolicyReport {
             adapter: &manifest.name,
@@ -154,6 +161,9 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
             ceiling: settings.host.policy.ceiling.tier(),
             confined,
             administrator_policies: policies,
+            policy_digest,
+            limits,
+            syslog,
             paths: reach.grants(),
             tmp,
             cache: reach.cache(),
@@ -180,6 +190,15 @@ pub fn run(arguments: &Arguments, settings: &Settings) -> Result<Verdict> {
         row!["credentials", CredentialsReport::of(&reach)],
         row!["upstream proxy", listed(upstream)],
         row!["administrator's policy", listed(policies)],
+        row!["policy digest", policy_digest],
+        row![
+            "limits",
+            format!(
+                "{} bytes of memory, {} processes, {} bytes in TMPDIR",
+                limits.memory_bytes, limits.processes, limits.tmp_bytes
+            )
+        ],
+        row!["syslog", listed(syslog.iter().map(|socket| socket.display()))],
     ]);
     if confined {
         heading("Files (all else is denied)");

@@ -62,6 +62,12 @@ pub enum Command {
     Discard { id: RunName },
     /// Take back a writing run, an apply or an undo. Your later edits stay
     Undo { id: RunName },
+    /// Sign a statement of what a writing run changed, and how it was confined
+    Receipt {
+        id: RunName,
+        #[command(flatten)]
+        signing: super::receipt::Signing,
+    },
     /// Put back the files that bridge-host 0.1 set aside for a run
     Restore { id: RunName },
     /// Free space, and remove old runs. Audit logs and work that exists nowhere else stay
@@ -134,6 +140,7 @@ pub fn run(command: &Command, settings: &Settings) -> Result<Verdict> {
             let id = &find(&engine, id)?;
             return Ok(print_merge(&engine.undo(id)?, Operation::Undo, id));
         }
+        Command::Receipt { id, signing } => super::receipt::sign(&engine, &find(&engine, id)?, signing)?,
         Command::Restore { id } => {
             let id = &find(&engine, id)?;
             engine.recover()?;

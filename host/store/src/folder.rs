@@ -8,7 +8,7 @@ use std::fs::{File, TryLockError};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-const RESERVE_BYTES: u64 = 256 << 10;
+const RESERVE_BYTES: u64 = 512 << 10;
 
 #[derive(Clone)]
 pub struct RunFolder {
@@ -46,6 +46,10 @@ impl RunFolder {
 
     pub fn older_events(&self) -> PathBuf {
         self.path.join("events.older.jsonl")
+    }
+
+    pub fn commands(&self) -> PathBuf {
+        self.path.join("commands.jsonl")
     }
 
     pub fn stderr(&self) -> PathBuf {

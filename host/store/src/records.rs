@@ -1,10 +1,12 @@
 //! What is stored about a run. These are stored as JSON, so a new field needs a default.
 
 use crate::{Team, Verified};
+use bridge_audit::evidence::Hosts;
+use bridge_audit::syslog::Sink;
 use bridge_base::failure::Failure;
 use bridge_base::outcome::{ChangedFile, Refusal, Status};
 use bridge_base::{GoalId, RunId, SessionId};
-use bridge_confine::{Report, Tag};
+use bridge_confine::{Report, Resources, Tag};
 use bridge_manifest::Tier;
 use bridge_policy::NetworkMode;
 use serde::{Deserialize, Serialize};
@@ -27,6 +29,10 @@ pub struct Run {
 }
 
 impl Run {
+    pub fn terms(&self) -> &Terms {
+        self.progress.newer_terms.as_ref().unwrap_or(&self.intent.terms)
+    }
+
     pub fn discarded_at(&self) -> Option<&str> {
         self.ending.as_ref()?.discarded_at.as_deref()
     }
@@ -56,6 +62,26 @@ pub struct Intent {
     /// What adapter files protect in the workspace, so that a patch can be applied without them.
     #[serde(default)]
     pub also_protected: Vec<String>,
+    /// The operator's workspace, if the run works in a folder beneath it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root: Option<PathBuf>,
+    #[serde(default)]
+    pub terms: Terms,
+}
+
+impl Intent {
+    /// Whether it is an `exec` or a `launch`, whose output no adapter reads.
+    pub fn is_attended(&self) -> bool {
+        self.series.is_none() && self.max_parallel == 0
+    }
+}
+
+/// The settings that a run is audited under, whichever process ends it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Terms {
+    pub policy_digest: Option<String>,
+    pub syslog: Vec<Sink>,
 }
 
 /// How the CLI is to be run.
@@ -165,6 +191,16 @@ pub struct Progress {
     pub health: Option<Health>,
     pub usage: Option<Usage>,
     pub refused: Vec<Refusal>,
+    /// Set if the settings changed while the run waited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub newer_terms: Option<Terms>,
+    pub hosts: Option<Hosts>,
+    pub resources: Option<Resources>,
+    /// How many tool calls the CLI has reported. The first are in the run's folder.
+    pub commands: usize,
+    /// The commit that the workspace had when a writing run, or its private copy, began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -179,6 +215,9 @@ pub struct Ending {
     pub details: Map<String, Value>,
     pub changed_files: Option<Vec<ChangedFile>>,
     pub changed_files_omitted: usize,
+    /// They come from a comparison, and not from the write gate or a private copy.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub were_compared: bool,
     pub not_in_git: Vec<String>,
     pub not_undoable: Vec<String>,
     /// Only runs that bridge-host 0.1 stored have any.
@@ -293,6 +332,9 @@ pub struct Patch {
     pub insertions: u64,
     pub deletions: u64,
     pub diffstat: String,
+    /// Of the file as the run left it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sha256: Option<String>,
     /// In a copy of format version 1, the git tree that the run left.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tree: Option<String>,

@@ -28,6 +28,28 @@ fn the_systems_policy_applies_unasked_and_a_second_one_cannot_widen_it() {
 }
 
 #[test]
+fn the_systems_defaults_lie_under_each_users_config() {
+    require!(is_root(), "root, to lay the defaults over /etc");
+    let defaults = "\u{feff}max_tier = 'read-only'\r\nallow_host = 'corp.test'\r\nallow_read = ['../corp']\r\n\
+        [limits]\r\nprocesses = 500\r\ntmp_bytes = 7000000\r\n[adapters.codex]\r\nallow_host = ['llm.test']\r\n";
+    with_etc(&[("bridge-host/config.toml", defaults), ("corp", "")], || {
+        let world = World::new();
+        let policy = || world.run(&["policy", "codex", "--json"]).json();
+        let shown = || {
+            ["/ceiling", "/limits/processes", "/limits/tmp_bytes"].map(|key| policy().pointer(key).cloned().unwrap())
+        };
+        assert_eq!(shown(), [json!("read-only"), json!(500), json!(7_000_000)]);
+        world.config("max_tier = 'workspace-write'\nallow_host = ['mine.test']\nlimits.processes = 900");
+        assert_eq!(shown(), [json!("workspace-write"), json!(900), json!(7_000_000)]);
+        ["corp.test", "mine.test", "llm.test", "/etc/corp"].iter().for_each(|part| assert_has!(policy(), part));
+    });
+    with_etc(&[("bridge-host/config.toml", "\nmax_teir = 'read-only'\n")], || {
+        let complaint = World::new().run(&["ask", "codex", "x"]).complaint(2);
+        assert_has!(complaint, "/etc/bridge-host/config.toml: line 2: unknown field `max_teir`");
+    });
+}
+
+#[test]
 fn workspaces_and_grants_stay_within_the_roots() {
     let mut world = governed("workspace_roots = ['ROOT/ws']\npass_env = ['FINE']");
     world.sh("mkdir inner; ln -s ../outside link").ok();

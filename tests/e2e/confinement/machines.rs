@@ -111,6 +111,48 @@ fn where_the_seccomp_listener_is_taken_namespaces_hold_alone_and_the_floor_refus
     assert_has!(under(&world, &["listener-taken"], &open).json()["confinement"]["unenforced"], "inbound-loopback");
 }
 
+/// Docker's default filter denies the first, and `kernel.yama.ptrace_scope = 3` both.
+#[test]
+fn where_the_broker_cannot_look_into_a_run_it_is_refused_with_the_flag_that_mends_that() {
+    let world = World::new();
+    for (call, flag) in [
+        ("pidfd_getfd", "--no-namespaces"),
+        ("pidfd_getfd", "--landlock-abi=9"),
+        ("process_vm_readv", "--no-namespaces"),
+    ] {
+        let without = |arguments: &[&str]| under(&world, &["without", call], &[&[flag], arguments].concat());
+        let result = without(&["ask", "codex", "--json", "--tier=workspace-write", "$ touch ran"]).json();
+        let doctor = without(&["doctor", "--adapter=codex"]);
+        assert_eq!((&result["error"]["kind"], doctor.code), (&json!("denied"), Some(1)), "{result:#}");
+        assert!(!doctor.stdout.contains("BROKEN"), "{doctor:#?}");
+        for text in [
+            result["error"]["message"].to_string(),
+            doctor.stdout,
+            without(&["exec", "--", "touch", "ran"]).complaint(1),
+        ] {
+            assert_has!(text, format!("denies the system call {call}"));
+            assert_has!(text, "--cap-add SYS_PTRACE");
+        }
+        assert_eq!(world.sh("ls -A").ok(), "");
+    }
+}
+
+#[test]
+fn at_abi_1_a_file_is_still_renamed_and_linked_across_folders() {
+    for namespaces in [true, false] {
+        let mode = Mode { abi: Some(1), namespaces, ..Mode::best() };
+        require!(mode.is_possible(), "namespaces");
+        let world = World::in_mode(mode);
+        let moves =
+            "mkdir -p a/d b; echo x > a/f; can rename a/f b/f && can rename a/d b/d && ln b/f a/g && grep -q x a/g";
+        let attempts = [("workspace", moves.into()), ("temporary", format!("cd $TMPDIR; {moves}"))];
+        Attempts(&attempts).work(&world);
+        let escapes =
+            [("out", "echo x > $TMPDIR/f; can rename $TMPDIR/f ../outside/f || ln $TMPDIR/f ../outside/g".into())];
+        assert_eq!(Attempts(&escapes).in_jail(&world).0, [""; 0]);
+    }
+}
+
 #[test]
 fn below_abi_3_the_broker_stops_truncation() {
     for abi in [1, 2] {

@@ -57,6 +57,9 @@ fn a_diff_shows_nothing_that_a_jail_hides() {
     world.ask("$ mv .env .env.bak; echo more >> private.txt; echo plain > x", &["--tier=full-access", "--folder=pkg"]);
     let diff = world.run(&["runs", "diff", "last"]).ok();
     assert!(!diff.contains("never-shown") && diff.contains("4 files changed") && diff.contains("+plain"), "{diff}");
+    world.write("backup.asc", "-----BEGIN PGP PRIVATE KEY BLOCK-----\n\nnever-shown-and-long-enough-to-be-a-key\n");
+    world.ask("$ rm backup.asc", &["--tier=full-access"]);
+    assert_has!(world.run(&["runs", "diff", "last"]).ok(), "[hidden from agents]");
     world.jailed("echo made > .env.local");
     assert_has!(world.run(&["runs", "diff", "last"]).ok(), "+made");
 }

@@ -8,15 +8,20 @@ mod commands;
 mod compat;
 mod crashes;
 mod dispatch;
+mod evidence;
 mod folder;
 mod formats;
 mod goals;
 mod in_copy;
 mod interrupted;
 mod isolation;
+#[cfg(target_os = "linux")]
+mod limits;
 mod queue;
+mod receipts;
 mod reloading;
 mod storage;
+mod syslog;
 mod tasks;
 mod terminal;
 mod tools;
@@ -70,6 +75,11 @@ fn status(client: &Client, id: &str) -> Value {
     client.call("run_status", json!({"run_id": id})).ok()
 }
 
+/// All that the owner can see of a run.
+fn shown(world: &World, id: &str) -> Value {
+    world.run(&["runs", "show", id, "--json"]).json()
+}
+
 /// The result, once the run has ended in any way.
 #[track_caller]
 fn finished(client: &Client, id: &str) -> Value {
@@ -114,6 +124,12 @@ pub fn changed(result: &Value) -> Vec<String> {
 pub fn fingerprint(world: &World, folder: &str) -> String {
     let entries = "find . -printf '%p %y %m %l\\n' | sort; find . -type f -exec cksum {} + | sort";
     world.sh(&format!("cd '{folder}' || exit 1; {entries}")).ok()
+}
+
+/// Has every command of the world run under this administrator's policy.
+fn govern(world: &mut World, policy: &str) {
+    let file = world.write(world.root.join("admin/policy.toml"), policy);
+    world.flag(format!("--policy={}", file.display()));
 }
 
 fn audited(world: &World, id: &str) -> Vec<Value> {

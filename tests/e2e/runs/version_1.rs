@@ -108,6 +108,26 @@ fn a_patch_still_applies_and_an_apply_that_was_killed_can_be_taken_back() {
 }
 
 #[test]
+fn its_log_chains_on_and_its_patch_gets_a_receipt() {
+    let (world, id) = stored("linking");
+    // A line goes to the file of its own day.
+    let (logs, today) = (world.state().join("logs"), world.sh("date -u +%Y%m%d").ok());
+    world
+        .sh(&format!(
+            "cd {}; for it in . .heads; do mv $it/codex-*.jsonl $it/codex-{today}.jsonl; done",
+            logs.display()
+        ))
+        .ok();
+    let earlier = world.audit().len();
+    world.ask("x", &[]);
+    assert_has!(world.run(&["audit", "verify"]).ok(), format!("ok, {} lines", earlier + 1));
+
+    let (key, trust) = (world.trusted_key().display().to_string(), world.trust_file().display().to_string());
+    world.run(&["runs", "receipt", &id, "--key", &key, "--output=../r", "--patch=../p"]).ok();
+    assert_has!(world.run(&["receipt", "verify", "../r", "--patch=../p", "--trust", &trust]).ok(), "not recorded");
+}
+
+#[test]
 fn a_copy_is_pruned_only_if_it_holds_no_ignored_work() {
     for has_work in [true, false] {
         let (world, _) = stored("linking");

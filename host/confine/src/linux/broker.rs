@@ -28,7 +28,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::SystemTime;
 
-const MOST_REFUSALS: usize = 64;
 /// A call can block, as on a FIFO or a slow peer, so each call in progress has a thread, and one thread is spare.
 const MOST_THREADS: usize = 1024;
 /// Each call wakes every idle thread, so few idle threads are kept.
@@ -187,7 +186,7 @@ impl Broker {
             }
         } else if !self.kernel.open_network && sockopt::socket_type(socket)? != SocketType::STREAM {
             return Err(Errno::ACCESS);
-        } else if let Some((_, ours)) = self.diverted.iter().find(|(diverted, _)| *diverted == target) {
+        } else if let Some(ours) = self.stand_in_for(target) {
             let address = SocketAddr::new(address.ip(), ours.port());
             return self.announce(socket, address).and_then(|()| rustix::net::connect(socket, &address));
         } else if Some(target) == self.proxy {
@@ -203,8 +202,20 @@ impl Broker {
             if !listeners.iter().all(|&inode| locked(&self.own).contains(&Own::Tcp { inode })) {
                 return self.refuse(Refused::Address(target));
             }
+        } else if sockopt::socket_type(socket)? == SocketType::STREAM {
+            let connected = rustix::net::connect(socket, &address);
+            if matches!(connected, Ok(()) | Err(Errno::INPROGRESS)) {
+                locked(&self.notes.direct).count(target);
+            }
+            return connected;
         }
         rustix::net::connect(socket, &address)
+    }
+
+    /// Our listener for a granted port. Where nothing listens on that, the kernel is left to tell the child so.
+    fn stand_in_for(&self, target: SocketAddr) -> Option<SocketAddr> {
+        let (_, ours) = self.diverted.iter().find(|(diverted, _)| *diverted == target)?;
+        (self.policy.network.divert.contains(&target) || !sockets::listeners(target).is_empty()).then_some(*ours)
     }
 
     fn is_granted(&self, target: SocketAddr) -> bool {
@@ -292,12 +303,7 @@ impl Broker {
     }
 
     fn note(&self, what: Refused) {
-        let mut refused = locked(&self.notes.refused);
-        if let Some((_, attempts)) = refused.iter_mut().find(|(known, _)| *known == what) {
-            *attempts = attempts.saturating_add(1);
-        } else if refused.len() < MOST_REFUSALS {
-            refused.push((what, 1));
-        }
+        locked(&self.notes.refused).count(what);
     }
 }
 

@@ -20,6 +20,7 @@ mod tree;
 
 pub use broker::start as start_broker;
 pub use inheritance::inheritance;
+pub use notify::check_access;
 pub use seccomp::can_listen as has_gate;
 pub use starting::{fork_warden, leave_this_core};
 pub use tree::{Tree, continue_holders, end_survivors, is_confined, own_tag};
@@ -133,6 +134,10 @@ impl Jail {
 
     pub fn has_own_network(&self) -> bool {
         self.kernel.is_some_and(KernelLayers::own_network)
+    }
+
+    pub fn has_own_shm(&self) -> bool {
+        self.private.iter().any(|place| place == Path::new("/dev/shm"))
     }
 
     pub fn command(

@@ -109,7 +109,7 @@ impl<'a> Call<'a> {
     /// Our own copy of the bytes that an argument points at. The child can change only the original.
     pub fn bytes(&self, index: usize, length: usize) -> Result<Vec<u8>, Errno> {
         let mut bytes = vec![0; length];
-        self.read(self.raw.data.args[index] as usize, &mut bytes)?;
+        read(self.raw.pid.cast_signed(), self.raw.data.args[index] as usize, &mut bytes)?;
         self.still_waiting().map(|()| bytes)
     }
 
@@ -120,21 +120,13 @@ impl<'a> Call<'a> {
         while text.len() < PATH_MAX {
             let (done, next) = (text.len(), start.wrapping_add(text.len()));
             text.resize(done + CHUNK - next % CHUNK, 0);
-            self.read(next, &mut text[done..])?;
+            read(self.raw.pid.cast_signed(), next, &mut text[done..])?;
             if let Some(end) = text.iter().position(|byte| *byte == 0).filter(|end| *end < PATH_MAX) {
                 text.truncate(end);
                 return Ok(OsString::from_vec(text));
             }
         }
         Err(Errno::NAMETOOLONG)
-    }
-
-    fn read(&self, address: usize, into: &mut [u8]) -> Result<(), Errno> {
-        let ours = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
-        let theirs = libc::iovec { iov_base: std::ptr::without_provenance_mut(address), iov_len: into.len() };
-        // SAFETY: only `into` is written, within its length.
-        let read = unsafe { libc::process_vm_readv(self.raw.pid.cast_signed(), &ours, 1, &theirs, 1, 0) };
-        if checked(read as i64).map_err(errno)? == into.len() as i64 { Ok(()) } else { Err(Errno::FAULT) }
     }
 
     /// Writes a call's result to where an argument points.
@@ -259,6 +251,25 @@ impl<'a> Call<'a> {
         // SAFETY: this request reads one response. It fails only if the caller has died.
         unsafe { libc::ioctl(self.listener.fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &response) };
     }
+}
+
+/// Tries on the warden what the broker does with the child: taking a descriptor, and reading memory.
+pub fn check_access(warden: Pid) -> Result<(), crate::Error> {
+    let process = rustix::process::pidfd_open(warden, PidfdFlags::empty());
+    let taken = process.and_then(|it| rustix::process::pidfd_getfd(it, 0, PidfdGetfdFlags::empty())).map(drop);
+    let denied = |call: &str, tried| match tried {
+        Err(Errno::PERM | Errno::ACCESS | Errno::NOSYS) => Err(crate::Error::NoAccess(call.into())),
+        _ => Ok(()),
+    };
+    denied("pidfd_getfd", taken).and(denied("process_vm_readv", read(warden.as_raw_pid(), 0, &mut [0])))
+}
+
+fn read(process: i32, address: usize, into: &mut [u8]) -> Result<(), Errno> {
+    let ours = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+    let theirs = libc::iovec { iov_base: std::ptr::without_provenance_mut(address), iov_len: into.len() };
+    // SAFETY: only `into` is written, within its length.
+    let read = unsafe { libc::process_vm_readv(process, &ours, 1, &theirs, 1, 0) };
+    if checked(read as i64).map_err(errno)? == into.len() as i64 { Ok(()) } else { Err(Errno::FAULT) }
 }
 
 /// The number after `label` in a thread's `status` file. `thread` is the thread's folder in `/proc`.

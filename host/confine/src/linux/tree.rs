@@ -36,6 +36,14 @@ impl Tree {
         }
     }
 
+    /// The warden itself is none of them.
+    pub fn members(self) -> impl Iterator<Item = Pid> {
+        processes().filter(move |pid| match self {
+            Self::Namespace => !pid.is_init(),
+            Self::Tagged(tag) => has_tag(*pid, tag),
+        })
+    }
+
     /// The warden adopts every orphan, so once it has no child there is nothing left to end.
     pub fn finish(self) {}
 }

@@ -1,6 +1,6 @@
 //! What a writing run changed, as a stat and a diff to read.
 
-mod sections;
+pub(crate) mod sections;
 mod sources;
 
 pub(crate) use sources::write_compared;
@@ -9,7 +9,7 @@ use crate::Engine;
 use bridge_base::failure::{AtPath, Result, invalid};
 use bridge_base::{RunId, text};
 use bridge_manifest::Tier;
-use bridge_policy::hidden::HiddenFiles;
+use bridge_policy::hidden::{HiddenFiles, PRIVATE_KEY};
 use bridge_policy::{Grants, is_generated};
 use bridge_store::Run;
 use bridge_store::journal::{self, Stored};
@@ -45,9 +45,8 @@ impl Engine {
         sections.sort_by(|one, other| one.path.cmp(&other.path));
 
         let workspace = &run.intent.workspace;
-        // The run may have worked in a folder beneath the one at which patterns start.
-        let in_root = |root| HiddenFiles::of_workspace(&self.host.policy, root, &Grants::default());
-        let hidden = Vec::from_iter(workspace.ancestors().map(in_root));
+        let root = run.intent.root.as_ref().unwrap_or(workspace);
+        let hidden = HiddenFiles::of_workspace(&self.host.policy, root, &Grants::default());
         let is_compared = run.intent.isolation.is_none() && self.runs.folder(&run.id).patch().exists();
         let new_is_own = run.intent.tier < Tier::FullAccess && !is_compared;
         let (mut whole, mut stat, mut insertions, mut deletions) = (String::new(), Vec::new(), 0, 0);
@@ -90,7 +89,7 @@ impl Engine {
     }
 
     /// Returns the patch, and how many generated files it lacks.
-    fn patch_of(&self, run: &Run, wanted: &[PathBuf]) -> Result<(Vec<u8>, usize)> {
+    pub(crate) fn patch_of(&self, run: &Run, wanted: &[PathBuf]) -> Result<(Vec<u8>, usize)> {
         let (id, file) = (&run.id, self.runs.folder(&run.id).patch());
         let no_diff = |why: &str| Err(invalid(format!("The run {id} has no diff: {why}.")));
         let Some(ending) = crate::view::ending(run) else { return no_diff("it is still active; wait for it first") };
@@ -133,11 +132,11 @@ fn relative(given: &str, workspace: &Path) -> Result<PathBuf> {
 
 /// A diff goes to another agent, and so must not show what a jail hides. With `new_is_own`, a new file holds only what a
 /// confined run wrote.
-fn shows_a_secret(section: &Section<'_>, workspace: &Path, hidden: &[HiddenFiles], new_is_own: bool) -> bool {
+fn shows_a_secret(section: &Section<'_>, workspace: &Path, hidden: &HiddenFiles, new_is_own: bool) -> bool {
     let has = |text: &[u8], part: &[u8]| memchr::memmem::find(text, part).is_some();
     let (path, is_new) = (workspace.join(&section.path), has(section.head, b"\nnew file mode "));
     let mut first_lines = section.lines_with(if is_new { b'+' } else { b'-' }).take(20);
-    let looks_so = first_lines.any(|line| has(line, b"PRIVATE KEY-----"))
-        || hidden.first().is_some_and(|it| it.judge(&path, 0, || None).is_some());
-    looks_so && !(is_new && new_is_own) || hidden.iter().any(|it| it.by_pattern(&path, false).is_some())
+    let looks_so = first_lines.any(|line| has(line, b"-----BEGIN ") && has(line, PRIVATE_KEY.as_bytes()))
+        || hidden.judge(&path, 0, || None).is_some();
+    looks_so && !(is_new && new_is_own) || hidden.by_pattern(&path, false).is_some()
 }

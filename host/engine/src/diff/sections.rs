@@ -11,6 +11,8 @@ pub struct Section<'a> {
     /// Empty for a binary file.
     pub hunks: &'a [u8],
     pub is_binary: bool,
+    /// False if the patch only says that the file differs.
+    pub has_content: bool,
 }
 
 impl Section<'_> {
@@ -32,7 +34,14 @@ fn section(text: &[u8]) -> Option<Section<'_>> {
     let (name, _) = gix_quote::ansi_c::undo(names[..names.len() / 2].into()).ok()?;
     let path = OsStr::from_bytes(name.strip_prefix(b"a/")?).into();
     let find = |start: &[u8]| memchr::memmem::find(text, start).map(|at| at + 1);
-    let binary = find(b"\nGIT binary patch\n").or_else(|| find(b"\nBinary files "));
+    let only_named = find(b"\nBinary files ");
+    let binary = find(b"\nGIT binary patch\n").or(only_named);
     let (head, hunks) = text.split_at(binary.or_else(|| find(b"\n@@ ")).unwrap_or(text.len()));
-    Some(Section { path, head, hunks: if binary.is_some() { &[] } else { hunks }, is_binary: binary.is_some() })
+    Some(Section {
+        path,
+        head,
+        hunks: if binary.is_some() { &[] } else { hunks },
+        is_binary: binary.is_some(),
+        has_content: only_named.is_none(),
+    })
 }

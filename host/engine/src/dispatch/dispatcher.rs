@@ -174,7 +174,8 @@ impl Dispatcher<'_> {
                 false => Ending { error: Some(failure.clone()), ..Ending::default() },
             };
             // The lock is the run's log, and there is nowhere else to say this.
-            let _ = conclude::ended(engine, run, ending, None).map_err(|failure| writeln!(lock, "{failure}"));
+            let _ = conclude::ended(engine, run, ending, None, &Default::default())
+                .map_err(|failure| writeln!(lock, "{failure}"));
         }
     }
 

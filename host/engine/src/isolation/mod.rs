@@ -50,6 +50,9 @@ struct Start {
     version: u32,
     /// The workspace's path relative to its repository's root.
     below: PathBuf,
+    /// The workspace's commit.
+    #[serde(default)]
+    base: Option<String>,
     entries: Vec<(StoredPath, State)>,
     /// Installed packages. They are in the copy, and never in a patch.
     dependencies: BTreeSet<StoredPath>,
@@ -71,6 +74,7 @@ struct Start {
 pub struct Entered {
     pub work: PathBuf,
     pub copy: PrivateCopy,
+    pub base: Option<String>,
     /// None if the run does not go through the write gate.
     pub journal: Option<Journal>,
 }
@@ -167,7 +171,7 @@ impl Isolation {
         };
         let dependencies = start.dependencies.into_iter().map(|path| path.0).collect();
         let journal = gated.then(|| Journal::of_first_contents(folder.join("journal"), run, &work, dependencies));
-        Ok(Entered { journal: journal.transpose().storing(folder)?, work, copy })
+        Ok(Entered { journal: journal.transpose().storing(folder)?, work, copy, base: start.base })
     }
 
     fn create(&self, workspace: &Path, hidden: &HiddenFiles, gated: bool, host: &Host) -> Result<Start> {
@@ -175,6 +179,7 @@ impl Isolation {
         let mut start = Start {
             version: VERSION,
             below: survey.below.clone(),
+            base: bridge_git::mirror::commit_of(workspace, host),
             dependencies: survey.dependencies.iter().cloned().map(StoredPath).collect(),
             rules: survey.rules.iter().map(|(top, rules)| (StoredPath(top.clone()), rules.clone())).collect(),
             ..Start::default()

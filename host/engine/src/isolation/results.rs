@@ -148,8 +148,10 @@ impl Isolation {
         let mut changed = Vec::from_iter(differences.iter().filter_map(change));
         changed.sort_by_cached_key(|(path, _)| is_generated(path));
         let entries = differences.iter().map(|(path, (base, wanted))| (path.as_path(), [base.blob(), wanted.blob()]));
-        let Written { insertions, deletions, diffstat, warnings } = match changed.len() {
-            0 => files::replace(patch_file, b"").storing(patch_file).map(|()| Written::default())?,
+        let Written { insertions, deletions, diffstat, sha256, warnings } = match changed.len() {
+            0 => files::replace(patch_file, b"")
+                .storing(patch_file)
+                .map(|()| Written { sha256: text::sha256(""), ..Written::default() })?,
             _ => patch::write(entries, patch_file, host)?,
         };
         let patch = Patch {
@@ -158,6 +160,7 @@ impl Isolation {
             insertions,
             deletions,
             diffstat,
+            sha256: Some(sha256),
             tree: None,
         };
         let missed = (!found.unreadable.is_empty()).then(|| {

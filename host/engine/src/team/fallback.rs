@@ -132,7 +132,7 @@ pub(super) fn conduct(conductor: &mut Conductor<'_>, job: &Job, ending: &mut End
             conductor.recorder.adopt(engine.runs.answer(run, 0, u64::MAX)?.0, &run.progress)?;
         }
         let warnings = [ending.warnings.clone(), last.warnings.clone()].concat();
-        *ending = Ending { team, warnings, keeps_copy: false, unsaved_work: false, ..last };
+        *ending = Ending { team, warnings, ..last };
         break;
     }
     Ok(())

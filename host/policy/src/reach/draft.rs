@@ -201,6 +201,7 @@ impl<'a> Draft<'a> {
             adapter: self.cli.map(|cli| cli.adapter.clone()),
             program: request.program.clone(),
             mode: policy.jail.mode.clone(),
+            limits: matches!(purpose, Purpose::Run | Purpose::Command).then(|| policy.limits()),
             workspace: self.workspace.map(Path::to_owned),
             copy: self.copy.cloned(),
             tmp: request.tmp.into(),

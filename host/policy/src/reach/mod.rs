@@ -125,6 +125,8 @@ pub struct Reach {
     tier: Tier,
     confined: bool,
     mode: Mode,
+    /// None for what is no run.
+    limits: Option<bridge_confine::Limits>,
     workspace: Option<PathBuf>,
     copy: Option<PrivateCopy>,
     root: Option<PathBuf>,
@@ -399,6 +401,7 @@ impl Reach {
             policy,
             mode: self.mode.clone(),
             streams,
+            limits: self.limits.map(|limits| (limits, self.tmp.clone())),
         }
     }
 }

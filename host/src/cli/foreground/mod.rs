@@ -5,7 +5,7 @@ pub mod screen;
 
 use super::Verdict;
 use super::output::note;
-use bridge_base::failure::{Result, invalid};
+use bridge_base::failure::{Kind, Result, invalid};
 use bridge_config::{Agent, Agents, Settings};
 use bridge_engine::{Engine, Foreground, Starts};
 use bridge_manifest::Tier;
@@ -91,8 +91,10 @@ fn report(run: &Run, in_full: bool) -> Verdict {
     let warnings = ending.warnings.iter().map(|warning| format!("warning: {warning}"));
     let refused = run.progress.refused.iter().map(ToString::to_string);
     // A child that has started speaks for itself.
-    let error = ending.error.iter().filter(|_| ending.exit_code.is_none() || run.progress.confinement.is_none());
+    let was_ended = ending.error.as_ref().is_some_and(|error| error.kind == Kind::Limit);
+    let is_silent = was_ended || ending.exit_code.is_none() || run.progress.confinement.is_none();
+    let error = ending.error.iter().filter(|_| is_silent);
     let lines = warnings.chain(refused.filter(|_| in_full)).chain(error.map(|error| error.message.clone()));
     lines.for_each(|line| note(format!("bridge-host: {line}")));
-    Verdict::Exited(ending.exit_code.map_or(1, |code| code as u8))
+    Verdict::Exited(ending.exit_code.filter(|code| *code != 0 || !was_ended).map_or(1, |code| code as u8))
 }

@@ -129,7 +129,9 @@ impl Gate {
             // Landlock would then refuse the call.
             Err(ResolveError { error: error @ (Errno::NOENT | Errno::NOTDIR), certain: true }) => Err(error),
             // The kernel runs a call that leads elsewhere, and gives the right error for any other bad path.
-            Ok(Outcome::Elsewhere) | Err(_) if request::landlock_judges(call, self.abi) => return self.pass_on(call),
+            Ok(Outcome::Elsewhere) | Err(_) if request::landlock_judges(call, self.abi) || self.must_open(call) => {
+                return self.pass_on(call);
+            }
             Ok(Outcome::Elsewhere) => Err(Errno::ACCESS),
             Err(ResolveError { error, .. }) => Err(error),
         };
@@ -323,7 +325,9 @@ impl Gate {
             }
             (_, Target::Named(place)) if place.gated || origin.is_some() => fail(Errno::XDEV),
             (_, Target::Named(place)) => match &source {
-                Target::Named(Place { found: Some(file), moved, .. }) if *moved || place.moved => {
+                Target::Named(Place { found: Some(file), moved, .. })
+                    if *moved || place.moved || self.kernel_keeps_to_one_folder() =>
+                {
                     Outcome::Made(make::link(file, to, &place))
                 }
                 Target::Unnamed(file) if place.moved && file.stat.st_nlink == 0 => {
@@ -334,6 +338,11 @@ impl Gate {
             },
             _ => Outcome::Elsewhere,
         })
+    }
+
+    /// At ABI 1, Landlock refuses every rename and link across folders, in the child's temporary folders too.
+    fn kernel_keeps_to_one_folder(&self) -> bool {
+        self.abi < 2
     }
 
     /// Returns None if this rename needs the exclusive lock and `alone` is false.
@@ -353,7 +362,7 @@ impl Gate {
         let Some((source, target)) = named(from)?.zip(named(to)?) else { return Ok(Some(Outcome::Elsewhere)) };
         let exchange = flags == RenameFlags::EXCHANGE;
         let names = is_name(from, &source) && is_name(to, &target);
-        if !(source.needs_broker() || target.needs_broker())
+        if !(source.needs_broker() || target.needs_broker() || self.kernel_keeps_to_one_folder())
             || !names
             || !(exchange || RenameFlags::NOREPLACE.contains(flags))
         {

@@ -201,7 +201,11 @@ impl Request {
 /// Whether Landlock would stop this call if it led outside the grants, whatever the child's memory holds by then.
 pub fn landlock_judges(call: &Call, abi: u8) -> bool {
     // Below ABI 3, Landlock lets a read-only open with `O_TRUNC` empty the file.
-    let only_truncates = |flags| flags & libc::O_TRUNC != 0 && !matches!(flags & libc::O_ACCMODE, 1 | 2);
+    let only_truncates = |flags: i32| {
+        let opens_no_old_file =
+            flags & (libc::O_DIRECTORY | libc::O_PATH) != 0 || !flags & (libc::O_CREAT | libc::O_EXCL) == 0;
+        flags & libc::O_TRUNC != 0 && !matches!(flags & libc::O_ACCMODE, 1 | 2) && !opens_no_old_file
+    };
     match OPENS.iter().find(|(number, _)| *number == call.number()) {
         Some((_, flags)) => abi >= 3 || !only_truncates(call.int(usize::from(*flags))),
         None => NAMING.contains(&call.number()),
