@@ -268,7 +268,11 @@ impl<'a> Recorder<'a> {
             return Ok(());
         }
         let tool = text::one_line(&self.redact(tool), 100);
-        let input = text::cut(&self.redact(input), commands::CHARACTERS);
+        let mut input = text::cut(&self.redact(input), commands::CHARACTERS);
+        // A review's diff stays out of the log, and a step's script could quote it.
+        if let Some(end) = input.find('\n').filter(|_| self.intent.origin.review().is_some()) {
+            input.replace_range(end.., "…");
+        }
         self.commands.push(&Command { tool, input }).storing(&self.folder.path)
     }
 

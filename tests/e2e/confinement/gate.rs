@@ -88,3 +88,12 @@ fn a_file_that_has_another_name_outside_is_changed_only_inside(mode: Mode) {
     );
     assert_eq!(world.sh("cd ../outside; cat a; stat -c %a b d; stat -c %Y c").ok(), "kept\n644\n644\n1000");
 }
+
+/// Landlock does not yet stop truncation there, so the gate gives the errors for such opens itself.
+#[test]
+fn random_operations_give_the_same_below_abi_3() {
+    random_operations_give_what_they_do_unconfined_and_undo_gives_the_first_tree(Mode {
+        abi: Some(2),
+        ..Mode::floor()
+    });
+}

@@ -138,16 +138,14 @@ impl Hider {
         let is_folder = matches!(change, Change::Create(_, FileType::Directory))
             || from.is_some_and(|it| it.kind() == Some(FileType::Directory));
         from.into_iter().chain([place]).try_for_each(|it| self.check(it, is_folder))?;
-        let made = make()?;
+        let made = make()?.map(File::from);
         let fills = matches!(change, Change::Write(..) | Change::Link { .. } | Change::Rename { .. });
         if fills && !is_folder && self.files.could_be_secret(&absolute(place)) {
-            let there = made.as_ref().map_or_else(
-                || link_to(&place.folder).join(place.name()).symlink_metadata(),
-                |file| link_to(file).metadata(),
-            );
+            let by_name = || link_to(&place.folder).join(place.name()).symlink_metadata();
+            let there = made.as_ref().map_or_else(by_name, File::metadata);
             locked(&self.own).extend(there.ok().as_ref().map(identity));
         }
-        Ok(made)
+        Ok(made.map(Into::into))
     }
 }
 
