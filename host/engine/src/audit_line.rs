@@ -6,7 +6,7 @@ use bridge_audit::event::{self, About, Event};
 use bridge_audit::evidence::{Evidence, Hosts, Source, Sources};
 use bridge_audit::syslog::Undelivered;
 use bridge_base::failure::{Failure, Result};
-use bridge_base::outcome::Status;
+use bridge_base::outcome::{Refusal, RefusalKind, Status};
 use bridge_base::redact::Redactor;
 use bridge_base::{RunId, text};
 use bridge_config::Agent;
@@ -30,7 +30,11 @@ fn session_key(entry: &str) -> Option<&str> {
 impl Engine {
     /// `root` is the operator's workspace.
     pub(crate) fn terms(&self, grants: &Grants, root: &Path) -> Terms {
-        Terms { policy_digest: Some(self.host.policy.digest(grants, root)), syslog: self.host.syslog.clone() }
+        Terms {
+            policy_digest: Some(self.host.policy.digest(grants, root)),
+            syslog: self.host.syslog.clone(),
+            withholds_prompts: !self.host.policy.ceiling.audit_prompts(),
+        }
     }
 }
 
@@ -57,14 +61,16 @@ fn evidence(run: &Run, ending: &Ending, folder: &RunFolder, redactor: &Redactor)
     let could_not_write = is_confined && intent.tier == Tier::ReadOnly;
     let mut changed_files = ending.changed_files.clone().or(could_not_write.then(Vec::new));
     let withheld =
-        changed_files.iter_mut().filter(|_| !intent.prompt.kept).map(|files| files.drain(..).len()).sum::<usize>();
+        changed_files.iter_mut().filter(|_| !run.audits_prompt()).map(|files| files.drain(..).len()).sum::<usize>();
     changed_files.iter_mut().flatten().for_each(|file| hide(&mut file.path));
     let mut hosts = progress.hosts.clone();
     for Hosts { reached, refused } in hosts.iter_mut() {
         reached.iter_mut().map(|it| &mut it.host).chain(refused.iter_mut().map(|it| &mut it.host)).for_each(hide);
     }
-    let (commands, changes) =
-        (commands::read(folder), if ending.were_compared { Source::Comparison } else { Source::Host });
+    let (commands, changes) = (
+        if run.audits_prompt() { commands::read(folder) } else { Vec::new() },
+        if ending.were_compared { Source::Comparison } else { Source::Host },
+    );
     Evidence {
         sources: Sources {
             hosts: hosts.as_ref().map(|_| Source::Host),
@@ -84,7 +90,10 @@ fn evidence(run: &Run, ending: &Ending, folder: &RunFolder, redactor: &Redactor)
 pub fn of_run(run: &Run, folder: &RunFolder, redactor: &Redactor) -> Event {
     let (intent, ending) = (&run.intent, run.ending.clone().unwrap_or_default());
     // Tool calls, errors and stderr can quote the prompt.
-    let listed = intent.adapter.audit.iter().filter(|entry| intent.prompt.kept || session_key(entry).is_some());
+    let listed = intent.adapter.audit.iter().filter(|entry| run.audits_prompt() || session_key(entry).is_some());
+    // These two kinds are a CLI's or a tool's own words.
+    let may_show = |it: &&Refusal| run.audits_prompt() || !matches!(it.kind, RefusalKind::Tool | RefusalKind::Path);
+    let refusals = |all: &[Refusal]| all.iter().filter(may_show).cloned().collect();
     let never_started = run.progress.confinement.is_none();
     Event::Run(Box::new(event::Run {
         policy_digest: run.terms().policy_digest.clone(),
@@ -102,7 +111,7 @@ pub fn of_run(run: &Run, folder: &RunFolder, redactor: &Redactor) -> Event {
         workspace: intent.workspace.clone(),
         tier: intent.tier,
         confinement: view::confinement(run),
-        refused: run.progress.refused.clone(),
+        refused: refusals(&run.progress.refused),
         prompt_sha256: intent.prompt.sha256.clone(),
         timed_out: ending.timed_out,
         had_error: ending.status != Status::Completed,
@@ -111,7 +120,7 @@ pub fn of_run(run: &Run, folder: &RunFolder, redactor: &Redactor) -> Event {
         // Without its file, the line still has the prompt's digest. A step's prompt holds the diff, and the review's own line has the task.
         prompt: std::fs::read_to_string(folder.prompt())
             .ok()
-            .filter(|_| intent.prompt.kept && intent.origin.review().is_none()),
+            .filter(|_| run.audits_prompt() && intent.origin.review().is_none()),
         model: intent.task.model.clone(),
         resumed: intent.task.resume.clone(),
         goal_id: intent.origin.goal.as_ref().map(|goal| goal.goal_id.clone()),
@@ -120,10 +129,10 @@ pub fn of_run(run: &Run, folder: &RunFolder, redactor: &Redactor) -> Event {
         part_of: intent.origin.team().cloned(),
         chosen: ending.team.as_ref().and_then(|team| team.chosen().cloned()),
         verification: ending.verified.map(|it| event::Verification {
-            command: it.command,
+            command: if run.audits_prompt() { it.command } else { Vec::new() },
             passed: it.passed,
             exit_code: it.exit_code,
-            refused: it.refused,
+            refused: refusals(&it.refused),
         }),
         attached: intent.task.images.clone(),
         review: view::review(run),

@@ -7,7 +7,9 @@ use bridge_base::failure::{Result, denied};
 use bridge_base::outcome::Status;
 use bridge_base::{RunId, text};
 use bridge_manifest::Tier;
+use bridge_policy::is_generated;
 use serde::{Deserialize, Serialize};
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
 pub const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
@@ -51,7 +53,7 @@ pub struct Facts {
     pub confinement: Option<Confinement>,
     /// The patch may hold the user's own edits.
     pub from_comparison: bool,
-    /// The files that the patch names without their content.
+    /// The changed files that the patch lacks, or names without their content.
     pub content_not_bound: Vec<String>,
     /// The files of dependencies and build output that the patch leaves out.
     pub files_left_out: usize,
@@ -93,7 +95,13 @@ impl Engine {
                 changed.path.display()
             )));
         }
-        let unbound = sections::of(&patch).into_iter().filter(|it| !it.has_content).map(|it| it.path);
+        let in_patch =
+            HashMap::<_, _>::from_iter(sections::of(&patch).iter().map(|it| (text::path(&it.path), it.has_content)));
+        let only_named = in_patch.iter().filter(|(_, has_content)| !**has_content).map(|(path, _)| path);
+        let is_lacking =
+            |path: &&String| !in_patch.contains_key(*path) && (files_left_out == 0 || !is_generated(path.as_ref()));
+        let lacking = ending.changed_files.iter().flatten().map(|it| &it.path).filter(is_lacking);
+        let unbound = BTreeSet::from_iter(only_named.chain(lacking).map(PathBuf::from));
         let facts = Facts {
             run_status: run.status,
             finished_at: run.finished_at.clone(),

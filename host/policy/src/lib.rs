@@ -115,7 +115,9 @@ impl Policy {
         let admin = self.ceiling.admin.iter().map(|it| AdminPolicy { file: PathBuf::new(), ..it.clone() });
         let stored = self.stored.workspaces.get(root).cloned().unwrap_or_default();
         let jail = (mode, network, allow_commits, allow_unconfined, credentials, deny_read, limits);
-        let settings = (Vec::from_iter(admin), self.ceiling.max_tier, jail, grants, stored);
+        let proxies =
+            Vec::from_iter(self.jail.upstream_variables.iter().map(|(_, url)| tools::secrets::clean_urls(url)));
+        let settings = (Vec::from_iter(admin), self.ceiling.max_tier, jail, grants, stored, proxies, &self.places.path);
         // Only a path that is not UTF-8 has no JSON.
         let text = serde_json::to_string(&settings).unwrap_or_else(|_| format!("{settings:?}"));
         format!("sha256:{}", bridge_base::text::sha256(text))

@@ -45,6 +45,12 @@ impl Policy {
                 ("it had", limits.processes, "processes and threads", "processes", |it| it.processes)
             }
             Exceeded::Tmp => ("its TMPDIR held", limits.tmp_bytes, "bytes", "tmp_bytes", |it| it.tmp_bytes),
+            Exceeded::Unlisted => {
+                return Kind::Limit.because(format!(
+                    "{ended} a folder in its TMPDIR cannot be listed, and the disk has meanwhile lost more than limits.tmp_bytes or half \
+                     of its free space; keep such folders out of TMPDIR."
+                ));
+            }
             Exceeded::Disk => {
                 return Kind::Limit.because(format!(
                     "{ended} its TMPDIR held more than its disk had left, which no limits.tmp_bytes allows; free some space."

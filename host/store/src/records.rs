@@ -29,6 +29,11 @@ pub struct Run {
 }
 
 impl Run {
+    /// Whether its audit line may have its prompt, and what could quote that.
+    pub fn audits_prompt(&self) -> bool {
+        self.intent.prompt.kept && !self.terms().withholds_prompts
+    }
+
     pub fn terms(&self) -> &Terms {
         self.progress.newer_terms.as_ref().unwrap_or(&self.intent.terms)
     }
@@ -82,6 +87,7 @@ impl Intent {
 pub struct Terms {
     pub policy_digest: Option<String>,
     pub syslog: Vec<Sink>,
+    pub withholds_prompts: bool,
 }
 
 /// How the CLI is to be run.

@@ -100,7 +100,8 @@ fn the_evidence_outlasts_a_runner_that_is_killed(mode: Mode) {
 fn what_the_host_did_not_see_is_not_claimed() {
     let (world, host) = (World::new(), server());
     world.git_init();
-    let script = format!("$ curl -s -o /dev/null http://{host}/; date +%N > made");
+    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let script = format!("$ curl -s http://{closed}/; curl -s -o /dev/null http://{host}/; date +%N > made");
     let unconfined = line_of(&world, &world.ask(&script, &["--max-tier=full-access", "--tier=full-access"]));
     assert_eq!(
         unconfined["sources"],
@@ -166,11 +167,25 @@ fn secrets_are_redacted_and_without_prompts_only_the_counts_stay() {
     assert!(!line.to_string().contains("a-made-up-value") && !line.to_string().contains(&token), "{line:#}");
 
     govern(&mut world, "audit_prompts = false");
-    let result = world.jailed("touch second-marker");
+    let result = world.jailed("touch second-marker /usr/second-marker");
     let line = line_of(&world, &result);
     assert!(!line.to_string().contains("second-marker"), "{line:#}");
     assert_eq!((&line["commandsOmitted"], &line["changedFilesOmitted"]), (&json!(1), &json!(1)));
     assert!(!world.state().join("runs").join(id_of(&result)).join("commands.jsonl").exists());
+}
+
+#[test]
+fn a_run_that_waited_is_audited_under_the_policy_of_its_turn() {
+    let mut world = World::new();
+    govern(world.flag("--max-parallel=1"), "");
+    let client = world.serve(&[]);
+    let first = start(&client, &gated(&world, "go"), json!({}));
+    at_work(&client, &first);
+    let second = start(&client, "$ echo a-marker", json!({}));
+    world.write(world.root.join("admin/policy.toml"), "audit_prompts = false");
+    world.write("go", "");
+    let [before, after] = [first, second].map(|id| line_of(&world, &completed(&client, &id)));
+    assert!(!after.to_string().contains("a-marker") && after["policyDigest"] != before["policyDigest"], "{after:#}");
 }
 
 #[test]
@@ -183,7 +198,10 @@ fn the_policy_digest_follows_the_settings_and_nothing_else() {
     let (mut world, mut other) = (World::new(), World::new());
     let mut seen = vec![digest(&world, &[])];
     assert_eq!(digest(&other, &["--tier=workspace-write"]), seen[0]);
-    seen.extend(["--allow-host=a.test", "--network=none", "--deny-read=x"].map(|flag| digest(&world, &[flag])));
+    seen.extend(
+        ["--allow-host=a.test", "--network=none", "--deny-read=x", "--proxy=http://a.test:1"]
+            .map(|flag| digest(&world, &[flag])),
+    );
     govern(&mut world, "hosts = ['b.test']");
     govern(&mut other, "# The same.\r\nhosts = [\"b.test\"]\r\n");
     seen.push(digest(&world, &[]));

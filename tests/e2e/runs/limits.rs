@@ -60,8 +60,12 @@ fn memory_is_limited_for_the_whole_tree(mode: Mode) {
     // At the floor, shared memory lies in the run's temporary folder.
     if mode.namespaces {
         is_ended(&world, "head -c 150M /dev/zero > /dev/shm/held", "memory_bytes", &[]);
+        let detached = "c = ctypes.CDLL(None); c.shmat.restype = ctypes.c_void_p
+for _ in range(5): at = c.shmat(c.shmget(0, 30 << 20, 0o600), None, 0); ctypes.memset(at, 1, 30 << 20); c.shmdt(ctypes.c_void_p(at))";
+        is_ended(&world, &python(detached), "memory_bytes", &[]);
     }
-    is_ended(&world, &holding(150, 600), "memory_bytes", &["--max-tier=full-access", "--tier=full-access"]);
+    let without_its_tag = format!("prlimit --locks=100 {}", holding(150, 600));
+    is_ended(&world, &without_its_tag, "memory_bytes", &["--max-tier=full-access", "--tier=full-access"]);
 }
 
 fn memory_that_is_shared_counts_once(mode: Mode) {
@@ -75,6 +79,15 @@ print(\"fine\")";
     let used = &audited(&world, &id_of(&result))[0]["resources"];
     assert!(result["answer"] == "fine" && used["peakMemoryBytes"].as_u64() < Some(120 * MIB), "{result:#} {used}");
     assert!(used["peakProcesses"].as_u64() >= Some(6), "{used}");
+}
+
+/// Many temporary files make the looks at open files rare.
+#[test]
+fn memory_that_was_given_back_no_longer_counts() {
+    let world = limited(Mode::best(), "memory_bytes", 120 * MIB);
+    let code = "file = os.memfd_create(\"m\")\nfor _ in range(75): os.write(file, b\"x\" * (1 << 20))
+time.sleep(2); os.close(file); held = b\"x\" * (75 << 20); time.sleep(1); print(\"fine\")";
+    assert_eq!(world.answer(&format!("cd $TMPDIR; seq 6000 | xargs touch; {}", python(code))), "fine");
 }
 
 fn processes_and_threads_are_limited(mode: Mode) {
@@ -94,7 +107,7 @@ fn processes_and_threads_are_limited(mode: Mode) {
 
 fn temporary_files_are_limited_however_they_are_hidden(mode: Mode) {
     let world = limited(mode, "tmp_bytes", 20 * MIB);
-    let within = "head -c 30M /dev/zero > in-workspace; cd $TMPDIR; truncate -s 1G sparse; head -c 12M /dev/zero > a; ln a b; sleep 0.3";
+    let within = "mkdir -p $TMPDIR/$(seq -s/ 150); sleep 0.3; head -c 30M /dev/zero > in-workspace; cd $TMPDIR; truncate -s 1G sparse; head -c 12M /dev/zero > a; ln a b; sleep 0.3";
     assert_eq!(world.answer(within), "");
     for script in [
         "mkdir -p $TMPDIR/a/b; for n in 1 2 3; do head -c 10M /dev/zero > $TMPDIR/a/b/$n; done",
@@ -126,7 +139,8 @@ fn by_default_a_run_leaves_half_of_its_temporary_disk_free() {
                 .finish(command.args([flag, "ask", "codex", "--json", "--tier=workspace-write", &script]), b"")
                 .json();
             assert_eq!((&result["error"]["kind"], world.read("full")), (&json!("limit"), None), "{result:#}");
-            assert_has!(result["error"]["message"], "more than its disk had left");
+            let cause = if before.is_empty() { "more than its disk had left" } else { "limits.tmp_bytes" };
+            assert_has!(result["error"]["message"], cause);
         }
     }
 }

@@ -34,7 +34,7 @@ pub fn set_backstops(limits: Limits) {
 
 pub struct Census {
     tree: Tree,
-    /// The tree has a `/dev/shm` of its own, which is in memory.
+    /// The tree has a `/dev/shm` and System V segments of its own, which are in memory.
     has_own_shm: bool,
 }
 
@@ -82,6 +82,12 @@ fn living_thread(pid: Pid) -> (String, String) {
     (folder, status)
 }
 
+/// The last two columns are a segment's bytes in RAM and in swap.
+fn in_segments() -> u64 {
+    let table = read("/proc/sysvipc", "shm");
+    table.lines().flat_map(|line| line.split_whitespace().rev().take(2)).filter_map(|it| it.parse::<u64>().ok()).sum()
+}
+
 impl Census {
     pub fn new(tree: Tree, _child: Pid, has_own_shm: bool) -> Self {
         Self { tree, has_own_shm }
@@ -90,7 +96,7 @@ impl Census {
     /// Stops counting past `most` threads.
     pub fn take(&self, most: u64) -> Count {
         let shm = self.has_own_shm.then(|| rustix::fs::statvfs("/dev/shm").ok()).flatten();
-        let in_shm = shm.map_or(0, |it| (it.f_blocks - it.f_bfree) * it.f_frsize);
+        let in_shm = shm.map_or(0, |it| (it.f_blocks - it.f_bfree) * it.f_frsize + in_segments());
         let mut count = Count { threads: 0, processes: Vec::new(), in_shm };
         for pid in self.tree.members() {
             let (folder, status) = living_thread(pid);
@@ -117,7 +123,13 @@ impl Census {
             Path::new("/tmp").metadata().is_ok_and(|it| (it.dev(), it.ino()) == ours).then_some(Path::new("/tmp"))
         });
         // A descriptor that cannot be listed has been closed.
-        let open = self.tree.members().flat_map(|pid| fs::read_dir(living_thread(pid).0 + "/fd")).flatten().flatten();
+        let open = self
+            .tree
+            .members()
+            .into_iter()
+            .flat_map(|pid| fs::read_dir(living_thread(pid).0 + "/fd"))
+            .flatten()
+            .flatten();
         for link in open.map(|entry| entry.path()) {
             let Ok(path) = link.read_link() else { continue };
             let size = match path.as_os_str().as_bytes() {

@@ -42,6 +42,8 @@ pub enum Exceeded {
     Tmp,
     /// Its temporary files took more of their disk than was left.
     Disk,
+    /// A part of its temporary folder cannot be listed, and the disk has lost more than the folder may hold.
+    Unlisted,
 }
 
 /// What a tree has used.
@@ -125,7 +127,10 @@ impl Watch {
             // The bound counts a shared page for each process that has it. The exact figure is slow to find.
             let bound = count.memory_at_most(unnamed);
             if bound > memory_bytes || bound > last_bound + last_bound / 16 {
-                let exact = count.memory(unnamed);
+                // Files that have been closed since they were measured must not end a tree.
+                let is_over = bound > memory_bytes && unnamed > 0;
+                let exact =
+                    count.memory(if is_over { self.census.unnamed_files(self.tmp.path()).in_memory } else { unnamed });
                 self.peak_memory.fetch_max(exact, Ordering::Relaxed);
                 if exact > memory_bytes {
                     return Exceeded::Memory;

@@ -12,7 +12,8 @@ use std::sync::{Mutex, PoisonError};
 const TRIFLE: u64 = 8 << 20;
 /// What an entry counts as at least, so that empty files cannot use up a disk's inodes.
 const ENTRY_BYTES: u64 = 4096;
-const DEEPEST: usize = 128;
+/// Each level takes a descriptor.
+const DEEPEST: usize = 512;
 
 pub struct Folder {
     path: PathBuf,
@@ -61,14 +62,15 @@ impl Folder {
         count.add_folder(CWD, &*self.path, 0);
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
         last.free = free;
-        // What cannot be listed is taken to hold all that the disk has lost meanwhile.
-        match count.is_partial {
-            true => count.bytes = count.bytes.max(last.together.saturating_sub(free)),
-            false => last.together = count.bytes.saturating_add(free),
+        let room = |bytes| {
+            let to_limit = limit.checked_sub(bytes).ok_or(Exceeded::Tmp)?;
+            Ok(to_limit.min(free.max(TRIFLE).checked_sub(bytes).ok_or(Exceeded::Disk)? / 2))
+        };
+        if !count.is_partial {
+            last.together = count.bytes.saturating_add(free);
         }
-        let to_limit = limit.checked_sub(count.bytes).ok_or(Exceeded::Tmp)?;
-        let to_disk = free.max(TRIFLE).checked_sub(count.bytes).ok_or(Exceeded::Disk)?;
-        Ok(to_limit.min(to_disk / 2))
+        // What cannot be listed is taken to hold all that the disk has lost meanwhile.
+        room(count.bytes).and(room(last.together.saturating_sub(free).max(count.bytes)).or(Err(Exceeded::Unlisted)))
     }
 }
 

@@ -204,7 +204,9 @@ impl Broker {
             }
         } else if sockopt::socket_type(socket)? == SocketType::STREAM {
             let connected = rustix::net::connect(socket, &address);
-            if matches!(connected, Ok(()) | Err(Errno::INPROGRESS)) {
+            // Only on loopback is it known at once how a connection in progress ends.
+            let may_succeed = || !target.ip().is_loopback() || rustix::net::getpeername(socket).is_ok();
+            if connected.is_ok() || connected == Err(Errno::INPROGRESS) && may_succeed() {
                 locked(&self.notes.direct).count(target);
             }
             return connected;

@@ -190,7 +190,11 @@ impl Jail {
     }
 
     pub fn tree(&self, _child: Pid) -> Tree {
-        if self.kernel.is_some_and(|kernel| kernel.namespaces) { Tree::Namespace } else { Tree::Tagged(self.tag) }
+        match self.kernel {
+            Some(kernel) if kernel.namespaces => Tree::Namespace,
+            Some(_) => Tree::Tagged(self.tag),
+            None => Tree::Unconfined(self.tag),
+        }
     }
 }
 

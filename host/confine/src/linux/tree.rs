@@ -5,6 +5,7 @@ use crate::Tag;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal};
+use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -21,6 +22,8 @@ pub enum Tree {
     /// The warden is the init of a PID namespace.
     Namespace,
     Tagged(Tag),
+    /// An unconfined process can shed its tag, but stays the warden's descendant.
+    Unconfined(Tag),
 }
 
 impl Tree {
@@ -28,8 +31,8 @@ impl Tree {
         match self {
             // SAFETY: no pointer is passed. From a namespace's init, -1 is all else in that namespace.
             Self::Namespace => drop(checked(unsafe { libc::kill(-1, signal.as_raw()) })),
-            // An unconfined process can shed its tag, but becomes our child when its parent dies.
-            Self::Tagged(tag) => {
+            // One that has shed its tag becomes our child when its parent dies.
+            Self::Tagged(tag) | Self::Unconfined(tag) => {
                 let ours = Some(rustix::process::getpid());
                 signal_all(|pid| has_tag(pid, tag) || parent(pid) == ours, signal);
             }
@@ -37,11 +40,21 @@ impl Tree {
     }
 
     /// The warden itself is none of them.
-    pub fn members(self) -> impl Iterator<Item = Pid> {
-        processes().filter(move |pid| match self {
-            Self::Namespace => !pid.is_init(),
-            Self::Tagged(tag) => has_tag(*pid, tag),
-        })
+    pub fn members(self) -> Vec<Pid> {
+        match self {
+            Self::Namespace => processes().filter(|pid| !pid.is_init()).collect(),
+            Self::Tagged(tag) => processes().filter(|pid| has_tag(*pid, tag)).collect(),
+            Self::Unconfined(_) => {
+                let mut children = HashMap::<_, Vec<_>>::new();
+                processes().for_each(|pid| children.entry(parent(pid)).or_default().push(pid));
+                let (mut found, mut next) = (vec![rustix::process::getpid()], 0);
+                while let Some(pid) = found.get(next) {
+                    found.extend(children.remove(&Some(*pid)).unwrap_or_default());
+                    next += 1;
+                }
+                found.split_off(1)
+            }
+        }
     }
 
     /// The warden adopts every orphan, so once it has no child there is nothing left to end.
