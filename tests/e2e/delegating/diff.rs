@@ -60,6 +60,9 @@ fn a_diff_shows_nothing_that_a_jail_hides() {
     world.write("backup.asc", "-----BEGIN PGP PRIVATE KEY BLOCK-----\n\nnever-shown-and-long-enough-to-be-a-key\n");
     world.ask("$ rm backup.asc", &["--tier=full-access"]);
     assert_has!(world.run(&["runs", "diff", "last"]).ok(), "[hidden from agents]");
+    world.write("server.txt", "-----BEGIN PRIVATE KEY-----\nfirst\nnever-shown\n-----END PRIVATE KEY-----\n");
+    world.ask("$ sed -i '3,$d' server.txt", &["--tier=full-access"]);
+    assert_has!(world.run(&["runs", "diff", "last"]).ok(), "[hidden from agents]");
     world.jailed("echo made > .env.local");
     assert_has!(world.run(&["runs", "diff", "last"]).ok(), "+made");
 }

@@ -136,7 +136,8 @@ fn shows_a_secret(section: &Section<'_>, workspace: &Path, hidden: &HiddenFiles,
     let has = |text: &[u8], part: &[u8]| memchr::memmem::find(text, part).is_some();
     let (path, is_new) = (workspace.join(&section.path), has(section.head, b"\nnew file mode "));
     let mut first_lines = section.lines_with(if is_new { b'+' } else { b'-' }).take(20);
-    let looks_so = first_lines.any(|line| has(line, b"-----BEGIN ") && has(line, PRIVATE_KEY.as_bytes()))
-        || hidden.judge(&path, 0, || None).is_some();
+    let is_armor =
+        |line| has(line, b"PRIVATE KEY-----") || has(line, b"-----BEGIN ") && has(line, PRIVATE_KEY.as_bytes());
+    let looks_so = first_lines.any(is_armor) || hidden.judge(&path, 0, || None).is_some();
     looks_so && !(is_new && new_is_own) || hidden.by_pattern(&path, false).is_some()
 }
