@@ -71,9 +71,21 @@ async function call() {
   ]);
   row("A `read-only` call", read, "ms", them, 3);
   row("The same without namespaces, at ABI 4", low, "ms", them);
-  const forget = () => rmSync(join(world.home, ".cache/bridge-host"), { recursive: true });
-  const [cold, wrapped] = await inTurns(7, [() => ask(best).then(() => forget), () => askPeer(sandboxed)]);
-  row("The first call, with a cold cache", cold, "ms", them);
+  const firstCall = async (/** @type {boolean} */ isCold) => {
+    if (isCold) rmSync(join(world.home, ".cache/bridge-host"), { recursive: true });
+    const client = await ours().open();
+    const began = performance.now();
+    await ask(client);
+    const took = performance.now() - began;
+    await client.close();
+    return took;
+  };
+  for (const [what, isCold, rounds] of /** @type {const} */ ([["with no spare", false, 21], ["with a cold cache", true, 7]])) {
+    const times = [];
+    while (times.length < rounds) times.push(await firstCall(isCold));
+    row(`A server's first call, ${what}`, median(times), "ms", them);
+  }
+  const [wrapped] = await inTurns(7, [() => askPeer(sandboxed)]);
   row("The peer's call under sandbox-runtime", wrapped, "ms", them);
   await Promise.all(clients.map((client) => client.close()));
 }

@@ -10,7 +10,9 @@ import { Client, machine, memory, procFile, processes, required } from "./rig.mj
 
 const RUNS = Number(process.argv[2] ?? 10_000);
 const AT_ONCE = 32;
-const SPARE_MIB = 4;
+const SLACK_MIB = 4;
+/** A server keeps its spare runner for a minute. */
+const SPARE_SECONDS = 65;
 const world = machine();
 const client = await new Client([required("BENCH_HOST"), `--max-parallel=${AT_ONCE}`], world.workspace, world.env).open();
 
@@ -63,8 +65,9 @@ let next = 0;
 /**
  * Goes on until `count` runs have ended, and then reads the idle server.
  * @param {number} count
+ * @param {boolean} isCompared
  */
-async function upTo(count) {
+async function upTo(count, isCompared) {
   const worker = async () => {
     while (next < count) {
       const number = next++;
@@ -77,6 +80,7 @@ async function upTo(count) {
   };
   await Promise.all(Array.from({ length: AT_ONCE }, worker));
   await sleep(1000);
+  for (let waited = 0; isCompared && waited < SPARE_SECONDS && processes(world.home).length > 1; waited++) await sleep(1000);
   const reading = { descriptors: readdirSync(`/proc/${client.pid}/fd`).length, mib: memory(client.pid, "VmRSS") };
   console.log(`after ${count} runs: ${reading.descriptors} descriptors, ${reading.mib.toFixed(1)} MiB`);
   return reading;
@@ -84,7 +88,7 @@ async function upTo(count) {
 
 const began = performance.now();
 const readings = [];
-for (let fifth = 1; fifth <= 5; fifth++) readings.push(await upTo(Math.ceil((RUNS * fifth) / 5)));
+for (let fifth = 1; fifth <= 5; fifth++) readings.push(await upTo(Math.ceil((RUNS * fifth) / 5), fifth === 1 || fifth === 5));
 
 const logs = join(world.state, "logs");
 const files = readdirSync(logs).filter((name) => name.endsWith(".jsonl"));
@@ -99,6 +103,6 @@ const shortIds = new Set(readdirSync(join(world.state, "runs")).map((id) => id.s
 const shortFolders = readdirSync(`/var/tmp/bh-${process.geteuid?.()}`).filter((name) => shortIds.has(name));
 assert.deepEqual([...readdirSync(join(world.state, "tmp")), ...shortFolders], [], "temporary folders");
 assert.ok(readings[4].descriptors <= readings[0].descriptors, "descriptors grew");
-assert.ok(readings[4].mib <= readings[0].mib + SPARE_MIB, "memory grew");
+assert.ok(readings[4].mib <= readings[0].mib + SLACK_MIB, "memory grew");
 await client.close();
 console.log(`passed: ${RUNS} runs in ${((performance.now() - began) / 1000).toFixed(0)} s, each with one audit line`);

@@ -73,9 +73,12 @@ async function beside(what, cwd, script, made, most, rounds = 5) {
   };
   const clients = await Promise.all([serve(cwd), serve(cwd, FLOOR)]);
   const jailed = clients.map((client) => () => ask(client, `sh ${script}`).then(() => clean));
-  const [best, floor, plain] = await inTurns(rounds, [...jailed, async () => (sh(cwd, script), clean)]);
+  const scripts = process.arch === "x64" ? [script, `${required("BENCH_BARE")} ${script}`] : [script];
+  const unjailed = scripts.map((it) => async () => (sh(cwd, it), clean));
+  const [best, floor, plain, bare] = await inTurns(rounds, [...jailed, ...unjailed]);
   row(what, best, "ms", plain, most);
   row("The same at the floor", floor, "ms", plain, most);
+  if (bare) row("The same under a broker that checks nothing", bare, "ms", plain);
   await Promise.all(clients.map((client) => client.close()));
 }
 
