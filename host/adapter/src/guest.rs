@@ -68,6 +68,8 @@ pub struct Guest {
 struct Instance {
     store: Store<State>,
     pre: wasmtime::component::InstancePre<State>,
+    /// An instance that has not been called yet.
+    unused: Option<wasmtime::Result<CliAdapter>>,
     run: Option<(CliAdapter, ResourceAny)>,
     limits: GuestLimits,
 }
@@ -82,6 +84,12 @@ pub struct Loading {
 pub struct Pending<T>(Receiver<wasmtime::Result<T>>);
 
 impl Loading {
+    /// Has the guest do the first half of [`Guest::plan`] meanwhile. The plan's time limit holds for what is left of that.
+    pub fn expect_a_plan(&self) {
+        // A guest that has failed to load is reported by `wait`.
+        let _ = self.guest.jobs.send(Box::new(|this| this.unused = Some(this.instantiate())));
+    }
+
     /// `go_on` can end the wait.
     pub fn wait<E: From<Fault>>(self, go_on: impl Fn() -> Result<(), E>) -> Result<Guest, E> {
         let Self { guest, ready } = self;
@@ -133,10 +141,9 @@ impl Guest {
 
     /// Starts afresh: nothing of an earlier plan's instance is left.
     pub fn plan(&self, request: Request) -> Result<Result<Invocation, contract::Failure>> {
-        self.wait(self.call(move |Instance { store, pre, run, limits }| {
-            (*store, *run) = (empty_store(pre.engine(), limits), None);
-            let instance = pre.instantiate(&mut *store)?;
-            let exports = CliAdapter::new(&mut *store, &instance)?;
+        self.wait(self.call(move |this| {
+            let exports = this.unused.take().unwrap_or_else(|| this.instantiate())?;
+            let Instance { store, run, .. } = this;
             let planned = exports.bridge_adapter_adapter().call_plan(store, &request)?;
             Ok(planned.map(|(invocation, resource)| {
                 *run = Some((exports, resource));
@@ -205,7 +212,13 @@ impl Instance {
             wasmtime_wasi::p2::add_to_linker_sync(&mut linker)?;
         }
         let (store, pre) = (empty_store(&engine, limits), linker.instantiate_pre(&component)?);
-        Ok(Self { store, pre, run: None, limits: *limits })
+        Ok(Self { store, pre, unused: None, run: None, limits: *limits })
+    }
+
+    fn instantiate(&mut self) -> wasmtime::Result<CliAdapter> {
+        (self.store, self.run) = (empty_store(self.pre.engine(), &self.limits), None);
+        let instance = self.pre.instantiate(&mut self.store)?;
+        CliAdapter::new(&mut self.store, &instance)
     }
 }
 

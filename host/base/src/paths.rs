@@ -2,8 +2,9 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 const MOST_LINKS: usize = 40;
@@ -13,7 +14,9 @@ const MOST_LINKS: usize = 40;
 enum Name {
     Missing,
     Link(PathBuf),
-    Other,
+    /// It exists, and is no link.
+    Plain,
+    Unknown,
 }
 
 thread_local! {
@@ -24,7 +27,7 @@ thread_local! {
 /// Runs `work`, in which this module looks at each name only once. That suits work which resolves hundreds of paths in the
 /// same few folders, and changes none.
 pub fn looking_once<T>(work: impl FnOnce() -> T) -> T {
-    let outer = SEEN.replace(Some(HashMap::with_capacity(256)));
+    let outer = SEEN.replace(Some(HashMap::with_capacity(512)));
     let result = work();
     SEEN.set(outer);
     result
@@ -34,7 +37,8 @@ fn look(path: &Path) -> Name {
     let read = || match path.read_link() {
         Ok(target) => Name::Link(target),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Name::Missing,
-        Err(_) => Name::Other,
+        Err(error) if error.kind() == ErrorKind::InvalidInput && error.raw_os_error().is_some() => Name::Plain,
+        Err(_) => Name::Unknown,
     };
     SEEN.with_borrow_mut(|seen| match seen {
         Some(seen) => {
@@ -44,44 +48,53 @@ fn look(path: &Path) -> Name {
     })
 }
 
-/// As `Path::exists`. Within [`looking_once`], a path beneath a missing folder costs no call.
+/// As `Path::exists`. Within [`looking_once`], most paths cost no further call.
 pub fn exists(path: &Path) -> bool {
-    !Trail::of(path).is_missing && path.exists()
+    let Trail { end, last, .. } = Trail::of(path);
+    match last {
+        Name::Missing => false,
+        Name::Plain if end.as_os_str() == path.as_os_str() => true,
+        _ => path.exists(),
+    }
 }
 
 /// Where a path leads, and the links on the way. Whoever can change a link decides where it leads.
 pub struct Trail {
     pub links: Vec<PathBuf>,
     pub end: PathBuf,
-    is_missing: bool,
+    /// What `end` is.
+    last: Name,
 }
 
 impl Trail {
     pub fn of(path: &Path) -> Self {
-        let mut trail = Self { links: Vec::new(), end: "/".into(), is_missing: false };
+        let mut trail =
+            Self { links: Vec::new(), end: PathBuf::with_capacity(path.as_os_str().len() + 1), last: Name::Unknown };
+        trail.end.push("/");
         trail.walk(path);
         trail
     }
 
     fn walk(&mut self, path: &Path) {
-        // There is no link below a name that does not exist.
-
         for part in path.components() {
             match part {
-                Component::RootDir => self.end = "/".into(),
+                Component::RootDir => self.end.push("/"),
                 Component::ParentDir => {
                     self.end.pop();
-                    self.is_missing = false;
+                    self.last = Name::Unknown;
                 }
-                Component::Normal(name) if self.is_missing => self.end.push(name),
+                // There is no link below a name that does not exist.
+                Component::Normal(name) if matches!(self.last, Name::Missing) => self.end.push(name),
                 Component::Normal(name) => {
                     self.end.push(name);
-                    let found = look(&self.end);
-                    self.is_missing = matches!(found, Name::Missing);
-                    if let (Name::Link(target), true) = (found, self.links.len() < MOST_LINKS) {
-                        self.links.push(self.end.clone());
-                        self.end.pop();
-                        self.walk(&target);
+                    match look(&self.end) {
+                        Name::Link(target) if self.links.len() < MOST_LINKS => {
+                            self.links.push(self.end.clone());
+                            self.end.pop();
+                            self.last = Name::Unknown;
+                            self.walk(&target);
+                        }
+                        found => self.last = found,
                     }
                 }
                 Component::CurDir | Component::Prefix(_) => {}
@@ -106,13 +119,66 @@ pub fn expand(path: &Path, home: &Path, base: &Path) -> PathBuf {
 
 /// The same place in `to`, if `path` lies in `from`. Otherwise `path` itself.
 pub fn rebased(path: &Path, from: &Path, to: &Path) -> PathBuf {
-    path.strip_prefix(from).map_or(path.into(), |below| to.iter().chain(below).collect())
+    below(path, from).map_or(path.into(), |below| to.iter().chain(below).collect())
+}
+
+/// As `Path::strip_prefix`. Most pairs are settled by their bytes, which is several times as quick.
+pub fn below<'a>(path: &'a Path, root: &Path) -> Option<&'a Path> {
+    let (whole, start) = (path.as_os_str().as_bytes(), root.as_os_str().as_bytes());
+    let common = whole.iter().zip(start).take_while(|(one, other)| one == other).count();
+    // Only these two can be in a path and mean nothing.
+    let counts = |byte: Option<&u8>| byte.is_some_and(|byte| !b"/.".contains(byte));
+    match (&whole[common..], &start[common..]) {
+        (rest, other) if counts(rest.first()) && counts(other.first()) => None,
+        ([b'/', rest @ ..], []) if common > 0 && counts(rest.first()) && counts(rest.last()) => {
+            Some(Path::new(OsStr::from_bytes(rest)))
+        }
+        _ => path.strip_prefix(root).ok(),
+    }
+}
+
+/// As `Path::starts_with`.
+pub fn inside(path: &Path, root: &Path) -> bool {
+    below(path, root).is_some()
+}
+
+/// A path's parts, split at each slash. It is quicker than `Path::iter`, and keeps empty parts and `.`.
+pub fn parts(path: &Path) -> impl DoubleEndedIterator<Item = &[u8]> {
+    path.as_os_str().as_bytes().split(|byte| *byte == b'/')
+}
+
+/// The path and those of its folders that have this name, the outermost first.
+pub fn up_to<'a>(path: &'a Path, name: &'a str) -> impl Iterator<Item = &'a Path> {
+    let mut next = 0;
+    parts(path).filter_map(move |part| {
+        next += part.len() + 1;
+        (part == name.as_bytes()).then(|| Path::new(OsStr::from_bytes(&path.as_os_str().as_bytes()[..next - 1])))
+    })
 }
 
 pub fn overlap(one: &Path, other: &Path) -> bool {
-    one.starts_with(other) || other.starts_with(one)
+    inside(one, other) || inside(other, one)
 }
 
 pub fn inside_any(path: &Path, roots: &[PathBuf]) -> bool {
-    roots.iter().any(|root| path.starts_with(root))
+    roots.iter().any(|root| inside(path, root))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn below_agrees_with_the_standard_library_on_every_short_path() {
+        let longer =
+            |paths: &Vec<String>| paths.iter().flat_map(|it| "/.ab".chars().map(move |c| format!("{it}{c}"))).collect();
+        let all =
+            Vec::from_iter(std::iter::successors(Some(vec![String::new()]), |it| Some(longer(it))).take(6).flatten());
+        for (path, root) in
+            all.iter().flat_map(|path| all.iter().take(341).map(move |root| (Path::new(path), Path::new(root))))
+        {
+            let expected = path.strip_prefix(root).ok().map(Path::as_os_str);
+            assert_eq!(below(path, root).map(Path::as_os_str), expected, "{path:?} below {root:?}");
+        }
+    }
 }

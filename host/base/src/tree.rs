@@ -59,12 +59,21 @@ impl Tree {
         if !path.components().all(|part| matches!(part, Component::Normal(_))) {
             return Err(io::ErrorKind::InvalidInput.into());
         }
+        let name = path.file_name().unwrap_or(".".as_ref());
+        // One call mostly does. The steps below also take a path of any length, and give the same errors on every system.
+        #[cfg(target_os = "linux")]
+        if let Some(parent) = path.parent().filter(|it| !it.as_os_str().is_empty()) {
+            let (flags, how) = (PASSING | OFlags::DIRECTORY | OFlags::CLOEXEC, rustix::fs::ResolveFlags::NO_SYMLINKS);
+            if let Ok(folder) = rustix::fs::openat2(&self.0, parent, flags, Mode::empty(), how) {
+                return Ok(Entry { folder: Dir::from_std_file(folder.into()), name });
+            }
+        }
         let mut folder = None;
         for part in path.parent().into_iter().flatten() {
             folder = Some(open_folder(folder.as_ref().unwrap_or(&self.0), part)?);
         }
         let folder = folder.map_or_else(|| self.0.try_clone(), Ok)?;
-        Ok(Entry { folder, name: path.file_name().unwrap_or(".".as_ref()) })
+        Ok(Entry { folder, name })
     }
 
     /// None if nothing is there.

@@ -3,11 +3,12 @@
 use crate::error::Step;
 use crate::wire::{self, Message};
 use crate::{Error, Exit, Gap, Keeper, Launch, Layer, Missed, Namespaces, Refused, Report, Tag, os};
-use rustix::process::{Pid, Resource, WaitOptions};
+use rustix::event::{PollFd, PollFlags};
+use rustix::process::{Pid, Resource, Signal, WaitOptions};
 use std::fs::File;
 use std::io::Write;
 use std::net::{Shutdown, SocketAddr, TcpListener};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -123,6 +124,22 @@ impl Warden {
         }
     }
 
+    /// Whether it can still start a child in these namespaces. It may have waited a while.
+    pub fn suits(&self, namespaces: Namespaces) -> bool {
+        self.continue_stopped();
+        // It says nothing until it has a policy, so any event is its death.
+        let events = rustix::event::poll(&mut [PollFd::new(&self.control, PollFlags::IN)], Some(&Default::default()));
+        events == Ok(0) && self.namespaces.is_none_or(|made| made == namespaces)
+    }
+
+    fn continue_stopped(&self) {
+        if let Some(process) = self.process {
+            // With namespaces a warden is a group of two processes, but it may have been stopped before it made the group.
+            let _ = rustix::process::kill_process(process, Signal::CONT);
+            let _ = rustix::process::kill_process_group(process, Signal::CONT);
+        }
+    }
+
     /// A quicker way to a warden, for a process that has just begun. The warden gets a copy of its memory and variables,
     /// so those must hold no secret yet. `ps` shows it as `role`. None if that cannot be done.
     pub fn fork(role: &str) -> Option<Self> {
@@ -131,6 +148,7 @@ impl Warden {
     }
 
     fn dismiss(&mut self) {
+        self.continue_stopped();
         if let Some(process) = self.process.take() {
             let _ = self.control.shutdown(Shutdown::Both);
             let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(process), WaitOptions::empty()));
@@ -171,7 +189,13 @@ fn attempt(mut warden: Warden, launch: &Launch, keeper: Option<Arc<dyn Keeper>>)
         Child { report: Report::unconfined(), warden, tag: launch.tag, notes: Arc::default(), is_gone: false.into() };
     // The caller may have changed this limit since the warden began.
     let open_files = rustix::process::getrlimit(Resource::Nofile).current;
-    wire::send(&child.warden.control, &(launch, open_files), &[]).step("send the policy to the warden")?;
+    let (stderr, mut ruleset) = (std::io::stderr(), os::new_ruleset(launch)?);
+    let sent = Vec::from_iter([stderr.as_fd()].into_iter().chain(ruleset.as_ref().map(AsFd::as_fd)));
+    wire::send(&child.warden.control, &(launch, open_files), &sent).step("send the policy to the warden")?;
+    if let Some(ruleset) = &ruleset {
+        os::add_rules(ruleset, launch)?;
+        child.order(wire::RULES_ADDED);
+    }
 
     let mut listeners = Vec::<Listener>::new();
     let mut has_broker = false;
@@ -183,7 +207,8 @@ fn attempt(mut warden: Warden, launch: &Launch, keeper: Option<Arc<dyn Keeper>>)
             }
             // The child's first calls wait for the broker, so that starts while the program is loaded.
             Message::Notifications(report) => {
-                if let (Ok(fds), Some(policy)) = (fds.try_into(), &launch.policy) {
+                let fds = fds.into_iter().next().zip(ruleset.take()).map(<[_; 2]>::from);
+                if let (Some(fds), Some(policy)) = (fds, &launch.policy) {
                     #[cfg(target_os = "linux")]
                     if policy.gated {
                         child.warden.process.map_or(Ok(()), os::check_access)?;

@@ -113,6 +113,15 @@ pub fn is_confined() -> bool {
     false
 }
 
+/// Seatbelt's rules are all in its profile.
+pub fn new_ruleset(_: &Launch) -> Result<Option<OwnedFd>, Error> {
+    Ok(None)
+}
+
+pub fn add_rules(_: &OwnedFd, _: &Launch) -> Result<(), Error> {
+    Ok(())
+}
+
 /// Seatbelt checks connections itself, so no descriptor ever arrives here.
 pub fn start_broker(
     _: [OwnedFd; 2],
@@ -144,6 +153,7 @@ impl Jail {
     pub fn command(
         &self,
         launch: &Launch,
+        _ruleset: Option<OwnedFd>,
         proxy: Option<SocketAddr>,
         terminal: Option<std::path::PathBuf>,
         _: &UnixStream,

@@ -17,6 +17,7 @@ use std::thread;
 use std::time::Duration;
 
 const GRACE: Duration = Duration::from_secs(3);
+const LINGER: Duration = Duration::from_millis(5);
 
 /// Just above the ephemeral ports. On one of those, the proxy could by chance answer inside the jail at the
 /// address of a server outside it, and a connection that should be refused would seem to succeed.
@@ -28,6 +29,8 @@ pub fn warden_main() -> ! {
     let Ok(control) = control.map(UnixStream::from) else { process::exit(1) };
     let last = supervise(&control).map_or_else(Message::Failed, Message::Exited);
     let _ = wire::send(&control, &last, &[]);
+    // Taking the jail down is slow, so the caller gets a moment to use the outcome. An error only ends that sooner.
+    let _ = rustix::event::poll(&mut [PollFd::new(&control, PollFlags::IN)], LINGER.try_into().ok().as_ref());
     process::exit(0)
 }
 
@@ -46,7 +49,10 @@ fn supervise(control: &UnixStream) -> Result<Exit, Error> {
     let (namespaces, _) = wire::receive(control).step("read the policy")?;
     // A signal to the caller's process group must not take the warden with it.
     let entered = rustix::process::setsid().step("start a session").and_then(|_| os::enter_namespaces(namespaces));
-    let ((launch, current), _): ((Launch, _), _) = wire::receive(control).step("read the policy")?;
+    let ((launch, current), sent): ((Launch, _), _) = wire::receive(control).step("read the policy")?;
+    // A runner's stderr is its run's lock, which must stay held for as long as the child may live.
+    let mut sent = sent.into_iter();
+    sent.next().map(rustix::stdio::dup2_stderr).transpose().step("take the caller's stderr")?;
     let open_files = Rlimit { current, ..rustix::process::getrlimit(Resource::Nofile) };
     rustix::process::setrlimit(Resource::Nofile, open_files).step("take the caller's limit on open files")?;
     entered?;
@@ -60,7 +66,7 @@ fn supervise(control: &UnixStream) -> Result<Exit, Error> {
     };
 
     let streams::Ends { callers, childs, terminal } = streams::open(launch.streams).step("open the child's streams")?;
-    let (mut command, report) = jail.command(&launch, proxy, terminal, control)?;
+    let (mut command, report) = jail.command(&launch, sent.next(), proxy, terminal, control)?;
     let needed = launch.policy.as_ref().and_then(|policy| policy.stand_in.as_ref()).map(|_| &Layer::Namespaces);
     if let Some(layer) = launch.mode.required.iter().chain(needed).find(|layer| !report.layers.contains(layer)) {
         return Err(Error::MissingLayer(layer.to_string()));

@@ -13,7 +13,8 @@ use std::os::unix::net::UnixStream;
 
 const MOST_DESCRIPTORS: usize = 3;
 
-/// After its `Launch`, the caller sends only these bytes.
+/// After its `Launch`, the caller sends only these bytes. If it sent a Landlock ruleset, the first says that this is whole.
+pub const RULES_ADDED: u8 = b'l';
 pub const STOP: u8 = b's';
 pub const INTERRUPT: u8 = b'i';
 pub const RESUME: u8 = b'r';
@@ -23,7 +24,7 @@ pub const RESUME: u8 = b'r';
 pub enum Message {
     /// Carries a listener: the proxy's, or one whose connections go on to this address.
     Listener(Option<SocketAddr>),
-    /// Carries the seccomp notification descriptor, and the child's Landlock ruleset.
+    /// Carries the seccomp notification descriptor.
     Notifications(Report),
     /// Carries the child's stdin, stdout and stderr.
     Started(Report),

@@ -7,7 +7,7 @@ use crate::recorder::Recorder;
 use crate::request::Request;
 use crate::stall::Stall;
 use crate::supervise::{Stop, Supervised, supervise};
-use crate::{Engine, images, verdict};
+use crate::{Engine, images, runner, verdict};
 use bridge_adapter::{CheckedPlan, Conditions, Guest, Loading, contract};
 use bridge_base::failure::{AtPath, Kind, OrFail, Result};
 use bridge_base::outcome::Status;
@@ -48,10 +48,39 @@ pub struct Execution<'a> {
     pub asks: bool,
 }
 
-/// What gets ready while the reach is worked out.
+/// What gets ready before the run is stored.
 pub struct Early {
     pub warden: EarlyWarden,
     pub guest: Loading,
+    pub reach: Option<Result<Reach>>,
+}
+
+/// The reach of a run that is not stored yet. None if it depends on a private copy, or on folders that are yet to be made.
+pub fn early_reach(engine: &Engine, agent: &Agent, work: &runner::Work, folder: &RunFolder) -> Option<Result<Reach>> {
+    let runner::Work { program, workspace, root, request, .. } = work;
+    let in_place = request.isolate != Some(true) && request.resume.is_none();
+    let tmp =
+        (in_place && unpack::makes_nothing(&agent.adapter.manifest)).then(|| bridge_exec::tmp::likely(&folder.tmp))?;
+    let place = Workplace { folder: workspace, root, copy: None, tier: request.tier };
+    Some(authorize(engine, agent, program, request, place, &folder.cli(), &tmp?))
+}
+
+fn authorize(
+    engine: &Engine,
+    agent: &Agent,
+    program: &Program,
+    request: &Request,
+    place: Workplace<'_>,
+    folders: &Path,
+    tmp: &Path,
+) -> Result<Reach> {
+    let cli = Cli { adapter: &agent.adapter, grants: &agent.settings.grants, folders };
+    let call = bridge_policy::setup::Call { model: request.model.as_deref(), options: Some(&request.options) };
+    Ok(engine.host.policy.authorize(bridge_policy::Request {
+        subject: Subject::Run { cli, place, call },
+        program,
+        tmp,
+    })?)
 }
 
 /// What an execution leaves beside its [`Ending`].
@@ -63,6 +92,8 @@ pub struct Leftovers {
     stall: Stall,
     /// Dropping the child waits for its jail to come down, which the outcome need not wait for.
     _child: Option<Arc<Child>>,
+    /// Nor need it wait for the adapter's memory to be unmapped.
+    _guest: Option<Guest>,
 }
 
 impl Execution<'_> {
@@ -127,11 +158,11 @@ impl Execution<'_> {
         if confined {
             unpack::ensure(agent.installed_as(program), host)?;
         }
-        let cli = Cli { adapter: &agent.adapter, grants: &agent.settings.grants, folders: cli_folders };
-        let call = bridge_policy::setup::Call { model: request.model.as_deref(), options: Some(&request.options) };
         let place = Workplace { folder: &workspace, root: self.root, copy: copy.as_ref(), tier: request.tier };
-        let subject = Subject::Run { cli, place, call };
-        let reach = host.policy.authorize(bridge_policy::Request { subject, program, tmp })?;
+        let reach = match early.reach.transpose()? {
+            Some(reach) if copy.is_none() && reach.tmp() == tmp => reach,
+            _ => authorize(self.engine, agent, program, request, place, cli_folders, tmp)?,
+        };
         recorder.keep_out(reach.secrets());
         ending.warnings.extend(reach.warnings().iter().cloned());
         reach.warnings().iter().try_for_each(|warning| recorder.warn(warning))?;
@@ -187,6 +218,7 @@ impl Execution<'_> {
         let stop = exit.exceeded.map(|limit| Stop::Failed(host.policy.past_limit(limit))).or(stop);
         let output_file = plan.uses("output-file").then(|| self.output_file(tmp)).transpose()?.flatten();
         let mut stop = verdict::ask_adapter(&guest, exit, stop, output_file, recorder, ending);
+        left._guest = Some(guest);
         if matches!(&stop, Some(Stop::Failed(failure)) if failure.kind == Kind::CliFailed) {
             unpack::forget(manifest, host);
         }

@@ -47,7 +47,8 @@ impl Mark {
         Self(*exits())
     }
 
-    pub fn sleep_until_an_exit(self, longest: Duration) {
-        drop(EXITED.wait_timeout_while(exits(), longest, |exits| *exits == self.0));
+    /// Returns whether there was one.
+    pub fn sleep_until_an_exit(&self, longest: Duration) -> bool {
+        EXITED.wait_timeout_while(exits(), longest, |exits| *exits == self.0).is_ok_and(|(exits, _)| *exits != self.0)
     }
 }

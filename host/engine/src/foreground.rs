@@ -102,7 +102,7 @@ impl Engine {
             root: None,
             terms: self.terms(grants, job.workspace),
         };
-        let mut new = NewRun::claim(self)?;
+        let mut new = NewRun::claim(self, RunId::fresh())?;
         new.store(self, &intent, &shown, None)?;
         let (id, start) = (&new.id, Instant::now());
         let run = conclude::stored(self, id)?;

@@ -1,8 +1,8 @@
 //! Runs, from a call to its outcome.
 //!
-//! On the caller's side, `request` checks a call and `start` stores it. A run with a slot gets a `runner` at once, and any
-//! other waits with the `dispatch`er. In the runner, `execute` plans and goes through the door, `supervise` streams,
-//! `recorder` keeps what was said, `verify` checks the work, and `conclude` finishes. A `team` is several runs on one task.
+//! On the caller's side, `request` checks a call and `start` stores it. A run with a slot gets a `runner` at once, perhaps a
+//! `spare`, and any other waits with the `dispatch`er. In the runner, `execute` plans and goes through the door, `supervise`
+//! streams, `recorder` keeps what was said, `verify` checks the work, and `conclude` finishes. A `team` is several runs on one task.
 
 mod apply;
 pub mod arguments;
@@ -10,6 +10,7 @@ mod audit_line;
 mod cancel;
 mod commands;
 mod conclude;
+mod detached;
 mod diff;
 mod discard;
 pub mod dispatch;
@@ -34,6 +35,7 @@ mod request;
 pub mod runner;
 mod runs;
 mod series;
+mod spare;
 mod stall;
 mod start;
 mod supervise;

@@ -2,7 +2,8 @@
 
 use std::io::{self, Read};
 
-const CHUNK: usize = 256 << 10;
+const FIRST_CHUNK: usize = 8 << 10;
+const LARGEST_CHUNK: usize = 256 << 10;
 
 #[derive(Debug, PartialEq)]
 pub struct LineTooLong;
@@ -18,12 +19,17 @@ pub fn read(
             .unwrap_or_else(|it: std::string::FromUtf8Error| String::from_utf8_lossy(it.as_bytes()).into())
     };
     // A chunk is no longer than a line may be, so only a line that spans chunks needs measuring.
-    let (mut chunk, mut pending) = (vec![0; CHUNK.min(longest_line).max(1)], Vec::new());
+    let (mut chunk, mut pending) = (vec![0; FIRST_CHUNK.min(longest_line).max(1)], Vec::new());
     loop {
         let chunk = match input.read(&mut chunk) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             Ok(0) | Err(_) => break,
-            Ok(length) => &chunk[..length],
+            Ok(length) => {
+                if length == chunk.len() {
+                    chunk.resize(LARGEST_CHUNK.min(longest_line).max(1), 0);
+                }
+                &chunk[..length]
+            }
         };
         if pending.len() + memchr::memchr(b'\n', chunk).unwrap_or(chunk.len()) > longest_line {
             return Err(LineTooLong);

@@ -1,31 +1,28 @@
 //! What a runner or a conductor is told. Orders hold the caller's variables, so they are never stored: they go through a
 //! socket, and the dispatcher keeps those of a waiting run in memory.
 
-use crate::{Engine, exit_notifier};
+use crate::Engine;
 use bridge_adapter::{BUILT_IN, Facts, VerifiedAdapter};
+use bridge_base::RunId;
 use bridge_base::failure::{Kind, OrFail, Result};
-use bridge_base::{Env, RunId};
 use bridge_config::{AdapterSettings, Agent, Agents, Basis, Limits};
 use bridge_exec::Host;
-use bridge_policy::PrivateInEtc;
 use rustix::process::{Resource, Rlimit};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::{self, BufRead, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
-use std::process::Stdio;
+use std::io::{self, Read, Write};
 use std::sync::Arc;
 
-/// The variables that the process's own libraries read. The others arrive with the orders, so its warden never has them.
-const FOR_LIBRARIES: [&str; 8] =
-    ["HOME", "TMPDIR", "TZ", "BRIDGE_HOST_LOG", "RUST_BACKTRACE", "RES_OPTIONS", "LOCALDOMAIN", "HOSTALIASES"];
-
 /// The [`Setup`], the run's id with its work, and then the bytes of each adapter that the other process lacks.
+#[derive(Clone)]
 pub struct Orders(Vec<Arc<[u8]>>);
+
+const SETUP: usize = 0;
+const WORK: usize = 1;
+/// Most parts are smaller, and so take one call to write or read.
+const PIECE: usize = 64 << 10;
 
 /// What all runs of one agent on one server have in common.
 #[derive(Serialize, Deserialize)]
@@ -70,7 +67,7 @@ impl Orders {
     }
 
     pub fn write(&self, to: impl Write) -> io::Result<()> {
-        let mut to = io::BufWriter::with_capacity(64 << 10, to);
+        let mut to = io::BufWriter::with_capacity(PIECE, to);
         to.write_all(&self.0.len().to_le_bytes())?;
         for part in &self.0 {
             to.write_all(&part.len().to_le_bytes()).and_then(|()| to.write_all(part))?;
@@ -85,7 +82,7 @@ impl Orders {
         }
         let mut parts = Vec::new();
         for _ in 0..number(&mut from)? {
-            let (length, mut part) = (number(&mut from)?, Vec::new());
+            let (length, mut part) = (number(&mut from)?, Vec::with_capacity(PIECE));
             if from.by_ref().take(length as u64).read_to_end(&mut part)? < length {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
@@ -110,97 +107,47 @@ impl Orders {
     }
 
     pub fn engine(&self) -> Result<Engine> {
-        let Setup { host, basis, limits, max_parallel, .. } = self.part(0)?;
+        let Setup { host, basis, limits, max_parallel, .. } = self.part(SETUP)?;
         Ok(Engine::new(host.into_owned(), limits, max_parallel, basis.into_owned()))
     }
-}
 
-/// A runner or a conductor that waits for its orders. If this is dropped before it gets them, the process exits.
-pub struct Detached {
-    pipe: UnixStream,
-    pub pid: u32,
-}
-
-impl Detached {
-    pub fn start(role: &str, env: &Env) -> io::Result<Self> {
-        let mut command = bridge_exec::own_command(role);
-        command.env_clear().envs(FOR_LIBRARIES.iter().filter_map(|name| Some((name, env.get(name)?))));
-        // Each arena and each growth of the heap costs a short-lived process more than it saves.
-        command.env("MALLOC_ARENA_MAX", "1").env("MALLOC_TOP_PAD_", "2097152");
-        let (pipe, theirs) = UnixStream::pair()?;
-        command.stdin(OwnedFd::from(theirs)).stdout(exit_notifier::notify_pipe()).stderr(Stdio::null());
-        let mut child = command.spawn()?;
-        bridge_confine::leave_this_core();
-        let pid = child.id();
-        // Without the thread, the process stays a zombie until this one ends.
-        let _ = std::thread::Builder::new().stack_size(64 << 10).spawn(move || child.wait());
-        Ok(Self { pipe, pid })
+    /// The same with no run in them.
+    pub fn without_work(&self) -> Self {
+        Self(
+            self.0
+                .iter()
+                .enumerate()
+                .map(|(at, part)| if at == WORK { Arc::default() } else { part.clone() })
+                .collect(),
+        )
     }
 
-    /// The process holds the run's `lock` as its stderr. It is sent apart, so that the process loads while the lock is made.
-    pub fn give(self, lock: &File) -> io::Result<Self> {
-        bridge_confine::send(&self.pipe, &(), &[lock.as_fd()]).map(|()| self)
+    /// Whether [`Self::unpack`] gives the same for both.
+    pub fn has_setup_of(&self, other: &Self) -> bool {
+        self.without_work().0 == other.without_work().0
     }
 
-    /// Call this once the run has its slot.
-    pub fn tell(&self, orders: &Orders) {
-        // A process that dies before it has read them all is found dead, like any other.
-        let _ = orders.write(&self.pipe);
+    pub fn work<T: DeserializeOwned>(&self) -> Result<(RunId, T)> {
+        self.part(WORK)
     }
 
-    /// Does a part of the runner's work while that is busy with the rest. See [`private_in_etc`].
-    pub fn look_at_etc(self) {
-        if PrivateInEtc::matters() {
-            // A runner that hears nothing looks for itself.
-            let _ = serde_json::to_vec(&PrivateInEtc::find()).map(|found| (&self.pipe).write_all(&found));
-        }
-    }
-}
-
-/// Leaves the starter's session and folder, so that neither holds this process nor is held by it.
-pub fn detach() {
-    // Each fails only where there is nothing to leave.
-    let _ = (rustix::process::setsid(), std::env::set_current_dir("/"));
-}
-
-/// Detaches this process, and takes what [`Detached::give`] sent. None if the starter has hung up instead.
-pub fn take_lock() -> Option<()> {
-    detach();
-    let ((), mut sent) = bridge_confine::receive(&io::stdin().as_fd().try_clone_to_owned().ok()?.into()).ok()?;
-    rustix::stdio::dup2_stderr(sent.pop()?).ok()
-}
-
-/// Waits for what [`Detached::look_at_etc`] sends after the orders.
-pub fn private_in_etc() -> PrivateInEtc {
-    let sent = PrivateInEtc::matters().then(|| serde_json::from_reader(io::stdin().lock()).ok());
-    sent.flatten().unwrap_or_else(PrivateInEtc::find)
-}
-
-/// Reads what [`Detached::tell`] wrote. None if the starter has no use for this process: the call was refused or joined
-/// another, or its run has to wait.
-pub fn receive<T: DeserializeOwned>() -> Result<Option<(Engine, Agents, RunId, T)>> {
-    let mut input = io::stdin().lock();
-    if input.fill_buf().is_ok_and(|first| first.is_empty()) {
-        return Ok(None);
-    }
-    let orders = Orders::read(input).or_fail(Kind::Interrupted, "The starter died")?;
-    let (Setup { host, basis, limits, max_parallel, agents, open_files }, (id, work)) =
-        (orders.part(0)?, orders.part(1)?);
-    let limit = Rlimit { current: open_files, ..rustix::process::getrlimit(Resource::Nofile) };
-    rustix::process::setrlimit(Resource::Nofile, limit)
-        .or_fail(Kind::Interrupted, "Cannot restore the limit on open files")?;
-    let mut following = orders.0.iter().skip(2);
-    let unpack = |Packed { settings, facts, built_in }: Packed<'_>| {
-        let bytes = match built_in {
-            Some(at) => BUILT_IN.get(at).map(|(_, bytes)| Cow::Borrowed(*bytes)),
-            None => following.next().map(|bytes| Cow::Owned(bytes.to_vec())),
+    /// For the process that is to carry them out.
+    pub fn unpack(&self) -> Result<(Engine, Agents)> {
+        let Setup { host, basis, limits, max_parallel, agents, open_files } = self.part(SETUP)?;
+        let limit = Rlimit { current: open_files, ..rustix::process::getrlimit(Resource::Nofile) };
+        rustix::process::setrlimit(Resource::Nofile, limit)
+            .or_fail(Kind::Interrupted, "Cannot restore the limit on open files")?;
+        let mut following = self.0.iter().skip(WORK + 1);
+        let unpack = |Packed { settings, facts, built_in }: Packed<'_>| {
+            let bytes = match built_in {
+                Some(at) => BUILT_IN.get(at).map(|(_, bytes)| Cow::Borrowed(*bytes)),
+                None => following.next().map(|bytes| Cow::Owned(bytes.to_vec())),
+            };
+            let name = facts.manifest.name.clone();
+            let adapter = VerifiedAdapter::handed_over(bytes.unwrap_or_default(), facts.into_owned());
+            Ok(Agent { adapter: adapter.map_err(|error| error.about(&name))?, settings: settings.into_owned() })
         };
-        let name = facts.manifest.name.clone();
-        let adapter = VerifiedAdapter::handed_over(bytes.unwrap_or_default(), facts.into_owned());
-        Ok(Agent { adapter: adapter.map_err(|error| error.about(&name))?, settings: settings.into_owned() })
-    };
-    let agents = Agents(agents.into_iter().map(unpack).collect::<Result<_>>()?);
-    let mut engine = Engine::new(host.into_owned(), limits, max_parallel, basis.into_owned());
-    engine.runs.stays = true;
-    Ok(Some((engine, agents, id, work)))
+        let agents = Agents(agents.into_iter().map(unpack).collect::<Result<_>>()?);
+        Ok((Engine::new(host.into_owned(), limits, max_parallel, basis.into_owned()), agents))
+    }
 }

@@ -1,19 +1,23 @@
 //! The runner: a detached process that owns one run, from its slot to its audit line.
 
-use crate::execute::{Early, Execution, Leftovers};
+use crate::detached::{self, Purpose};
+use crate::execute::{self, Early, Execution, Leftovers};
 use crate::exit_notifier;
+use crate::orders::Orders;
 use crate::recorder::Recorder;
 use crate::request::Request;
-use crate::{conclude, orders, prune};
-use bridge_adapter::Guest;
+use crate::{Engine, conclude, prune};
+use bridge_adapter::{Guest, Loading};
 use bridge_base::failure::{AtPath, Kind, Result, denied};
-use bridge_base::text;
+use bridge_base::{RunId, text};
+use bridge_config::{Agent, Agents};
 use bridge_exec::EarlyWarden;
-use bridge_policy::Program;
+use bridge_policy::{PrivateInEtc, Program};
 use bridge_store::{Ending, PromptRecord, RunFolder};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
+use std::time::Duration;
 
 pub const ROLE: &str = "__runner";
 
@@ -28,25 +32,72 @@ pub struct Work {
     pub request: Request,
 }
 
+/// What a runner can do before it knows its run.
+struct Ready {
+    orders: Orders,
+    engine: Engine,
+    agent: Agent,
+    guest: Loading,
+}
+
+impl Ready {
+    fn new(orders: &Orders) -> Result<Self> {
+        let (engine, Agents(agents)) = orders.unpack()?;
+        let [agent] =
+            <[Agent; 1]>::try_from(agents).or(Err(Kind::Interrupted.because("The orders must name one agent.")))?;
+        Ok(Self { orders: orders.without_work(), guest: load(&engine, &agent), engine, agent })
+    }
+}
+
+fn load(engine: &Engine, agent: &Agent) -> Loading {
+    Guest::load(&agent.adapter, &engine.host.cache, engine.limits.for_guest())
+}
+
 /// An error here leaves the run active, and the next process that looks at it finishes it.
 pub fn main() -> Result<()> {
-    let Some(()) = orders::take_lock() else { return Ok(()) };
-    let mut warden = EarlyWarden::start();
+    detached::detach();
+    let (mut warden, mut early, mut in_etc) = (EarlyWarden::start(), None, PrivateInEtc::default());
+    loop {
+        match detached::receive()? {
+            None => return Ok(()),
+            Some((Purpose::GetReady(tier), orders)) => {
+                let Ready { engine, .. } = early.insert(Ready::new(&orders)?);
+                warden.prepare(&engine.host.policy, tier);
+                in_etc = PrivateInEtc::find();
+                engine.host.policy.places.private_in_etc = Some(in_etc.clone().into());
+                engine.host.policy.warm_up();
+                engine.runs.store(|store| store.run(&RunId::fresh()))?;
+                LazyLock::force(&bridge_audit::IDENTITY);
+            }
+            Some((Purpose::Run, orders)) => {
+                let (in_etc, (id, work)) = (in_etc.renew(), orders.work()?);
+                let early = early.filter(|early| early.orders.has_setup_of(&orders));
+                let mut ready = early.map_or_else(|| Ready::new(&orders), Ok)?;
+                ready.engine.host.policy.places.private_in_etc = Some(in_etc);
+                drop(orders);
+                return run(ready, warden, id, work);
+            }
+        }
+    }
+}
 
-    let Some((mut engine, agents, id, Work { program, workspace, root, asks, mut request })) = orders::receive()?
-    else {
-        return Ok(());
-    };
-    engine.host.policy.places.private_in_etc = Some(Arc::new(LazyLock::new(orders::private_in_etc)));
-    let [agent] = &*agents else { return Err(Kind::Interrupted.because("The orders must name one agent.")) };
+fn run(Ready { engine, agent, guest, .. }: Ready, mut warden: EarlyWarden, id: RunId, work: Work) -> Result<()> {
     // The run may have waited, and the settings may have been tightened meanwhile.
-    let refreshed = engine.refreshed(agent, Some(&workspace));
+    let refreshed = engine.refreshed(&agent, Some(&work.workspace));
     let (current, agent) =
-        refreshed.as_ref().ok().and_then(Option::as_ref).map_or((&engine, agent), |(it, agent)| (it, agent));
-    warden.prepare(&current.host.policy, request.tier);
-    let early = Early { warden, guest: Guest::load(&agent.adapter, &current.host.cache, current.limits.for_guest()) };
+        refreshed.as_ref().ok().and_then(Option::as_ref).map_or((&engine, &agent), |(it, agent)| (it, agent));
+    warden.prepare(&current.host.policy, work.request.tier);
+    let guest = if let Ok(Some(_)) = refreshed { load(current, agent) } else { guest };
+    guest.expect_a_plan();
+    let folder = engine.runs.folder(&id);
+    let reach = if let Ok(None) = refreshed { execute::early_reach(current, agent, &work, &folder) } else { None };
+    if !detached::take_lock()? {
+        return Ok(());
+    }
+    let (early, Work { program, root, asks, mut request, .. }) = (Early { warden, guest, reach }, work);
+    engine.runs.stay()?;
     let run = conclude::stored(&engine, &id)?;
-    let (intent, folder) = (run.intent.clone(), engine.runs.folder(&id));
+    let intent = run.intent.clone();
 
     let (mut recorder, mut left) = (Recorder::new(&engine.runs, engine.limits, &id, &intent), Leftovers::default());
     if let Ok(Some(_)) = refreshed {
@@ -88,7 +139,7 @@ pub fn main() -> Result<()> {
     conclude::recorded(&engine, run, recorder, ending, left.journal.take())?;
     exit_notifier::notify();
     // The waiter has just been woken, perhaps on this core, and what is left to do is not urgent.
-    std::thread::yield_now();
+    std::thread::sleep(Duration::from_millis(1));
     prune::now_and_then(&engine)
 }
 

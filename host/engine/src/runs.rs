@@ -4,21 +4,26 @@ use bridge_base::failure::Result;
 use bridge_base::{RunId, paths};
 use bridge_store::{RunFolder, Store};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 pub struct Runs {
     state: PathBuf,
     /// The folders whose runs may be seen. None is all, for the owner's command line.
     pub roots: Option<Vec<PathBuf>>,
-    /// Set in the process of one run, which keeps to the database that knows the run, even once that is moved aside.
-    pub(crate) stays: bool,
+    stays: AtomicBool,
     /// Opened on first use, so that a server starts without touching the disk.
     store: Mutex<Option<Store>>,
 }
 
 impl Runs {
     pub fn new(state: &Path) -> Self {
-        Self { state: state.into(), roots: None, stays: false, store: Mutex::default() }
+        Self { state: state.into(), roots: None, stays: false.into(), store: Mutex::default() }
+    }
+
+    /// The process of one run keeps to the database that knows the run, even once that is moved aside.
+    pub(crate) fn stay(&self) -> Result<()> {
+        self.store(|_| Ok(())).inspect(|()| self.stays.store(true, Ordering::Relaxed))
     }
 
     /// Keep `work` short: other calls of this process wait for it.
@@ -26,7 +31,7 @@ impl Runs {
         let mut slot = self.store.lock().unwrap_or_else(PoisonError::into_inner);
         let store = slot
             .take()
-            .filter(|store| self.stays || !store.is_replaced())
+            .filter(|store| self.stays.load(Ordering::Relaxed) || !store.is_replaced())
             .map_or_else(|| Store::open(&self.state), Ok)?;
         let result = work(&store);
         *slot = Some(store).filter(|store| !store.has_failed());

@@ -6,8 +6,9 @@ use super::engine::Engine;
 use super::recorder::Recorder;
 use super::request::Call;
 use super::start::Started;
-use crate::orders::{self, Orders};
-use crate::start::NewRun;
+use crate::detached::{self, Purpose};
+use crate::orders::Orders;
+use crate::start::{NewRun, start_process};
 use bridge_base::RunId;
 use bridge_base::failure::{Kind, Result};
 use bridge_base::outcome::Status;
@@ -88,13 +89,13 @@ impl Engine {
             jail.workspace_protected.extend(series.agents.iter().flat_map(|agent| agent.also_protected()));
         });
         let key = series.key.as_ref().map(|key| self.key_for(&json!(key)));
-        let mut run = NewRun::claim(self)?;
+        let mut run = NewRun::claim(self, RunId::fresh())?;
         let (conductor, orders) =
-            (run.start_process(series.role, self.host.env())?, Orders::new(&for_steps, &series.agents, &run.id, work)?);
+            (start_process(series.role, self.host.env())?, Orders::new(&for_steps, &series.agents, &run.id, work)?);
         if let Enqueued::Same(id) = run.store(self, &intent, &shown, key.as_deref())? {
             return Ok(Started { id, joined: true });
         }
-        conductor.tell(&orders);
+        conductor.tell(Purpose::Run, &orders).give(&run.lock);
         Ok(Started { id: run.id.clone(), joined: false })
     }
 }
@@ -131,8 +132,13 @@ impl Conductor<'_> {
     pub(crate) fn to_ending<T: DeserializeOwned>(
         conduct: impl FnOnce(&mut Conductor<'_>, T, &mut Ending) -> Result<()>,
     ) -> Result<()> {
-        let Some(()) = orders::take_lock() else { return Ok(()) };
-        let Some((engine, agents, id, work)) = orders::receive()? else { return Ok(()) };
+        detached::detach();
+        let Some((_, orders)) = detached::receive()? else { return Ok(()) };
+        if !detached::take_lock()? {
+            return Ok(());
+        }
+        let ((engine, agents), (id, work)) = (orders.unpack()?, orders.work()?);
+        engine.runs.stay()?;
         let (run, start, mut ending) = (conclude::stored(&engine, &id)?, Instant::now(), Ending::default());
         let mut conductor = Conductor {
             engine: &engine,

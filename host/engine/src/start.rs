@@ -1,10 +1,11 @@
 //! Starting a run: the checks, the stored intent, and the detached runner.
 
+use crate::detached::{Detached, Purpose};
 use crate::isolation::Isolation;
-use crate::orders::{Detached, Orders};
+use crate::orders::Orders;
 use crate::request::{Call, Request};
 use crate::runner::{ROLE, Work};
-use crate::{Engine, audit_line, conclude, dispatch, images, verify};
+use crate::{Engine, audit_line, conclude, dispatch, images, spare, verify};
 use bridge_adapter::BUILT_IN_PROTECTED;
 use bridge_base::failure::{AtPath, Failure, Kind, Result, denied, invalid};
 use bridge_base::{Env, RunId, files, paths, text};
@@ -42,20 +43,15 @@ pub fn nesting_objection(env: &Env) -> Option<String> {
 pub(crate) struct NewRun {
     pub id: RunId,
     folder: RunFolder,
-    lock: File,
+    pub lock: File,
     stored: bool,
 }
 
 impl NewRun {
-    pub fn claim(engine: &Engine) -> Result<Self> {
-        let id = RunId::fresh();
+    pub fn claim(engine: &Engine, id: RunId) -> Result<Self> {
         let folder = engine.runs.folder(&id);
         let lock = folder.claim()?.ok_or_else(|| Kind::Interrupted.because("Two runs drew the same id; try again."))?;
         Ok(Self { id, folder, lock, stored: false })
-    }
-
-    pub fn start_process(&self, role: &str, env: &Env) -> Result<Detached> {
-        Detached::start(role, env).and_then(|process| process.give(&self.lock)).map_err(no_runner)
     }
 
     /// An active run with the same `key` stands in for this one.
@@ -71,8 +67,9 @@ impl NewRun {
     }
 }
 
-fn no_runner(cause: std::io::Error) -> Failure {
-    Kind::Interrupted.because(format!("Cannot start a runner ({cause}); try again."))
+pub(crate) fn start_process(role: &str, env: &Env) -> Result<Detached> {
+    Detached::start(role, env)
+        .map_err(|cause| Kind::Interrupted.because(format!("Cannot start a runner ({cause}); try again.")))
 }
 
 impl Drop for NewRun {
@@ -110,11 +107,9 @@ impl Engine {
     fn enqueue(&self, agent: &Agent, call: &Call) -> Result<Started> {
         // With a slot in sight the runner starts now, and loads while the run is checked and stored.
         let is_full = self.runs.store(|store| store.count_tickets())? >= self.max_parallel as usize;
-        let runner = (!is_full).then(|| Detached::start(ROLE, self.host.env())).transpose().map_err(no_runner)?;
+        let spare = spare::take();
+        let runner = (!is_full).then(|| spare.map_or_else(|| start_process(ROLE, self.host.env()), Ok)).transpose()?;
         let mut request = Request::check(call, agent, &self.host.policy.ceiling, &self.limits)?;
-        let mut run = NewRun::claim(self)?;
-        let runner = runner.map(|runner| runner.give(&run.lock)).transpose().map_err(no_runner)?;
-        self.host.log(agent.name()).check(request.prompt.len())?;
         let place = paths::looking_once(|| self.place(agent, call, &request))?;
         let (workspace, root, for_runner) = (place.workspace.clone(), place.root(), place.amended(self));
         let policy = &for_runner.as_ref().unwrap_or(self).host.policy;
@@ -122,16 +117,29 @@ impl Engine {
         let program = paths::looking_once(|| agent.program(Some(&workspace), policy))?;
         images::read(&request.images, &workspace, &root, agent, policy)?;
         verify::check_command(&request.verify, policy)?;
+        // This can change the workspace and save a dead run's sign-in, so it comes before the reach.
         self.recover()?;
 
         let shown = policy.redactor(&agent.settings.grants).text(&request.prompt).into_owned();
+        let prompt = PromptRecord::of(&request.prompt, &shown, policy.ceiling.audit_prompts());
+        // The runner reads the stored prompt if that is whole, so that a waiting run's takes no memory.
+        let stored = (prompt.kept && shown == request.prompt).then(|| std::mem::take(&mut request.prompt));
+        let (id, work) = (RunId::fresh(), Work { program, workspace, root, asks: call.asks, request });
+        let orders = Orders::new(for_runner.as_ref().unwrap_or(self), &[agent], &id, &work)?;
+        // The runner works out the reach during the rest.
+        let runner = runner.map(|runner| runner.tell(Purpose::Run, &orders));
+        let Work { program, workspace, root, mut request, .. } = work;
+        request.prompt = stored.unwrap_or(request.prompt);
+
+        let mut run = NewRun::claim(self, id)?;
+        self.host.log(agent.name()).check(request.prompt.len())?;
         let is_known = |name: &&String| BUILT_IN_PROTECTED.contains(&name.as_str());
         let also_protected = policy.jail.workspace_protected.iter().filter(|name| !is_known(name)).cloned();
         let intent = Intent {
             adapter: AdapterRecord::of(&agent.adapter),
             tier: request.tier,
             task: Task {
-                program: program.path.clone(),
+                program: program.path,
                 network: policy.jail.network,
                 model: request.model.clone(),
                 options: audit_line::given_options(&agent.adapter.manifest, call),
@@ -139,7 +147,7 @@ impl Engine {
                 resume: request.resume.clone(),
                 images: request.images.clone(),
             },
-            prompt: PromptRecord::of(&request.prompt, &shown, policy.ceiling.audit_prompts()),
+            prompt,
             origin: call.origin.clone(),
             isolation: self.isolation(&run.id, place.session, &request, &workspace)?,
             max_parallel: self.max_parallel,
@@ -152,23 +160,18 @@ impl Engine {
             workspace,
         };
         let key = call.join_same.then(|| self.key(agent, &request, &intent));
-        // The runner reads the stored prompt if that is whole, so that a waiting run's takes no memory.
-        if intent.prompt.kept && shown == request.prompt {
-            request.prompt = String::new();
-        }
-        let work = Work { program, workspace: intent.workspace.clone(), root, asks: call.asks, request };
-        let orders = Orders::new(for_runner.as_ref().unwrap_or(self), &[agent], &run.id, &work)?;
         // Once it is stored, what fails it ends it as a run, and not as a refusal.
         let failed = |failure| Ending { error: Some(failure), ..Ending::default() };
+        let late_runner = || start_process(ROLE, self.host.env()).map(|runner| runner.tell(Purpose::Run, &orders));
         match run.store(self, &intent, &shown, key.as_deref())? {
             Enqueued::Same(id) => return Ok(Started { id, joined: true }),
-            Enqueued::Admitted => match runner.map_or_else(|| run.start_process(ROLE, self.host.env()), Ok) {
+            Enqueued::Admitted => match runner.map_or_else(late_runner, Ok) {
                 Ok(runner) => {
                     // These only save the runner time. It does for itself whichever fails here.
                     let progress = Progress { runner_pid: Some(runner.pid), ..Progress::default() };
                     let _ = (self.runs.store(|store| store.set_progress(&run.id, &progress)), run.folder.reserve());
-                    runner.tell(&orders);
-                    runner.look_at_etc();
+                    spare::expect_more_like(&orders, intent.tier);
+                    runner.give(&run.lock);
                 }
                 Err(failure) => {
                     conclude::ended(self, conclude::stored(self, &run.id)?, failed(failure), None, &Default::default())?

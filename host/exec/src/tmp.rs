@@ -18,6 +18,12 @@ fn is_ours(root: &Path) -> bool {
     root.symlink_metadata().is_ok_and(private)
 }
 
+/// What [`make`] will return, unless something changes first. None if that cannot be told without making a folder.
+pub fn likely(usual: &Path) -> Option<PathBuf> {
+    let root = Some(short_root()).filter(|root| is_ours(root))?;
+    Some(if runs_programs(&root) { root.join(usual.file_name()?) } else { usual.into() })
+}
+
 /// Makes the folder and returns its path. `usual` lies in the state folder, and serves if the short place will not.
 pub fn make(usual: &Path) -> io::Result<PathBuf> {
     let root = short_root();

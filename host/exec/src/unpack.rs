@@ -121,3 +121,11 @@ fn make_writable_parts(manifest: &Manifest, places: &Places) -> Result<()> {
     }
     Ok(())
 }
+
+/// Whether [`ensure`] has nothing to do for this CLI, on any machine.
+pub fn makes_nothing(manifest: &Manifest) -> bool {
+    manifest
+        .folders
+        .values()
+        .all(|it| !it.unpacked && [&it.write, &it.read_only, &it.create].iter().all(|it| it.is_empty()))
+}

@@ -30,11 +30,14 @@ impl EarlyWarden {
         Self(Warden::fork(WARDEN))
     }
 
-    /// Has it begin with the jail of a run at this tier.
+    /// Has it begin with the jail of a run at this tier. One that has died, or has begun with another jail, is let go.
     pub fn prepare(&mut self, policy: &Policy, tier: Tier) {
-        if let (Some(warden), Ok(true)) = (&mut self.0, policy.confines(tier)) {
-            warden.prepare(Namespaces::of(&policy.jail.mode, policy.jail.network == NetworkMode::Open));
-        }
+        let namespaces = match policy.confines(tier) {
+            Ok(true) => Namespaces::of(&policy.jail.mode, policy.jail.network == NetworkMode::Open),
+            _ => Namespaces::None,
+        };
+        self.0 = self.0.take().filter(|warden| warden.suits(namespaces));
+        self.0.iter_mut().for_each(|warden| warden.prepare(namespaces));
     }
 }
 

@@ -111,6 +111,9 @@ fn from_root(pattern: &str, root: &Path) -> String {
 
 /// As in git, the verdict on a folder holds for all that is in it. Returns the outermost match, and whether that denies.
 fn matched<'p>(patterns: &Search, path: &'p Path, is_folder: bool) -> Option<(&'p Path, bool)> {
+    if patterns.patterns.iter().all(|list| list.patterns.is_empty()) {
+        return None;
+    }
     let verdict = |it: &'p Path| {
         let (text, is_folder) = (it.as_os_str().as_bytes().into(), is_folder || it != path);
         Some((it, !patterns.pattern_matching_relative_path(text, Some(is_folder), Case::Fold)?.pattern.is_negative()))
@@ -168,7 +171,7 @@ impl HiddenFiles {
     }
 
     fn relative<'p>(&self, path: &'p Path) -> Option<&'p Path> {
-        path.strip_prefix(&self.root).or_else(|_| path.strip_prefix(&self.top)).ok()
+        paths::below(path, &self.root).or_else(|| paths::below(path, &self.top))
     }
 
     /// What the patterns say of an absolute path, whether or not it exists.
@@ -189,7 +192,7 @@ impl HiddenFiles {
 
     /// Whether a file at this path would be hidden if it looked like a secret.
     pub fn could_be_secret(&self, path: &Path) -> bool {
-        let is_the_projects = |below: &Path| !is_generated(below) && below.iter().all(|part| part != ".git");
+        let is_the_projects = |below: &Path| !is_generated(below) && paths::up_to(below, ".git").next().is_none();
         self.relative(path)
             .is_some_and(|below| is_the_projects(below) && matched(&self.operator, below, false).is_none())
             && !self.is_opened(path)
@@ -233,11 +236,11 @@ impl HiddenFiles {
     /// Call this before the run changes `path`, so that what git tracks is known as it was before.
     pub fn before_change(&self, path: &Path) {
         let tracked = || self.tracked.lock().unwrap_or_else(PoisonError::into_inner);
-        for dot_git in path.ancestors().filter(|it| it.ends_with(".git")) {
+        for dot_git in paths::up_to(path, ".git") {
             let mut tracked = tracked();
             dot_git.parent().and_then(|folder| tracked.git_dir(folder)).and_then(|git_dir| tracked.index(&git_dir));
         }
-        if let Some(folder) = path.parent().filter(|_| path.ends_with("index")) {
+        if let Some(folder) = path.as_os_str().as_bytes().ends_with(b"/index").then(|| path.parent()).flatten() {
             tracked().index(folder);
         }
     }

@@ -14,6 +14,7 @@ pub mod hidden;
 mod limits;
 mod network;
 mod off_limits;
+mod private_in_etc;
 pub mod program;
 mod protected;
 mod reach;
@@ -32,7 +33,8 @@ pub use folders::vet_manifest;
 pub use grants::Grants;
 pub use limits::RunLimits;
 pub use network::{Allowlist, NetworkMode, Role};
-pub use off_limits::{OffLimits, PrivateInEtc};
+pub use off_limits::OffLimits;
+pub use private_in_etc::PrivateInEtc;
 pub use program::Program;
 pub use protected::{Protected, is_generated};
 pub use reach::{Access, Cli, Grant, PrivateCopy, Purpose, Reach, Request, Subject, Workplace};
@@ -44,7 +46,6 @@ use bridge_manifest::Tier;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -71,9 +72,9 @@ pub struct Places {
     pub path: Vec<PathBuf>,
     /// Holds a folder of caches for each workspace.
     pub caches: PathBuf,
-    /// Set in a runner, whose starter looks meanwhile. Otherwise each reach looks for itself.
+    /// Set in a runner, which looks while it works out the rest. Otherwise each reach looks for itself.
     #[serde(skip)]
-    pub private_in_etc: Option<Arc<LazyLock<PrivateInEtc>>>,
+    pub private_in_etc: Option<private_in_etc::Pending>,
 }
 
 /// How every child is confined.

@@ -2,9 +2,7 @@
 
 use crate::Places;
 use bridge_base::paths::{self, overlap};
-use serde::{Deserialize, Serialize};
 use std::cell::OnceCell;
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -71,7 +69,7 @@ impl<'a> OffLimits<'a> {
         let relation = |other: &Path| if other.starts_with(path) { "holds" } else { "lies in" };
         if path.parent().is_none() {
             Some("is the root of the file system".into())
-        } else if self.places.home.starts_with(path) {
+        } else if paths::inside(&self.places.home, path) {
             Some(if self.places.home == path { "is the home folder" } else { "holds the home folder" }.into())
         } else if let Some(own) = self.places.own_files.iter().find(|own| overlap(own, path)) {
             Some(format!("{} bridge-host's own {}", relation(own), own.display()))
@@ -84,8 +82,8 @@ impl<'a> OffLimits<'a> {
     pub fn against_reading(&self, path: &Path) -> Option<String> {
         static REAL: LazyLock<Vec<PathBuf>> =
             LazyLock::new(|| SHARED.iter().map(|it| paths::resolve(it.as_ref())).collect());
-        let shared = REAL.iter().any(|shared| shared.starts_with(path))
-            || ["/proc", "/sys", "/dev"].iter().any(|kernel| path.starts_with(kernel));
+        let shared = REAL.iter().any(|shared| paths::inside(shared, path))
+            || ["/proc", "/sys", "/dev"].iter().any(|kernel| paths::inside(path, kernel.as_ref()));
         self.against_working_in(path).or_else(|| shared.then(|| "is shared with other programs".into()))
     }
 
@@ -120,42 +118,4 @@ fn located(in_home: &[&str], absolute: &[&str], Places { home, env, .. }: &Place
     places.sort_unstable_by(|one, other| one.as_os_str().cmp(other.as_os_str()));
     places.dedup();
     places
-}
-
-/// What ordinary users cannot read in `/etc`. Root's child could, so for root this is the slowest part of a reach.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct PrivateInEtc(Vec<OsString>);
-
-impl PrivateInEtc {
-    pub fn matters() -> bool {
-        rustix::process::geteuid().is_root()
-    }
-
-    pub fn find() -> Self {
-        Self(if Self::matters() { walk_etc().into_iter().map(Into::into).collect() } else { Vec::new() })
-    }
-
-    pub(crate) fn paths(self) -> impl Iterator<Item = PathBuf> {
-        self.0.into_iter().map(Into::into)
-    }
-}
-
-fn walk_etc() -> Vec<PathBuf> {
-    use std::os::unix::fs::MetadataExt;
-    let (mut private, mut folders) = (Vec::new(), vec![paths::resolve("/etc".as_ref())]);
-    while let Some(folder) = folders.pop() {
-        let Ok(entries) = bridge_base::files::entries(&folder) else {
-            // Nothing is known of what it holds, so all of it stays out.
-            private.push(folder);
-            continue;
-        };
-        for entry in entries {
-            match entry.file_type().ok().filter(|kind| !kind.is_symlink()).and_then(|_| entry.metadata().ok()) {
-                Some(found) if found.mode() & 0o004 == 0 => private.push(entry.path()),
-                Some(found) if found.is_dir() => folders.push(entry.path()),
-                _ => {}
-            }
-        }
-    }
-    private
 }

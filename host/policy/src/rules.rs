@@ -1,6 +1,7 @@
 //! Which rule holds for a path that a run wants to change.
 
 use super::protected::{GENERATED, IN_GIT_DIR, Protected};
+use bridge_base::paths;
 use bridge_confine::HOST_PREFIX;
 use rustix::fs::FileType;
 use std::collections::{HashMap, HashSet};
@@ -101,7 +102,7 @@ impl Rules {
             return if kind.is_file() { Rule::SignIn } else { Rule::Fixed };
         }
         let parts: Vec<_> = text.split('/').collect();
-        let below = path.strip_prefix(&self.workspace).ok().filter(|_| self.workspace.is_absolute());
+        let below = paths::below(path, &self.workspace).filter(|_| self.workspace.is_absolute());
         let own_parts = &parts[parts.len() - below.map_or(1, |below| below.iter().count())..];
         if own_parts.iter().any(|part| part.starts_with(HOST_PREFIX)) {
             return Rule::Fixed;

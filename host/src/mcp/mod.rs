@@ -47,6 +47,7 @@ pub fn serve(settings: &Settings) -> Result<()> {
         return Err(invalid("--compat codex-agy-bridge needs the agy adapter; add --adapter agy."));
     }
     let engine = Arc::new(Engine::for_server(settings, &agents));
+    engine.keep_a_spare();
     let has = |set| settings.serving.tools.contains(&set);
     let can_follow_up = has(ToolSet::Runs);
     let objection = nesting_objection(settings.host.env());

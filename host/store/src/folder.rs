@@ -93,7 +93,7 @@ impl RunFolder {
     /// Takes the run's lock, unless a living process holds it.
     ///
     /// The starter takes it before the run is stored, and hands it to the dispatcher if the run has to wait. The runner and
-    /// the warden inherit it as their stderr, so it is held without a gap for as long as any of them has the run.
+    /// the warden are sent it and keep it as their stderr, so it is held without a gap for as long as any of them has the run.
     pub fn claim(&self) -> Result<Option<File>> {
         let open = || files::private().append(true).create(true).open(self.log());
         let file = open().or_else(|_| files::private_dir(&self.path).and_then(|()| open())).storing(&self.path)?;

@@ -44,6 +44,7 @@ fn what_programs_rely_on_still_holds(mode: Mode) {
     };
     Attempts(&[
         ("the umask", "(umask 027; touch masked; mkdir folder); [ \"$(stat -c %a masked folder | xargs)\" = '640 750' ]".into()),
+        ("a umask that keeps changing", "for m in $(yes 022 077 027 | head -30); do umask $m; : > u; : > v; [ $((0$(stat -c %a v) + 0$m)) = $((0666 + (0$m & 0111))) ] && rm u v || exit; done".into()),
         ("/dev/stdout", "sh -c 'echo a; echo b >> /dev/stdout' > log; [ \"$(xargs < log)\" = 'a b' ]".into()),
         ("/dev/null", "echo x > /dev/null; touch /dev/null".into()),
         ("a file that had no name", "can name-unnamed named && [ -f named ]".into()),
@@ -52,6 +53,7 @@ fn what_programs_rely_on_still_holds(mode: Mode) {
         ("a final slash after a broken link", "ln -s absent/name broken; tee broken/ < log 2>&1 | grep -q 'Is a directory'".into()),
         ("openat2", openat2.into()),
         ("a FIFO, writer first", "mkfifo pipe; echo x > pipe & sleep 0.2; touch meanwhile; [ $(cat pipe) = x ]".into()),
+        ("many that wait on FIFOs", "for n in $(seq 40); do mkfifo wait$n; echo $n > wait$n & done; sleep 0.2; touch meanwhile; [ $(cat wait* | wc -l) = 40 ]".into()),
         ("giving up on a FIFO", "timeout 0.2 sh -c 'echo x > pipe'; [ $? = 124 ]".into()),
         ("a socket", "can own-unix folder/socket && can bound-name folder/relative && can bound-name $PWD/absolute".into()),
         ("running what was just written", "for n in $(seq 100); do cp /bin/true run$n && ./run$n || exit; done".into()),

@@ -5,12 +5,6 @@ use crate::support::Mode;
 
 in_both_modes!(a_hundred_runs_take_a_few_processes_and_outlive_their_server, a_run_that_waited_is_still_its_callers);
 
-/// The host's own processes, of which the `role` is in the command line.
-fn hosts(world: &World, role: &str) -> Vec<i32> {
-    let is_host = |line: &str| line.split(' ').next().is_some_and(|it| it.ends_with("bridge-host"));
-    world.processes().into_iter().filter(|(_, line)| is_host(line) && line.contains(role)).map(|it| it.0).collect()
-}
-
 /// A server with one slot, and a run in that slot until the test makes the file `go`.
 fn busy(world: &mut World) -> Client {
     let client = world.flag("--max-parallel=1").serve(&[]);
@@ -28,6 +22,8 @@ fn detach(world: &World, setup: &str, prompt: &str) -> String {
 fn a_hundred_runs_take_a_few_processes_and_outlive_their_server(mode: Mode) {
     let world = World::in_mode(mode);
     let client = world.serve(&[]);
+    // This leaves a spare runner.
+    completed(&client, &start(&client, "$ true", json!({})));
     let working = ["a", "b", "c"].map(|name| start(&client, &gated(&world, name), json!({})));
     working.iter().for_each(|id| drop(at_work(&client, id)));
     let mut waiting = Vec::from_iter((0..87).map(|number| start(&client, &format!("$ echo {number}"), json!({}))));
@@ -42,7 +38,7 @@ fn a_hundred_runs_take_a_few_processes_and_outlive_their_server(mode: Mode) {
     drop(client);
     ["a", "b", "c"].iter().for_each(|name| drop(world.write(name, "")));
     until("the end of every process", || world.processes().is_empty());
-    assert_eq!(world.audit().len(), 100);
+    assert_eq!(world.audit().len(), 101);
     let client = world.serve(&[]);
     let answers = Vec::from_iter(waiting.iter().map(|id| completed(&client, id)["answer"].clone()));
     assert_eq!(answers, (0..5).chain(92..97).map(|number| json!(number.to_string())).collect::<Vec<_>>());

@@ -20,6 +20,8 @@ mod limits;
 mod queue;
 mod receipts;
 mod reloading;
+#[cfg(target_os = "linux")]
+mod spare;
 mod storage;
 mod syslog;
 mod tasks;
@@ -134,6 +136,12 @@ fn govern(world: &mut World, policy: &str) {
 
 fn audited(world: &World, id: &str) -> Vec<Value> {
     world.audit().into_iter().filter(|line| line["event"] == "run" && line["runId"] == id).collect()
+}
+
+/// The host's own processes, of which the `role` is in the command line.
+fn hosts(world: &World, role: &str) -> Vec<i32> {
+    let is_host = |line: &str| line.split(' ').next().is_some_and(|it| it.ends_with("bridge-host"));
+    world.processes().into_iter().filter(|(_, line)| is_host(line) && line.contains(role)).map(|it| it.0).collect()
 }
 
 fn kill(pid: i32) {

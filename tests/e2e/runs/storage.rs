@@ -31,7 +31,9 @@ fn a_full_disk_refuses_new_work_and_loses_no_old() {
     let writing = json!({"isolate": true, "tier": "workspace-write"});
     let old = completed(&client, &start(&client, "$ touch made; echo kept", writing));
     let by_id = json!({"run_id": old["run_id"]});
-    until("the runner to leave", || world.processes().len() == 1);
+    let runner = client.call("run_status", merged(by_id.clone(), json!({"compact": false}))).ok()["runner_pid"].clone();
+    assert!(runner.is_u64());
+    until("the runner to leave", || hosts(&world, "__runner").iter().all(|pid| runner != *pid));
 
     let filler = fill(&disk);
     let refused = client.call("ask_codex", json!({"prompt": "$ touch ran", "tier": "workspace-write"}));

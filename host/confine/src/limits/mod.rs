@@ -25,6 +25,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// A pause is this many times as long as the measuring before it took, so that a large tree is not slowed.
 const REST: u32 = 10;
+/// The same between two measurings that serve only to report the peak.
+const REST_FROM_PEAK: u32 = 50;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
@@ -116,7 +118,8 @@ impl Watch {
     }
 
     fn watch_processes(&self) -> Exceeded {
-        let (Limits { memory_bytes, processes, .. }, mut last_bound) = (self.limits, 0);
+        let Limits { memory_bytes, processes, .. } = self.limits;
+        let (mut last_bound, mut next_peak) = (0, Instant::now());
         loop {
             let (began, unnamed) = (Instant::now(), self.unnamed_memory.load(Ordering::Relaxed));
             let count = self.census.take(processes);
@@ -126,7 +129,7 @@ impl Watch {
             }
             // The bound counts a shared page for each process that has it. The exact figure is slow to find.
             let bound = count.memory_at_most(unnamed);
-            if bound > memory_bytes || bound > last_bound + last_bound / 16 {
+            if bound > memory_bytes || bound > last_bound + last_bound / 16 && began >= next_peak {
                 // Files that have been closed since they were measured must not end a tree.
                 let is_over = bound > memory_bytes && unnamed > 0;
                 let exact =
@@ -135,7 +138,7 @@ impl Watch {
                 if exact > memory_bytes {
                     return Exceeded::Memory;
                 }
-                last_bound = bound;
+                (last_bound, next_peak) = (bound, Instant::now() + began.elapsed() * REST_FROM_PEAK);
             }
             let left = memory_bytes.saturating_sub(bound) / BYTES_IN_A_MILLISECOND;
             thread::sleep(pause(left.min((processes - count.threads) / PROCESSES_IN_A_MILLISECOND), began));

@@ -7,14 +7,13 @@
 use super::gate::Gate;
 use super::notify::{Call, Listener, errno};
 use super::sockets::{self, Address};
-use super::{KernelLayers, path_of, seccomp, tree};
+use super::{KernelLayers, path_of, seccomp, tree, workers};
 use crate::child::Notes;
 use crate::error::Step;
 use crate::{Error, Keeper, Layer, Policy, Refused, Report, Tag};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketType, sockopt};
-use rustix::thread::UnshareFlags;
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -23,17 +22,9 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread;
 use std::time::SystemTime;
-
-/// A call can block, as on a FIFO or a slow peer, so each call in progress has a thread, and one thread is spare.
-const MOST_THREADS: usize = 1024;
-/// Each call wakes every idle thread, so few idle threads are kept.
-const MOST_IDLE_THREADS: usize = 2;
-/// A thread exits once it has found too many idle threads after more than this many of its calls in a row.
-const PATIENCE: usize = 32;
 
 struct Broker {
     policy: Policy,
@@ -45,8 +36,6 @@ struct Broker {
     own: Mutex<HashSet<Own>>,
     notes: Arc<Notes>,
     gate: Gate,
-    listener: Listener,
-    threads: AtomicUsize,
 }
 
 /// A listener that the child opened.
@@ -86,21 +75,13 @@ pub fn start(
         diverted: listening().filter_map(|(forward_to, at)| Some((forward_to?, at))).collect(),
         gate: Gate::new(policy, keeper, kernel, notes, (tag, ruleset))?,
         policy: policy.clone(),
-        listener: Listener::new(listener),
         notes: notes.clone(),
         own: Mutex::default(),
-        threads: AtomicUsize::new(0),
         kernel,
         tag,
     };
-    Arc::new(broker).add_thread().step("start the broker")
-}
-
-/// A broker thread acts for the child, so it drops its capabilities and gets a umask of its own.
-fn become_like_the_child() -> Result<(), Errno> {
-    // SAFETY: the descriptor table stays shared.
-    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }?;
-    super::drop_capabilities()
+    workers::start(Listener::new(listener), Box::new(move |call, ready| broker.dispatch(call, ready)))
+        .step("start the broker")
 }
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -108,33 +89,6 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Broker {
-    fn add_thread(self: &Arc<Self>) -> std::io::Result<()> {
-        let broker = Arc::clone(self);
-        self.threads.fetch_add(1, Ordering::SeqCst);
-        thread::Builder::new().spawn(move || broker.serve()).map(drop).inspect_err(|_| {
-            self.threads.fetch_sub(1, Ordering::SeqCst);
-        })
-    }
-
-    fn serve(self: &Arc<Self>) {
-        let ready = become_like_the_child();
-        let unanswered = || self.listener.unanswered.load(Ordering::SeqCst);
-        let mut spare_for = 0;
-        while let Some(call) = Call::next(&self.listener) {
-            if self.threads.load(Ordering::SeqCst) <= unanswered().min(MOST_THREADS - 1) {
-                // If no thread can be added, other calls just wait for this one.
-                let _ = self.add_thread();
-            }
-            self.dispatch(&call, ready);
-            let one_fewer = |threads: usize| (threads > unanswered() + MOST_IDLE_THREADS).then(|| threads - 1);
-            spare_for = one_fewer(self.threads.load(Ordering::SeqCst)).map_or(0, |_| spare_for + 1);
-            if spare_for > PATIENCE && self.threads.fetch_update(Ordering::SeqCst, Ordering::SeqCst, one_fewer).is_ok()
-            {
-                return;
-            }
-        }
-    }
-
     fn dispatch(&self, call: &Call, ready: Result<(), Errno>) {
         match call.number() {
             libc::SYS_connect => call.answer(self.connect(call)),

@@ -1,15 +1,18 @@
 //! The Landlock ruleset: the file allowlist, and as much else as the ABI goes to.
+//!
+//! The caller makes it and adds most rules, while the warden builds the rest of the jail. The child adds the places that
+//! only it can open, and waits for the caller before it applies the whole.
 
 use super::{KernelLayers, handle, handle_at};
 use crate::error::Step;
-use crate::{Error, Mode, Policy};
+use crate::{Error, Launch, Mode, Policy};
 use landlock::{
     ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
-    RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope,
+    RulesetCreated, RulesetCreatedAttr, Scope,
 };
 use rustix::fs::FileType;
 use rustix::io::Errno;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 /// The newest ABI that the rules below were written against.
@@ -24,30 +27,29 @@ pub fn abi(mode: &Mode) -> u8 {
     (kernel.clamp(0, NEWEST.into()) as u8).min(mode.landlock_abi.unwrap_or(NEWEST))
 }
 
-pub fn ruleset(policy: &Policy, private: &[PathBuf], kernel: KernelLayers) -> Result<RulesetCreated, Error> {
-    let abi = ABI::from(i32::from(kernel.abi));
-    let mut rules = Rules { ruleset: deny_all(abi, kernel).step("create the Landlock ruleset")?, abi };
-    let write = AccessFs::from_all(abi) & !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::ResolveUnix);
-    let hidden: Vec<_> = policy.hidden.iter().map(PathBuf::as_path).collect();
-    for path in &policy.read {
-        rules.allow_reading(path, &hidden)?;
-    }
-    for path in &policy.list {
-        rules.allow(path, AccessFs::ReadDir.into())?;
-    }
-    for path in &policy.write {
-        rules.allow(path, if policy.gated { AccessFs::from_read(abi) } else { write & !AccessFs::IoctlDev })?;
-    }
-    for path in policy.scratch() {
-        rules.allow(path, write & !AccessFs::IoctlDev)?;
-    }
-    for path in private.iter().map(PathBuf::as_path).chain(DEVICES.map(Path::new)) {
-        rules.allow(path, write)?;
-    }
-    for path in &policy.sockets {
-        rules.allow(path, AccessFs::ResolveUnix.into())?;
-    }
-    Ok(rules.ruleset)
+/// A ruleset that grants nothing yet. None if the child is not confined, or cannot be.
+pub fn new_ruleset(launch: &Launch) -> Result<Option<OwnedFd>, Error> {
+    let Some(policy) = launch.policy.as_ref().filter(|_| abi(&launch.mode) > 0) else { return Ok(None) };
+    let kernel = KernelLayers::new(abi(&launch.mode), !launch.mode.no_namespaces, policy);
+    deny_all(ABI::from(i32::from(kernel.abi)), kernel).map(Into::into).step("create the Landlock ruleset")
+}
+
+/// The caller's part.
+pub fn add_rules(ruleset: &OwnedFd, launch: &Launch) -> Result<(), Error> {
+    let rules = Rules::new(ruleset, abi(&launch.mode));
+    launch.policy.iter().try_for_each(|policy| rules.grant(policy, |path| !only_in_jail(policy, path)))
+}
+
+/// The child's part. It may write the `private` places.
+pub fn add_own_rules(ruleset: &OwnedFd, policy: &Policy, private: &[PathBuf], abi: u8) -> Result<(), Error> {
+    let rules = Rules::new(ruleset, abi);
+    rules.grant(policy, |path| only_in_jail(policy, path))?;
+    private.iter().map(PathBuf::as_path).chain(DEVICES.map(Path::new)).try_for_each(|it| rules.allow(it, rules.write()))
+}
+
+/// Whether a path may lead to other files in the child's mounts than in the caller's.
+fn only_in_jail(policy: &Policy, path: &Path) -> bool {
+    policy.stand_in.is_some() || path.starts_with("/proc")
 }
 
 fn deny_all(abi: ABI, kernel: KernelLayers) -> Result<RulesetCreated, landlock::RulesetError> {
@@ -63,18 +65,10 @@ fn deny_all(abi: ABI, kernel: KernelLayers) -> Result<RulesetCreated, landlock::
     ruleset.create()
 }
 
-pub fn enforce(ruleset: RulesetCreated) -> Result<(), Error> {
-    match ruleset.restrict_self().step("apply Landlock")?.ruleset {
-        RulesetStatus::FullyEnforced => Ok(()),
-        _ => Err("the kernel enforced only a part").step("apply Landlock"),
-    }
-}
-
-/// Binds this thread, for the rest of its life, by a ruleset that another process has built.
+/// Binds this thread, for the rest of its life, by a ruleset.
 pub fn adopt(ruleset: &OwnedFd) -> Result<(), Errno> {
     // SAFETY: no pointer is passed.
-    let result =
-        unsafe { libc::syscall(libc::SYS_landlock_restrict_self, std::os::fd::AsRawFd::as_raw_fd(ruleset), 0) };
+    let result = unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) };
     super::checked(result).map(drop).map_err(super::notify::errno)
 }
 
@@ -88,14 +82,36 @@ pub fn only_sockets_in(folder: &OwnedFd) -> Result<(), Errno> {
     restrict().map(drop).map_err(|_| Errno::ACCESS)
 }
 
-struct Rules {
-    ruleset: RulesetCreated,
+struct Rules<'a> {
+    ruleset: &'a OwnedFd,
     abi: ABI,
 }
 
-impl Rules {
+impl<'a> Rules<'a> {
+    fn new(ruleset: &'a OwnedFd, abi: u8) -> Self {
+        Self { ruleset, abi: ABI::from(i32::from(abi)) }
+    }
+
+    fn write(&self) -> BitFlags<AccessFs> {
+        AccessFs::from_all(self.abi) & !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::ResolveUnix)
+    }
+
+    /// Adds those of the policy's paths that are `wanted`.
+    fn grant(&self, policy: &Policy, wanted: impl Fn(&Path) -> bool) -> Result<(), Error> {
+        let hidden: Vec<_> = policy.hidden.iter().map(PathBuf::as_path).collect();
+        policy.read.iter().filter(|path| wanted(path)).try_for_each(|path| self.allow_reading(path, &hidden))?;
+        let write = self.write() & !AccessFs::IoctlDev;
+        let in_roots = if policy.gated { AccessFs::from_read(self.abi) } else { write };
+        (policy.list.iter().map(|path| (path, AccessFs::ReadDir.into())))
+            .chain(policy.write.iter().map(|path| (path, in_roots)))
+            .chain(policy.scratch().map(|path| (path, write)))
+            .chain(policy.sockets.iter().map(|path| (path, AccessFs::ResolveUnix.into())))
+            .filter(|(path, _)| wanted(path))
+            .try_for_each(|(path, access)| self.allow(path, access))
+    }
+
     /// Landlock has no exceptions, so a folder that holds a hidden path is granted entry by entry.
-    fn allow_reading(&mut self, path: &Path, hidden: &[&Path]) -> Result<(), Error> {
+    fn allow_reading(&self, path: &Path, hidden: &[&Path]) -> Result<(), Error> {
         let below = hidden.iter().filter_map(|inner| Some((inner.strip_prefix(path).ok()?.iter().next()?, *inner)));
         let below: Vec<_> = below.collect();
         if below.is_empty() {
@@ -106,30 +122,37 @@ impl Rules {
         for entry in path.read_dir().into_iter().flatten().flatten() {
             let (name, path) = (entry.file_name(), entry.path());
             let hidden: Vec<_> = below.iter().filter(|(first, _)| *first == name).map(|(_, inner)| *inner).collect();
-            if hidden.is_empty() && !entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
-                if let Some(fd) = handle_at(&folder, name.as_ref())? {
-                    self.add(fd, &path, AccessFs::from_read(self.abi))?;
+            if let (true, Ok(kind)) = (hidden.is_empty(), entry.file_type()) {
+                if let Some(fd) = (!kind.is_symlink()).then(|| handle_at(&folder, name.as_ref())).transpose()?.flatten()
+                {
+                    self.add(fd, kind.is_dir(), &path, AccessFs::from_read(self.abi))?;
                 }
             } else if !hidden.is_empty() && !hidden.contains(&path.as_path()) {
                 self.allow_reading(&path, &hidden)?;
             }
         }
-        self.add(folder, path, AccessFs::ReadDir.into())
+        self.add(folder, true, path, AccessFs::ReadDir.into())
     }
 
-    fn allow(&mut self, path: &Path, wanted: BitFlags<AccessFs>) -> Result<(), Error> {
-        handle(path)?.map_or(Ok(()), |fd| self.add(fd, path, wanted))
+    fn allow(&self, path: &Path, wanted: BitFlags<AccessFs>) -> Result<(), Error> {
+        let Some(fd) = handle(path)? else { return Ok(()) };
+        match FileType::from_raw_mode(rustix::fs::fstat(&fd).step(format_args!("grant {}", path.display()))?.st_mode) {
+            FileType::Symlink => Ok(()),
+            kind => self.add(fd, kind.is_dir(), path, wanted),
+        }
     }
 
-    fn add(&mut self, fd: OwnedFd, path: &Path, wanted: BitFlags<AccessFs>) -> Result<(), Error> {
-        let step = format_args!("grant {}", path.display());
-        let access = match FileType::from_raw_mode(rustix::fs::fstat(&fd).step(step)?.st_mode) {
-            FileType::Symlink => BitFlags::EMPTY,
-            FileType::Directory => wanted & AccessFs::from_all(self.abi),
-            _ => wanted & AccessFs::from_file(self.abi),
-        };
+    fn add(&self, fd: OwnedFd, is_folder: bool, path: &Path, wanted: BitFlags<AccessFs>) -> Result<(), Error> {
+        const PATH_BENEATH: u32 = 1;
+        #[repr(C, packed)]
+        struct Rule(u64, i32);
+
+        let access = wanted & if is_folder { AccessFs::from_all(self.abi) } else { AccessFs::from_file(self.abi) };
         if !access.is_empty() {
-            (&mut self.ruleset).add_rule(PathBeneath::new(fd, access)).step(step)?;
+            let (ruleset, rule) = (self.ruleset.as_raw_fd(), Rule(access.bits(), fd.as_raw_fd()));
+            // SAFETY: the kernel reads one rule of this kind. The crate cannot add to a ruleset from another process.
+            let added = unsafe { libc::syscall(libc::SYS_landlock_add_rule, ruleset, PATH_BENEATH, &rule, 0) };
+            super::checked(added).step(format_args!("grant {}", path.display()))?;
         }
         Ok(())
     }

@@ -4,21 +4,24 @@
 //! of its own, the run's tag, no capabilities, [`seccomp`], [`files`] (Landlock). From then on the
 //! [`broker`] answers the calls that seccomp passes to it, those that change files through the [`gate`].
 
+mod bpf;
 mod broker;
 mod files;
-
 mod gate;
 mod inheritance;
 mod job;
 mod mounts;
 mod namespaces;
 mod notify;
+mod recent;
 mod seccomp;
 mod sockets;
 mod starting;
 mod tree;
+mod workers;
 
 pub use broker::start as start_broker;
+pub use files::{add_rules, new_ruleset};
 pub use inheritance::inheritance;
 pub use notify::check_access;
 pub use seccomp::can_listen as has_gate;
@@ -31,7 +34,7 @@ use crate::{Error, Gap, Launch, Layer, Mode, Namespaces, Policy, Report, Tag};
 use rustix::fs::{CWD, OFlags, ResolveFlags};
 use rustix::process::Pid;
 use rustix::thread::{CapabilitySet, CapabilitySets};
-use std::io;
+use std::io::{self, Read};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::{net::UnixStream, process::CommandExt};
@@ -143,6 +146,7 @@ impl Jail {
     pub fn command(
         &self,
         launch: &Launch,
+        ruleset: Option<OwnedFd>,
         _proxy: Option<SocketAddr>,
         terminal: Option<PathBuf>,
         control: &UnixStream,
@@ -150,33 +154,24 @@ impl Jail {
         let (layers, tag, has_terminal) = (self.kernel.zip(launch.policy.clone()), self.tag, terminal.is_some());
         let private = Vec::from_iter(self.private.iter().cloned().chain(terminal));
         let control = control.try_clone().step("share the line to the caller")?;
-        let restrict = move |control: &UnixStream| {
+        let restrict = move |mut control: &UnixStream| {
             rustix::process::setsid().step("leave the warden's session")?;
             tree::mark(tag).step("tag the run's processes")?;
             let Some((kernel, policy)) = &layers else { return Ok(()) };
-            // Each layer takes a millisecond, so the ruleset is built meanwhile. Its thread ends before it is applied.
-            let (ruleset, listener) = std::thread::scope(|scope| {
-                let building =
-                    std::thread::Builder::new().spawn_scoped(scope, || files::ruleset(policy, &private, *kernel));
-                let building = building.step("start a thread")?;
-                drop_capabilities().step("drop capabilities")?;
-                let listener = seccomp::Filters::compile(*kernel)?.install()?;
-                Ok::<_, Error>((building.join().or(Err("it panicked")).step("build the Landlock ruleset")??, listener))
-            })?;
-            let rules = Option::<OwnedFd>::from(ruleset.try_clone().step("share the Landlock ruleset")?);
-            files::enforce(ruleset)?;
-            match listener.zip(rules) {
-                Some((fd, rules)) => {
-                    wire::send(control, &Message::Notifications(kernel.report()), &[fd.as_fd(), rules.as_fd()])
-                        .step("reach the broker")
-                }
-                None => Ok(()),
+            let ruleset = ruleset.as_ref().ok_or("the caller sent none").step("take the Landlock ruleset")?;
+            files::add_own_rules(ruleset, policy, &private, kernel.abi)?;
+            drop_capabilities().step("drop capabilities")?;
+            if let Some(fd) = seccomp::install(*kernel)? {
+                wire::send(control, &Message::Notifications(kernel.report()), &[fd.as_fd()])
+                    .step("reach the broker")?;
             }
+            control.read_exact(&mut [0]).step("wait for the Landlock rules")?;
+            files::adopt(ruleset).step("apply Landlock")
         };
 
         let mut command = Command::new(&launch.program);
         command.args(&launch.args);
-        // SAFETY: the warden has a single thread when it forks, so the closure may allocate and start a thread.
+        // SAFETY: the warden has a single thread when it forks, so the closure may allocate.
         unsafe {
             command.pre_exec(move || {
                 restrict(&control).map_err(|error| {

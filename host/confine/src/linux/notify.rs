@@ -1,36 +1,32 @@
 //! seccomp notification: one suspended system call of the child, and the means to answer it.
 
 use super::checked;
+use super::recent::Recent;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
-use std::cell::{Cell, RefCell};
+use std::cell::OnceCell;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 const PATH_MAX: usize = libc::PATH_MAX as usize;
-/// The child's memory is read in aligned chunks of this size. A chunk lies within one page, so no read fails halfway.
-const CHUNK: usize = 512;
-
-thread_local! {
-    /// The id of the child's thread that this thread last took a descriptor from, and a pidfd for its process.
-    static LAST_CALLER: RefCell<Option<(u32, OwnedFd)>> = const { RefCell::new(None) };
-}
+/// The child's memory is read in chunks of at most this size. A chunk lies within one page, so no read fails halfway.
+const CHUNK: usize = 256;
+const SMALLEST_PAGE: usize = 4096;
 
 /// The seccomp descriptor on which the child's calls arrive.
 pub struct Listener {
     fd: OwnedFd,
-    /// Held by the thread that is receiving a call.
-    turn: Mutex<()>,
-    /// How many calls have been taken and not answered.
-    pub unanswered: AtomicUsize,
+    /// Whether a wait for a call ends once the child is gone. Before Linux 6.12, only `poll` does.
+    receiving_ends: bool,
+    /// A pidfd for the process of each thread that a descriptor has been taken from.
+    processes: Mutex<Recent<Arc<OwnedFd>>>,
 }
 
 impl Listener {
@@ -41,35 +37,39 @@ impl Listener {
         // take longer.
         // SAFETY: this request takes its flags by value.
         unsafe { libc::ioctl(fd.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
-        Self { fd, turn: Mutex::default(), unanswered: AtomicUsize::new(0) }
+        Self { fd, receiving_ends: linux_version() >= Some([6, 12]), processes: Mutex::default() }
     }
+
+    /// Whether a call is waiting to be received.
+    pub fn has_call(&self) -> bool {
+        self.poll(Some(&Timespec::default()))
+    }
+
+    fn poll(&self, patience: Option<&Timespec>) -> bool {
+        let mut waiting = [PollFd::new(&self.fd, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut waiting, patience)).is_ok()
+            && waiting[0].revents().contains(PollFlags::IN)
+    }
+}
+
+fn linux_version() -> Option<[u32; 2]> {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").ok()?;
+    let mut numbers = release.split(['.', '-']).map(|number| number.parse().ok());
+    Some([numbers.next()??, numbers.next()??])
 }
 
 pub struct Call<'a> {
     listener: &'a Listener,
     raw: libc::seccomp_notif,
-    answered: Cell<bool>,
+    /// The first text that was read, with its argument's index.
+    text: OnceCell<(usize, OsString)>,
 }
 
 impl<'a> Call<'a> {
-    /// Blocks for the next call. Returns None once no process is left that could make one.
-    ///
-    /// Every idle thread waits here in `poll`, since waking the next thread through a lock would cost more than most
-    /// calls do.
+    /// Blocks for the next call. Returns None once no process is left that could make one. One thread at a time may wait here.
     pub fn next(listener: &'a Listener) -> Option<Self> {
-        let has_call = |patience: Option<&Timespec>| {
-            let mut waiting = [PollFd::new(&listener.fd, PollFlags::IN)];
-            rustix::io::retry_on_intr(|| rustix::event::poll(&mut waiting, patience)).ok()?;
-            Some(waiting[0].revents().contains(PollFlags::IN))
-        };
-        loop {
-            has_call(None).filter(|has| *has)?;
-            // Check again under the lock. If another thread has taken the call, receiving would block, and before Linux
-            // 6.12 it could block for ever.
-            let _turn = listener.turn.lock();
-            if !has_call(Some(&Timespec::default()))? {
-                continue;
-            }
+        let mut at_once = listener.receiving_ends;
+        while std::mem::take(&mut at_once) || listener.poll(None) {
             // SAFETY: the kernel wants this plain structure zeroed, and fills it in.
             let (raw, result) = unsafe {
                 let mut raw: libc::seccomp_notif = std::mem::zeroed();
@@ -77,15 +77,18 @@ impl<'a> Call<'a> {
                 (raw, result)
             };
             match checked(result).map_err(errno) {
-                Ok(_) => {
-                    listener.unanswered.fetch_add(1, Ordering::SeqCst);
-                    return Some(Self { listener, raw, answered: Cell::new(false) });
-                }
-                // The caller died or was interrupted first.
+                Ok(_) => return Some(Self { listener, raw, text: OnceCell::new() }),
+                // The caller died or was interrupted first, or the child is gone.
                 Err(Errno::NOENT | Errno::INTR) => {}
-                Err(_) => return None,
+                Err(_) => break,
             }
         }
+        None
+    }
+
+    /// The calling thread's id, as we see it.
+    pub fn thread(&self) -> u32 {
+        self.raw.pid
     }
 
     pub fn number(&self) -> libc::c_long {
@@ -116,10 +119,19 @@ impl<'a> Call<'a> {
     /// Our own copy of the C string that an argument points at. Unlike [`Self::bytes`], this does not check
     /// [`Self::still_waiting`].
     pub fn text(&self, index: usize) -> Result<OsString, Errno> {
+        if let Some((_, text)) = self.text.get().filter(|(known, _)| *known == index) {
+            return Ok(text.clone());
+        }
+        let text = self.read_text(index)?;
+        self.text.get_or_init(|| (index, text.clone()));
+        Ok(text)
+    }
+
+    fn read_text(&self, index: usize) -> Result<OsString, Errno> {
         let (start, mut text) = (self.raw.data.args[index] as usize, Vec::new());
         while text.len() < PATH_MAX {
             let (done, next) = (text.len(), start.wrapping_add(text.len()));
-            text.resize(done + CHUNK - next % CHUNK, 0);
+            text.resize(done + CHUNK.min(SMALLEST_PAGE - next % SMALLEST_PAGE), 0);
             read(self.raw.pid.cast_signed(), next, &mut text[done..])?;
             if let Some(end) = text.iter().position(|byte| *byte == 0).filter(|end| *end < PATH_MAX) {
                 text.truncate(end);
@@ -173,16 +185,18 @@ impl<'a> Call<'a> {
         let process = rustix::process::pidfd_open(leader, PidfdFlags::empty())?;
         self.still_waiting()?;
         let copy = rustix::process::pidfd_getfd(&process, number, PidfdGetfdFlags::empty());
-        LAST_CALLER.set(Some((self.raw.pid, process)));
+        self.processes().insert(self.raw.pid, Arc::new(process));
         copy
+    }
+
+    fn processes(&self) -> MutexGuard<'_, Recent<Arc<OwnedFd>>> {
+        self.listener.processes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Our own descriptor for a regular file that the child has open for writing.
     pub fn written_file(&self, number: i32) -> Option<OwnedFd> {
-        let again = LAST_CALLER.with_borrow(|last| {
-            let (_, process) = last.as_ref().filter(|(thread, _)| *thread == self.raw.pid)?;
-            rustix::process::pidfd_getfd(process, number, PidfdGetfdFlags::empty()).ok()
-        });
+        let process = self.processes().get(self.raw.pid);
+        let again = process.and_then(|it| rustix::process::pidfd_getfd(&it, number, PidfdGetfdFlags::empty()).ok());
         let file = again.or_else(|| self.descriptor(number).ok())?;
         let writes = matches!(rustix::fs::fcntl_getfl(&file).ok()? & OFlags::ACCMODE, OFlags::WRONLY | OFlags::RDWR);
         (writes && FileType::from_raw_mode(rustix::fs::fstat(&file).ok()?.st_mode).is_file()).then_some(file)
@@ -200,7 +214,6 @@ impl<'a> Call<'a> {
     /// Ends the call by giving the child its own descriptor for `file`. Unless `at_once` is set, our descriptor is
     /// closed before the child resumes.
     pub fn answer_with(&self, file: OwnedFd, close_on_exec: bool, at_once: bool) {
-        self.count_as_answered();
         let addition = libc::seccomp_notif_addfd {
             id: self.raw.id,
             flags: if at_once { libc::SECCOMP_ADDFD_FLAG_SEND as u32 } else { 0 },
@@ -238,15 +251,7 @@ impl<'a> Call<'a> {
         self.respond(0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
     }
 
-    /// Call this before answering, since the child often resumes and makes its next call before our thread runs again.
-    fn count_as_answered(&self) {
-        if !self.answered.replace(true) {
-            self.listener.unanswered.fetch_sub(1, Ordering::SeqCst);
-        }
-    }
-
     fn respond(&self, val: i64, error: i32, flags: u32) {
-        self.count_as_answered();
         let response = libc::seccomp_notif_resp { id: self.raw.id, val, error, flags };
         // SAFETY: this request reads one response. It fails only if the caller has died.
         unsafe { libc::ioctl(self.listener.fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &response) };

@@ -1,5 +1,6 @@
-//! The system call filters: what is denied outright, and what goes to the broker.
+//! The system call filter: what is denied outright, and what goes to the broker.
 
+use super::bpf::{LOAD, any_of, chained, instruction, returns, with_short_cut};
 use super::gate::lookup;
 use super::gate::request::{NAMING, OPENS, SETTING};
 use super::{KernelLayers, checked};
@@ -9,7 +10,6 @@ use libc::c_long;
 use seccompiler::SeccompCmpOp::{self, Eq, MaskedEq, Ne};
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule,
-    sock_filter,
 };
 use std::collections::BTreeMap;
 use std::io;
@@ -64,11 +64,14 @@ fn has(argument: u8, flag: i32) -> Test {
 
 /// A set of calls, each matched always or under conditions.
 #[derive(Default)]
-struct Calls(BTreeMap<c_long, Vec<SeccompRule>>);
+struct Calls {
+    always: Vec<c_long>,
+    conditional: BTreeMap<c_long, Vec<SeccompRule>>,
+}
 
 impl Calls {
     fn always(&mut self, calls: &[c_long]) {
-        self.0.extend(calls.iter().map(|call| (*call, Vec::new())));
+        self.always.extend(calls);
     }
 
     fn when(&mut self, call: c_long, tests: &[Test]) -> Result<(), BackendError> {
@@ -80,7 +83,7 @@ impl Calls {
             SeccompCondition::new(argument, SeccompCmpArgLen::Dword, comparison, u64::from(value as u32))
         });
         let rule = SeccompRule::new(conditions.chain(also.map(Ok)).collect::<Result<_, _>>()?)?;
-        self.0.entry(call).or_default().push(rule);
+        self.conditional.entry(call).or_default().push(rule);
         Ok(())
     }
 
@@ -94,7 +97,9 @@ impl Calls {
 
     /// A call made for another architecture kills the process.
     fn compile(self, action: SeccompAction) -> Result<BpfProgram, BackendError> {
-        SeccompFilter::new(self.0, SeccompAction::Allow, action, std::env::consts::ARCH.try_into()?)?.try_into()
+        let (listed, architecture) = (any_of(&self.always, action.clone().into()), std::env::consts::ARCH.try_into()?);
+        let conditional = SeccompFilter::new(self.conditional, SeccompAction::Allow, action, architecture)?;
+        Ok(chained(&[conditional.try_into()?, listed]))
     }
 
     fn failing_with(self, errno: i32) -> Result<BpfProgram, BackendError> {
@@ -183,11 +188,10 @@ fn absent(kernel: KernelLayers) -> Result<BpfProgram, BackendError> {
     }
     // x32 calls pass the architecture check under numbers of their own, which no rule names.
     const X32_BIT: u32 = 0x4000_0000;
-    let instruction = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
     let mut program = vec![
-        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        instruction(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, 1, X32_BIT),
-        instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
+        instruction(LOAD, 0, 0, 0),
+        instruction(libc::BPF_JMP | libc::BPF_JGE, 0, 1, X32_BIT),
+        instruction(libc::BPF_RET, 0, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
     ];
     program.extend(calls.failing_with(libc::ENOSYS)?);
     Ok(program)
@@ -237,10 +241,8 @@ fn brokered(kernel: KernelLayers) -> Result<BpfProgram, BackendError> {
     }
     // seccompiler has no action for notification, so one that we never use stands in for it.
     let mut program = calls.compile(SeccompAction::Trap)?;
-    for instruction in &mut program {
-        if u32::from(instruction.code) == libc::BPF_RET | libc::BPF_K && instruction.k == libc::SECCOMP_RET_TRAP {
-            instruction.k = libc::SECCOMP_RET_USER_NOTIF;
-        }
+    for instruction in program.iter_mut().filter(|it| returns(it, libc::SECCOMP_RET_TRAP)) {
+        instruction.k = libc::SECCOMP_RET_USER_NOTIF;
     }
     Ok(program)
 }
@@ -252,44 +254,25 @@ fn no_unix_sockets() -> Result<BpfProgram, BackendError> {
     calls.failing_with(libc::EPERM)
 }
 
-pub struct Filters {
-    brokered: BpfProgram,
-    plain: Vec<BpfProgram>,
-    kernel: KernelLayers,
+fn filter(kernel: KernelLayers, last: Option<Result<BpfProgram, BackendError>>) -> Result<BpfProgram, Error> {
+    let programs = [ignored(), denied(kernel), absent(kernel)].into_iter().chain(last).collect::<Result<Vec<_>, _>>();
+    programs.map(|all| with_short_cut(chained(&all))).step("compile the seccomp filter")
 }
 
-impl Filters {
-    pub fn compile(kernel: KernelLayers) -> Result<Self, Error> {
-        let compile = || {
-            let plain = vec![absent(kernel)?, denied(kernel)?, ignored()?];
-            Ok::<_, BackendError>(Self { brokered: brokered(kernel)?, plain, kernel })
-        };
-        compile().step("compile the seccomp filters")
-    }
-
-    /// Returns the descriptor on which the broker hears the child's calls.
-    pub fn install(mut self) -> Result<Option<OwnedFd>, Error> {
-        let listen = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-        // Before Linux 5.19 a signal can interrupt a call that the broker is already making.
-        let listener = load(&self.brokered, listen | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
-            .or_else(|_| load(&self.brokered, listen));
-        let listener = match listener {
-            // SAFETY: the kernel has just returned this descriptor, and nothing else owns it.
-            Ok(fd) => Some(unsafe { OwnedFd::from_raw_fd(fd as RawFd) }),
-            // A process can have one listener, and under WSL 2 and in some containers it is taken.
-            // Namespaces hold the network without a broker, but not unix sockets.
-            Err(error) if error.raw_os_error() == Some(libc::EBUSY) && self.kernel.namespaces && !self.kernel.gated => {
-                if !self.kernel.unix_sockets() {
-                    self.plain.push(no_unix_sockets().step("compile the seccomp filters")?);
-                }
-                None
-            }
-            Err(error) => return Err(error).step("install the seccomp listener, which is needed without namespaces"),
-        };
-        for program in &self.plain {
-            load(program, 0).step("install a seccomp filter")?;
+/// Filters this thread. Returns the descriptor on which the broker hears the child's calls.
+pub fn install(kernel: KernelLayers) -> Result<Option<OwnedFd>, Error> {
+    let (program, listen) = (filter(kernel, Some(brokered(kernel)))?, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    // Before Linux 5.19 a signal can interrupt a call that the broker is already making.
+    match load(&program, listen | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| load(&program, listen)) {
+        // SAFETY: the kernel has just returned this descriptor, and nothing else owns it.
+        Ok(fd) => Ok(Some(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })),
+        // A process can have one listener, and under WSL 2 and in some containers it is taken.
+        // Namespaces hold the network without a broker, but not unix sockets.
+        Err(error) if error.raw_os_error() == Some(libc::EBUSY) && kernel.namespaces && !kernel.gated => {
+            let program = filter(kernel, (!kernel.unix_sockets()).then(no_unix_sockets))?;
+            load(&program, 0).map(|_| None).step("install the seccomp filter")
         }
-        Ok(listener)
+        Err(error) => Err(error).step("install the seccomp listener, which is needed without namespaces"),
     }
 }
 
@@ -300,8 +283,7 @@ pub fn can_listen() -> bool {
 }
 
 fn try_to_listen() -> bool {
-    let allow =
-        vec![sock_filter { code: (libc::BPF_RET | libc::BPF_K) as u16, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW }];
+    let allow = vec![instruction(libc::BPF_RET, 0, 0, libc::SECCOMP_RET_ALLOW)];
     // A filter belongs to the thread that loads it, and ends with it.
     let try_it = move || {
         let loaded =
@@ -318,4 +300,53 @@ fn load(program: &BpfProgram, flags: libc::c_ulong) -> io::Result<i64> {
     let header = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
     // SAFETY: both crates' `sock_filter` is the kernel's, which copies the program during the call.
     checked(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &header) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs a filter on a call, whose words are its number, its architecture, its address and its arguments.
+    fn verdict(program: &BpfProgram, call: &[u32; 16]) -> u32 {
+        let (mut at, mut word) = (0, 0);
+        loop {
+            let seccompiler::sock_filter { code, jt, jf, k } = program[at];
+            let jump = |holds| usize::from(if holds { jt } else { jf });
+            at += 1;
+            match u32::from(code) {
+                libc::BPF_RET => return k,
+                LOAD => word = call[k as usize / 4],
+                code if code == libc::BPF_ALU | libc::BPF_AND => word &= k,
+                code if code == libc::BPF_JMP | libc::BPF_JA => at += k as usize,
+                code if code == libc::BPF_JMP | libc::BPF_JEQ => at += jump(word == k),
+                code if code == libc::BPF_JMP | libc::BPF_JGT => at += jump(word > k),
+                code if code == libc::BPF_JMP | libc::BPF_JGE => at += jump(word >= k),
+                code => panic!("unknown operation {code:#x}"),
+            }
+        }
+    }
+
+    #[test]
+    fn the_one_filter_decides_as_the_kernel_would_among_its_parts() {
+        for (abi, bits) in [2, 4, 9].into_iter().flat_map(|abi| (0..16).map(move |bits| (abi, bits))) {
+            let [namespaces, open_network, gated, screened] = [1, 2, 4, 8].map(|bit| bits & bit != 0);
+            let kernel = KernelLayers { abi, namespaces, open_network, gated, screened };
+            let parts = [ignored(), denied(kernel), absent(kernel), brokered(kernel)].map(Result::unwrap);
+            let (whole, native) = (filter(kernel, Some(brokered(kernel))).unwrap(), parts[0][1].k);
+            for call in NEVER {
+                let words = std::array::from_fn(|at| if at == 0 { *call as u32 } else { native });
+                assert_eq!(verdict(&whole, &words), libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, "call {call}");
+            }
+            for number in (0..600).chain([1023, 1024, 0x4000_0000, 0x4000_0101, u32::MAX]) {
+                for (architecture, argument) in [0, 2, 4, !99, !0].map(|it| (native, it)).into_iter().chain([(3, 0)]) {
+                    let mut call = [argument; 16];
+                    (call[0], call[1]) = (number, architecture);
+                    // The lowest action wins.
+                    let action = |verdict: &u32| (verdict & libc::SECCOMP_RET_ACTION_FULL).cast_signed();
+                    let expected = parts.iter().map(|part| verdict(part, &call)).min_by_key(action).unwrap();
+                    assert_eq!(verdict(&whole, &call), expected, "call {number} with {argument}, ABI {abi}, {bits}");
+                }
+            }
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! The dispatcher's process. It never polls: a connection wakes it, or the lock of a run in front coming free.
 
-use crate::orders::{self, Detached, Orders};
+use crate::detached::{self, Detached, Purpose};
+use crate::orders::Orders;
 use crate::{Engine, conclude, runner};
 use bridge_base::RunId;
 use bridge_base::failure::Failure;
@@ -65,7 +66,7 @@ struct Dispatcher<'a> {
 
 /// Its stdin is the listener that is bound at `socket`.
 pub fn main(socket: &Path) -> Result<()> {
-    orders::detach();
+    detached::detach();
     let (events, incoming) = mpsc::channel();
     let listener = io::stdin().as_fd().try_clone_to_owned().map(UnixListener::from);
     listener.and_then(|listener| listen(listener, events.clone())).or_fail(Kind::Interrupted, "Cannot listen")?;
@@ -240,12 +241,10 @@ fn is_lock_of(lock: &File, id: &RunId, engine: &Engine) -> bool {
 
 fn start_runner(Waiting { mut lock, orders, .. }: Waiting) {
     let start = |engine: Engine| {
-        Detached::start(runner::ROLE, engine.host.env())
-            .and_then(|runner| runner.give(&lock))
-            .or_fail(Kind::Interrupted, "Cannot start a runner")
+        Detached::start(runner::ROLE, engine.host.env()).or_fail(Kind::Interrupted, "Cannot start a runner")
     };
     match orders.engine().and_then(start) {
-        Ok(runner) => runner.tell(&orders),
+        Ok(runner) => runner.tell(Purpose::Run, &orders).give(&lock),
         // The lock is the run's log. Whoever finds the run dead quotes its last line.
         Err(failure) => drop(writeln!(lock, "{failure}")),
     }

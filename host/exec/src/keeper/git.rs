@@ -18,7 +18,8 @@ const TWO_UP: &[u8] = b"../..\n";
 /// Whether a change at `path` could make a folder a repository, or give one a config or a hook.
 pub fn concerns(path: &Path) -> bool {
     let telling = ["HEAD", "config", "config.worktree", "commondir", "hooks", "rebase-merge"];
-    path.iter().any(|part| !part.is_ascii() || telling.iter().any(|name| part.eq_ignore_ascii_case(name)))
+    paths::parts(path)
+        .any(|part| !part.is_ascii() || telling.iter().any(|name| part.eq_ignore_ascii_case(name.as_bytes())))
 }
 
 impl Keeper {

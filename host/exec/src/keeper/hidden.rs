@@ -122,7 +122,7 @@ impl Hider {
         let path = absolute(place);
         self.files.before_change(&path);
         match &place.found {
-            _ if !place.gated || !path.starts_with(&self.files.top) => Ok(()),
+            _ if !place.gated || !paths::inside(&path, &self.files.top) => Ok(()),
             Some(file) if file.kind().is_file() && self.hides(&path, file) => Err(Errno::ACCESS),
             _ => self.check_name(path, is_folder || place.kind() == Some(FileType::Directory)),
         }

@@ -16,6 +16,7 @@ pub use journal::{Journal, Touch};
 pub use upkeep::Upkeep;
 
 use crate::cli_folder::Locks;
+use bridge_base::paths;
 use bridge_confine::{Change, LOOK_AGAIN, Made, Place};
 use bridge_policy::Places;
 use bridge_policy::Protected;
@@ -294,7 +295,7 @@ impl Keeper {
     fn journaled(&self, touched: &[(PathBuf, Touch)], make: Make<'_>) -> Made {
         let Some(journal) = &self.journal else { return make() };
         let workspace = &self.protected.names.beneath;
-        let inside = touched.iter().filter_map(|(path, touch)| Some((path.strip_prefix(workspace).ok()?, *touch)));
+        let inside = touched.iter().filter_map(|(path, touch)| Some((paths::below(path, workspace)?, *touch)));
         journal.around(&inside.collect::<Vec<_>>(), make).map_err(errno)
     }
 }

@@ -2,10 +2,10 @@
 
 use super::{Access, Draft, Grant, PrivateCopy, Subject};
 use crate::git::Repository;
-use crate::off_limits::{PrivateInEtc, REAL_SYSTEM};
+use crate::off_limits::{REAL_SYSTEM, SYSTEM};
 use crate::program;
 use crate::tools::installs;
-use crate::{Error, Result};
+use crate::{Error, PrivateInEtc, Result};
 use bridge_base::paths::{self, Trail};
 use bridge_manifest::Tier;
 use bridge_manifest::variables::certificates;
@@ -75,8 +75,8 @@ impl Draft<'_> {
     }
 
     pub(super) fn add_system(&mut self) {
-        for path in REAL_SYSTEM.iter().filter(|path| path.exists()) {
-            self.grant(Access::Read, path.clone(), "the system");
+        for path in SYSTEM.iter().map(Path::new).filter(|path| paths::exists(path)) {
+            self.grant(Access::Read, paths::resolve(path), "the system");
         }
         let named = certificates().filter_map(|name| self.policy.places.env.get(name));
         // `SSL_CERT_DIR` is a list.
@@ -136,8 +136,8 @@ impl Draft<'_> {
             .places
             .private_in_etc
             .as_ref()
-            .map_or_else(PrivateInEtc::find, |found| PrivateInEtc::clone(found));
-        exceptions.extend(in_etc.paths().map(|path| (path, "readable by root alone")));
+            .map_or_else(|| PrivateInEtc::find().paths, |found| found.paths.clone());
+        exceptions.extend(in_etc.into_iter().map(|path| (path, "readable by root alone")));
         exceptions.extend(self.policy.jail.unreadable.iter().map(|path| (path.clone(), "the review's own folder")));
         if let Some(PrivateCopy { original, original_at, .. }) = self.copy {
             self.protected.paths.insert(original.clone());
@@ -147,18 +147,17 @@ impl Draft<'_> {
         exceptions.push((self.policy.places.home.clone(), "the home folder"));
         for (path, why) in exceptions {
             // A grant to write has no exceptions.
-            let inside = readable.iter().any(|root| path.starts_with(root) && path != *root)
+            let inside = readable.iter().any(|root| paths::inside(&path, root) && path != *root)
                 && !paths::inside_any(&path, &writable);
             // What is ours can be made readable again, whatever its mode is now.
             let reachable = |found: std::fs::Metadata| {
                 let ours = std::os::unix::fs::MetadataExt::uid(&found) == rustix::process::geteuid().as_raw();
                 !found.is_symlink() && (ours || rustix::fs::access(&path, rustix::fs::Access::READ_OK).is_ok())
             };
-            let behind_shut_folder = || {
-                path.symlink_metadata().is_err_and(|it| it.kind() == std::io::ErrorKind::PermissionDenied)
-                    && path.starts_with(&self.policy.places.home)
+            let behind_shut_folder = |error: std::io::Error| {
+                error.kind() == std::io::ErrorKind::PermissionDenied && path.starts_with(&self.policy.places.home)
             };
-            if inside && (path.symlink_metadata().is_ok_and(reachable) || behind_shut_folder()) {
+            if inside && path.symlink_metadata().map_or_else(behind_shut_folder, reachable) {
                 self.grant(Access::Hidden, path, why);
             }
         }
@@ -190,8 +189,8 @@ impl Draft<'_> {
     pub(super) fn derive(&mut self, path: &Path, why: &'static str) {
         let Some(real) = self.readable(path) else { return };
         let covers =
-            |grant: &Grant| matches!(grant.access, Access::Read | Access::Write) && real.starts_with(&grant.path);
-        let in_home = real.starts_with(&self.policy.places.home);
+            |grant: &Grant| matches!(grant.access, Access::Read | Access::Write) && paths::inside(&real, &grant.path);
+        let in_home = paths::inside(&real, &self.policy.places.home);
         let covered =
             self.grants.iter().any(|it| covers(it) && (!in_home || it.path.starts_with(&self.policy.places.home)));
         if !covered {

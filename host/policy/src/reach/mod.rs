@@ -155,6 +155,17 @@ impl Policy {
         paths::looking_once(|| self.work_out(request))
     }
 
+    /// Works out the reach of nothing, so that the code and tables that the next reach needs are loaded.
+    pub fn warm_up(&self) {
+        let (nowhere, program) = (Path::new("/nonexistent"), &Program::default());
+        // Nobody asks for the result.
+        let _ = self.authorize(Request {
+            subject: Subject::Git { folder: nowhere, git_dir: nowhere },
+            program,
+            tmp: nowhere,
+        });
+    }
+
     fn work_out(&self, request: Request<'_>) -> Result<Reach> {
         let mut draft = Draft::new(request, self)?;
         draft.add_environment();

@@ -23,7 +23,7 @@ pub fn around_folder(folder: &Path, home: &Path) -> Vec<PathBuf> {
     }
     let roots = [folder, prefix].into_iter().take(1 + usize::from(folder.ends_with("bin")));
     for root in roots.filter(|_| !is_system(folder)) {
-        let marked = INSTALL_MARKS.iter().filter(|(mark, _)| root.join(mark).exists());
+        let marked = INSTALL_MARKS.iter().filter(|(mark, _)| paths::exists(&root.join(mark)));
         for pattern in marked.flat_map(|(_, parts)| *parts) {
             found.extend(crate::folders::matching_in(root, pattern).iter().map(|part| root.join(part)));
         }

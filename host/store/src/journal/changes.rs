@@ -26,7 +26,7 @@ pub struct Summary {
 
 /// The outermost `.git` folder at or above `path`.
 pub fn git_dir_of(path: &Path) -> Option<&Path> {
-    path.ancestors().filter(|folder| folder.ends_with(".git")).last()
+    bridge_base::paths::up_to(path, ".git").next()
 }
 
 impl Stored {

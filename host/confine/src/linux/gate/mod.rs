@@ -96,7 +96,7 @@ impl Gate {
 
     pub fn serve(&self, call: &Call) {
         if call.number() == libc::SYS_umask {
-            self.umasks.note(call.int(0).cast_unsigned());
+            self.umasks.note(call);
             return call.proceed();
         }
         if call.number() == libc::SYS_ioctl {
@@ -277,6 +277,10 @@ impl Gate {
 
     fn make(&self, call: &Call, at: &At, new: &New) -> Result<Outcome, ResolveError> {
         let _paths = self.lock_shared();
+        // `npm` asks for each file's folder again.
+        if matches!(new, New::Folder(_)) && self.roots.is_plainly_taken(call, at) {
+            return Ok(Outcome::Made(Err(Errno::EXIST)));
+        }
         let place = match self.roots.find_for(call, at, matches!(new, New::Folder(_)))? {
             // Programs make each folder of a path in turn, and miss nothing where one exists.
             Target::Outside(path) if path.exists() => None,

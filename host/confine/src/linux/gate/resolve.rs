@@ -4,10 +4,11 @@
 //! no race in this module can redirect a change to anywhere else.
 
 use super::request::At;
-use super::view::{Seen, Sight};
+use super::view::{Seen, Sight, is_plain};
 use crate::os::notify::{Call, errno};
 use crate::os::{KernelLayers, handle, path_of};
 use crate::{Error, Found, Place, Policy, StandIn};
+use bridge_base::paths;
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
 use std::ffi::OsStr;
@@ -21,6 +22,7 @@ const MOST_LINKS: usize = 40;
 /// Stands for the slash at the end of a link's target, and acts as a `.` does.
 const FINAL_SLASH: &str = "./";
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+const BENEATH: ResolveFlags = ResolveFlags::BENEATH.union(ResolveFlags::NO_SYMLINKS);
 
 pub enum Target<'a> {
     Named(Place<'a>),
@@ -113,7 +115,7 @@ impl Roots {
         }
         let path = absolute(call, at)?;
         // The fast path: most paths have no link in them and no `..`.
-        let plain = path.iter().all(|part| part != "..") && !at.path.as_bytes().ends_with(b"/.");
+        let plain = paths::parts(&path).all(|part| part != b"..") && !at.path.as_bytes().ends_with(b"/.");
         match (plain && self.sight.overlay(&path).is_none()).then(|| self.beneath(call, &path)) {
             Some(Ok(Target::Named(place))) if at.follow && place.kind() == Some(FileType::Symlink) => {}
             Some(found @ (Ok(Target::Named(_)) | Err(ResolveError { error: Errno::NOENT, certain: true }))) => {
@@ -138,6 +140,18 @@ impl Roots {
                 other => other,
             },
         )
+    }
+
+    /// Whether something is at an absolute path beneath a root. This takes one look, and says no wherever that cannot tell.
+    pub fn is_plainly_taken(&self, call: &Call, at: &At) -> bool {
+        let path = Path::new(&at.path);
+        let is_there = |(root, below): (&Root, _)| {
+            rustix::fs::openat2(&root.folder, below, HANDLE | OFlags::NOFOLLOW, Mode::empty(), BENEATH).is_ok()
+        };
+        path.is_absolute()
+            && is_plain(&at.path)
+            && self.sight.overlay(path).is_none()
+            && self.root_of(call, path).is_some_and(is_there)
     }
 
     /// With `in_passing`, the caller may only be on its way to a link further down, as `realpath` is.
@@ -279,15 +293,14 @@ impl Root {
     }
 
     fn holds<'p>(&self, path: &'p Path) -> Option<&'p Path> {
-        let below = path.strip_prefix(&*self.seen_at.read().unwrap_or_else(PoisonError::into_inner)).ok()?;
+        let below = paths::below(path, &self.seen_at.read().unwrap_or_else(PoisonError::into_inner))?;
         self.only.as_ref().is_none_or(|only| only == below).then_some(below)
     }
 
     fn place(&self, below: &Path) -> Result<Place<'_>, Errno> {
         let path: PathBuf = below.components().collect();
         let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(".".as_ref());
-        let beneath = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-        let folder = rustix::fs::openat2(&self.folder, parent, HANDLE | OFlags::DIRECTORY, Mode::empty(), beneath)?;
+        let folder = rustix::fs::openat2(&self.folder, parent, HANDLE | OFlags::DIRECTORY, Mode::empty(), BENEATH)?;
         let mut place = Place {
             root: &self.named,
             gated: self.gated,

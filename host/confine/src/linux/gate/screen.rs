@@ -11,6 +11,7 @@ use super::{Gate, make};
 use crate::os::notify::{Call, errno};
 use crate::os::{handle, path_of, tree};
 use crate::{Error, Found, Made, Policy, Tag};
+use bridge_base::paths;
 use rustix::fs::{FileType, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags};
 use rustix::io::Errno;
 use std::ffi::OsStr;
@@ -209,7 +210,7 @@ impl Gate {
         let Some((screen, keeper)) = self.screen.as_ref().zip(self.keeper.as_ref()) else { return false };
         let hides_in = |(named, folder): &(PathBuf, OwnedFd)| {
             let Ok(now) = path_of(folder).read_link() else { return true };
-            path.strip_prefix(now).is_ok_and(|below| keeper.hides(&named.join(below), file))
+            paths::below(path, &now).is_some_and(|below| keeper.hides(&named.join(below), file))
         };
         file.kind() == FileType::RegularFile && screen.folders.iter().any(hides_in)
     }
