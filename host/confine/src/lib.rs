@@ -29,7 +29,7 @@ pub use error::Error;
 pub use keeper::{Change, Found, HOST_PREFIX, Keeper, LOOK_AGAIN, Made, Place};
 pub use limits::{Exceeded, Limits, Resources, machine_memory};
 pub use os::{
-    available, continue_holders, end_survivors, has_gate, has_writer, inheritance, is_confined, leave_this_core,
+    available, continue_holders, end_survivors, has_gate, has_writer, inheritance, is_confined, leave_core, this_core,
 };
 pub use policy::{
     Exit, Gap, Launch, Layer, Missed, Mode, Names, Namespaces, Need, Network, Overlay, Policy, Refused, Report, Source,

@@ -97,7 +97,11 @@ pub fn fork_warden(_: &UnixStream, _: &str) -> Option<Pid> {
 }
 
 /// macOS does not let a thread pick its core.
-pub fn leave_this_core() {}
+pub fn leave_core(_: usize) {}
+
+pub fn this_core() -> usize {
+    0
+}
 
 /// macOS has none.
 pub fn enter_namespaces(_: crate::Namespaces) -> Result<(), Error> {

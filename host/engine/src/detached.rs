@@ -22,6 +22,8 @@ const FOR_LIBRARIES: [&str; 8] =
 pub enum Purpose {
     /// They have no work. A spare runner gets ready for a run like that, at this tier.
     GetReady(Tier),
+    /// They are empty. A call has come, and is being checked.
+    Rouse,
     /// The run is not stored yet. Its lock follows once it is.
     Run,
 }
@@ -41,7 +43,7 @@ impl Detached {
         let (pipe, theirs) = UnixStream::pair()?;
         command.stdin(OwnedFd::from(theirs)).stdout(exit_notifier::notify_pipe()).stderr(Stdio::null());
         let mut child = command.spawn()?;
-        bridge_confine::leave_this_core();
+        bridge_confine::leave_core(bridge_confine::this_core());
         let pid = child.id();
         // Without the thread, the process stays a zombie until this one ends.
         let _ = std::thread::Builder::new().stack_size(64 << 10).spawn(move || child.wait());
@@ -50,8 +52,12 @@ impl Detached {
 
     /// A process that dies before it has read them all is found dead, like any other.
     pub fn tell(self, purpose: Purpose, orders: &Orders) -> Self {
-        let _ = bridge_confine::send(&self.pipe, &purpose, &[]).and_then(|()| orders.write(&self.pipe));
+        let _ = self.send(purpose, orders);
         self
+    }
+
+    fn send(&self, purpose: Purpose, orders: &Orders) -> io::Result<()> {
+        bridge_confine::send(&self.pipe, &purpose, &[]).and_then(|()| orders.write(&self.pipe))
     }
 
     /// Call this once the run is stored and has its slot. The process holds `lock` as its stderr.
@@ -62,8 +68,7 @@ impl Detached {
 
     /// For one that has waited a while. None if it has died. If a signal has stopped it, it is continued.
     pub fn roused(self) -> Option<Self> {
-        // Sending nothing fails once the other end is closed.
-        rustix::net::send(&self.pipe, &[], rustix::net::SendFlags::empty()).ok()?;
+        self.send(Purpose::Rouse, &Orders::default()).ok()?;
         rustix::process::kill_process(Pid::from_raw(self.pid.cast_signed())?, Signal::CONT).ok().map(|()| self)
     }
 }
@@ -84,6 +89,11 @@ pub fn receive() -> Result<Option<(Purpose, Orders)>> {
     let starter = starter()?;
     let Ok((purpose, _)) = bridge_confine::receive(&starter) else { return Ok(None) };
     Ok(Some((purpose, Orders::read(&starter).or_fail(Kind::Interrupted, "The starter died")?)))
+}
+
+/// Whether [`receive`] would not have to wait.
+pub fn has_message() -> bool {
+    rustix::io::ioctl_fionread(io::stdin()) != Ok(0)
 }
 
 /// Waits for the run's lock. Until then the process must change nothing. False if none comes, because the call was refused or

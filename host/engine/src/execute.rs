@@ -21,13 +21,14 @@ use bridge_manifest::parameter::plain;
 use bridge_manifest::{SessionStyle, Tier};
 use bridge_policy::hidden::HiddenFiles;
 use bridge_policy::{Cli, Program, Reach, Subject, Workplace, workspace};
-use bridge_proxy::Unreachable;
+use bridge_proxy::{Proxy, Unreachable};
 use bridge_store::journal::{self, Journal, Room};
 use bridge_store::{Ending, Intent, RunFolder, cli_database};
 use serde_json::{Map, Value};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -94,6 +95,10 @@ pub struct Leftovers {
     _child: Option<Arc<Child>>,
     /// Nor need it wait for the adapter's memory to be unmapped.
     _guest: Option<Guest>,
+    /// Nor for the disk to take back the blocks of the run's emptied folders, which it does once they are closed.
+    _folders: Vec<File>,
+    /// Nor for the proxy to be taken down.
+    _proxy: Option<Proxy>,
 }
 
 impl Execution<'_> {
@@ -192,6 +197,8 @@ impl Execution<'_> {
             asker: self.asks.then(|| Questions::of(self.engine, self.id, intent, self.root)).flatten(),
         };
         let (mut running, pipes) = bridge_exec::start(&reach, Work::Run(run), host)?;
+        let folders = [tmp, cli_folders].into_iter().chain(reach.private_folders().iter().map(|it| &it.ours));
+        left._folders = folders.filter_map(|folder| files::private().read(true).open(folder).ok()).collect();
         recorder.started(running.report.clone(), running.paths.take())?;
         recorder.set_traffic(running.traffic());
         let (began, stall) = (Instant::now(), &mut left.stall);
@@ -214,6 +221,7 @@ impl Execution<'_> {
         ending.warnings.extend(finished.unreachable.iter().map(Unreachable::to_string));
         ending.warnings.extend(finished.warnings);
         left.unreachable = finished.unreachable;
+        left._proxy = Some(finished.proxy).filter(|_| request.verify.is_empty());
         ending.exit_code = exit.code;
         let stop = exit.exceeded.map(|limit| Stop::Failed(host.policy.past_limit(limit))).or(stop);
         let output_file = plan.uses("output-file").then(|| self.output_file(tmp)).transpose()?.flatten();

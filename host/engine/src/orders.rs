@@ -16,7 +16,7 @@ use std::io::{self, Read, Write};
 use std::sync::Arc;
 
 /// The [`Setup`], the run's id with its work, and then the bytes of each adapter that the other process lacks.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Orders(Vec<Arc<[u8]>>);
 
 const SETUP: usize = 0;

@@ -69,10 +69,13 @@ pub fn main() -> Result<()> {
                 engine.runs.store(|store| store.run(&RunId::fresh()))?;
                 LazyLock::force(&bridge_audit::IDENTITY);
             }
+            Some((Purpose::Rouse, _)) => in_etc.check_until(detached::has_message),
             Some((Purpose::Run, orders)) => {
-                let (in_etc, (id, work)) = (in_etc.renew(), orders.work()?);
-                let early = early.filter(|early| early.orders.has_setup_of(&orders));
-                let mut ready = early.map_or_else(|| Ready::new(&orders), Ok)?;
+                let (in_etc, early) = (in_etc.renew(), early.filter(|early| early.orders.has_setup_of(&orders)));
+                let ready = early.map_or_else(|| Ready::new(&orders), Ok);
+                let read = ready.and_then(|ready| Ok((ready, orders.work()?)));
+                // The lock is the run's log, which an error has to reach.
+                let (mut ready, (id, work)) = read.inspect_err(|_| drop(detached::take_lock()))?;
                 ready.engine.host.policy.places.private_in_etc = Some(in_etc);
                 drop(orders);
                 return run(ready, warden, id, work);

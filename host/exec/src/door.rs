@@ -80,6 +80,8 @@ pub struct Finished {
     pub unreachable: Vec<Unreachable>,
     pub warnings: Vec<String>,
     pub traffic: Option<evidence::Hosts>,
+    /// It has nobody left to serve.
+    pub proxy: Proxy,
 }
 
 pub fn start<'a>(reach: &'a Reach, work: Work<'_>, host: &'a Host) -> Result<(Running<'a>, Pipes)> {
@@ -190,6 +192,7 @@ impl Running<'_> {
             unreachable: self.proxy.unreachable(),
             warnings: [refusals::of_drafts(self.reach, &self.steps), self.proxy.settle()].concat(),
             traffic: self.traffic(),
+            proxy: self.proxy,
         })
     }
 }

@@ -16,7 +16,7 @@ pub type Pending = Arc<LazyLock<PrivateInEtc, Box<dyn FnOnce() -> PrivateInEtc +
 #[derive(Clone, Default)]
 pub struct PrivateInEtc {
     pub(crate) paths: Vec<PathBuf>,
-    /// All that was looked at. None if a change could go unnoticed.
+    /// What was looked at and has not been checked since. None if a change could go unnoticed.
     seen: Option<Vec<(PathBuf, Stamp)>>,
 }
 
@@ -25,6 +25,10 @@ type Stamp = (u64, u64, u32, i64, i64);
 
 fn stamp(found: &Metadata) -> Stamp {
     (found.dev(), found.ino(), found.mode(), found.ctime(), found.ctime_nsec())
+}
+
+fn is_same((path, then): &(PathBuf, Stamp)) -> bool {
+    path.symlink_metadata().is_ok_and(|now| stamp(&now) == *then)
 }
 
 fn matters() -> bool {
@@ -42,19 +46,30 @@ impl PrivateInEtc {
         if matters() { Self::walk(&paths::resolve("/etc".as_ref()), SystemTime::now()) } else { Self::default() }
     }
 
-    /// As [`Self::find`], in a thread. If nothing has changed, that takes a third of the time.
+    /// Does a part of [`Self::renew`], until the caller has something better to do.
+    pub fn check_until(&mut self, is_needed: impl Fn() -> bool) {
+        while let Some(seen) = self.seen.as_mut().filter(|seen| !seen.is_empty() && !is_needed()) {
+            if !seen.split_off(seen.len().saturating_sub(32)).iter().all(is_same) {
+                self.seen = None;
+            }
+        }
+    }
+
+    /// As [`Self::find`], in a thread. That is quicker if nothing has changed.
     pub fn renew(self) -> Pending {
         let found: Pending = Arc::new(LazyLock::new(Box::new(|| if self.holds() { self } else { Self::find() })));
         if matters() {
-            let found = Arc::clone(&found);
+            let (found, busy) = (Arc::clone(&found), bridge_confine::this_core());
             // Without the thread, whoever needs the answer looks.
-            let _ = std::thread::Builder::new().spawn(move || _ = LazyLock::force(&found));
+            let _ = std::thread::Builder::new().spawn(move || {
+                bridge_confine::leave_core(busy);
+                LazyLock::force(&found);
+            });
         }
         found
     }
 
     fn holds(&self) -> bool {
-        let is_same = |(path, then): &(PathBuf, Stamp)| path.symlink_metadata().is_ok_and(|now| stamp(&now) == *then);
         self.seen.as_ref().is_some_and(|seen| seen.iter().all(is_same))
     }
 
@@ -115,6 +130,9 @@ mod tests {
             std::thread::sleep(Duration::from_millis(20));
             change(&file).unwrap();
             assert!(!earlier.holds());
+            let mut checked = earlier;
+            checked.check_until(|| false);
+            assert!(!checked.holds());
         }
     }
 }

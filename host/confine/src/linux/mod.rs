@@ -25,7 +25,7 @@ pub use files::{add_rules, new_ruleset};
 pub use inheritance::inheritance;
 pub use notify::check_access;
 pub use seccomp::can_listen as has_gate;
-pub use starting::{fork_warden, leave_this_core};
+pub use starting::{fork_warden, leave_core, this_core};
 pub use tree::{Tree, continue_holders, end_survivors, is_confined, own_tag};
 
 use crate::error::Step;

@@ -45,15 +45,19 @@ fn show_role(role: &str) {
     }
 }
 
-/// Moves this thread to another core, if it may use one.
+pub fn this_core() -> usize {
+    sched_getcpu()
+}
+
+/// Moves this thread off a core that is known to be busy, if it may use another.
 ///
 /// A thread that has started a process wakes on that process's core. In a virtual machine the two then take turns there,
 /// while another core sleeps.
-pub fn leave_this_core() {
+pub fn leave_core(busy: usize) {
     let Ok(allowed) = sched_getaffinity(None) else { return };
-    let (mut others, here) = (allowed, sched_getcpu());
-    if here < CpuSet::MAX_CPU {
-        others.unset(here);
+    let mut others = allowed;
+    if busy < CpuSet::MAX_CPU {
+        others.unset(busy);
         // The first call fails if there is no other core, and the second restores a set that was accepted before.
         let _ = sched_setaffinity(None, &others).and_then(|()| sched_setaffinity(None, &allowed));
     }
