@@ -51,6 +51,8 @@ fn what_programs_rely_on_still_holds(mode: Mode) {
         ("a link from a file with a final slash", "link log/ absent/name 2>&1 | grep -q 'Not a directory'".into()),
         ("writing through a link that ends in a slash", "ln -s log/ slash; tee slash < log 2>&1 | grep -q 'Is a directory'".into()),
         ("a final slash after a broken link", "ln -s absent/name broken; tee broken/ < log 2>&1 | grep -q 'Is a directory'".into()),
+        ("a final slash on a broken link that is not to be followed", "dd if=broken/ iflag=nofollow 2>&1 | grep -q 'No such file'".into()),
+        ("reading a link to a file with a final slash", "ln -s log to-log; cat to-log/ 2>&1 | grep -q 'Not a directory'".into()),
         ("openat2", openat2.into()),
         ("a FIFO, writer first", "mkfifo pipe; echo x > pipe & sleep 0.2; touch meanwhile; [ $(cat pipe) = x ]".into()),
         ("many that wait on FIFOs", "for n in $(seq 40); do mkfifo wait$n; echo $n > wait$n & done; sleep 0.2; touch meanwhile; [ $(cat wait* | wc -l) = 40 ]".into()),

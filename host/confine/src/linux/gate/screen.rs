@@ -54,7 +54,11 @@ fn arguments(call: &Call) -> Result<(At, OFlags), Errno> {
         _ => (libc::AT_FDCWD, 0, [call.long(1), 0, 0]),
     };
     let flags = OFlags::from_bits_retain(flags as u32);
-    let at = At { folder, path: call.text(index)?, follow: !flags.contains(OFlags::NOFOLLOW) };
+    let mut at = At { folder, path: call.text(index)?, follow: !flags.contains(OFlags::NOFOLLOW) };
+    // A final slash follows a link whatever the flags say, and asks for a folder.
+    if at.has_final_slash() && !flags.contains(OFlags::CREATE) {
+        at.path.push(".");
+    }
     match flags {
         _ if at.path.is_empty() => Err(Errno::NOENT),
         // The kernel hands over no mere handle. On `ENOSYS`, programs turn to `openat`.
