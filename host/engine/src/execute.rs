@@ -197,8 +197,6 @@ impl Execution<'_> {
             asker: self.asks.then(|| Questions::of(self.engine, self.id, intent, self.root)).flatten(),
         };
         let (mut running, pipes) = bridge_exec::start(&reach, Work::Run(run), host)?;
-        let folders = [tmp, cli_folders].into_iter().chain(reach.private_folders().iter().map(|it| &it.ours));
-        left._folders = folders.filter_map(|folder| files::private().read(true).open(folder).ok()).collect();
         recorder.started(running.report.clone(), running.paths.take())?;
         recorder.set_traffic(running.traffic());
         let (began, stall) = (Instant::now(), &mut left.stall);
@@ -239,6 +237,8 @@ impl Execution<'_> {
             ending.verified = Some(self.verify(for_verify, journal.clone(), recorder)?);
             stop = folder.cancel_requested().then_some(Stop::Canceled);
         }
+        let folders = [tmp, cli_folders].into_iter().chain(reach.private_folders().iter().map(|it| &it.ours));
+        left._folders = folders.filter_map(|folder| files::private().read(true).open(folder).ok()).collect();
         left.journal = journal.map(|it| it.finish()).transpose().storing(&host.state)?;
         Ok(stop)
     }
