@@ -29,8 +29,8 @@ pub fn abi(mode: &Mode) -> u8 {
 
 /// A ruleset that grants nothing yet. None if the child is not confined, or cannot be.
 pub fn new_ruleset(launch: &Launch) -> Result<Option<OwnedFd>, Error> {
-    let Some(policy) = launch.policy.as_ref().filter(|_| abi(&launch.mode) > 0) else { return Ok(None) };
-    let kernel = KernelLayers::new(abi(&launch.mode), !launch.mode.no_namespaces, policy);
+    let (Some(policy), abi @ 1..) = (&launch.policy, abi(&launch.mode)) else { return Ok(None) };
+    let kernel = KernelLayers::new(abi, !launch.mode.no_namespaces, policy);
     deny_all(ABI::from(i32::from(kernel.abi)), kernel).map(Into::into).step("create the Landlock ruleset")
 }
 
