@@ -127,7 +127,7 @@ impl<'a> Rules<'a> {
                 {
                     self.add(fd, kind.is_dir(), &path, AccessFs::from_read(self.abi))?;
                 }
-            } else if !hidden.is_empty() && !hidden.contains(&path.as_path()) {
+            } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) && !hidden.contains(&path.as_path()) {
                 self.allow_reading(&path, &hidden)?;
             }
         }

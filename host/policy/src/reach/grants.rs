@@ -129,7 +129,9 @@ impl Draft<'_> {
     pub(super) fn add_exceptions(&mut self) -> Result<()> {
         let (readable, writable) = (self.paths(Access::Read), self.paths(Access::Write));
         let own = self.policy.places.own_files.iter().map(|path| (path.clone(), "bridge-host's own"));
-        let secrets = self.off_limits.secrets.iter().map(|path| (path.clone(), "a secret store"));
+        // A store that does not exist yet would be made wherever a link at one of its folders leads.
+        let secrets = self.off_limits.secrets.iter().flat_map(|path| [path.clone(), paths::resolve(path)]);
+        let secrets = secrets.map(|path| (path, "a secret store"));
         let mut exceptions: Vec<_> = own.chain(secrets).collect();
         let in_etc = self
             .policy
@@ -154,10 +156,13 @@ impl Draft<'_> {
                 let ours = std::os::unix::fs::MetadataExt::uid(&found) == rustix::process::geteuid().as_raw();
                 !found.is_symlink() && (ours || rustix::fs::access(&path, rustix::fs::Access::READ_OK).is_ok())
             };
-            let behind_shut_folder = |error: std::io::Error| {
-                error.kind() == std::io::ErrorKind::PermissionDenied && path.starts_with(&self.policy.places.home)
+            let could_appear = |error: std::io::Error| match error.kind() {
+                // The user may sign in somewhere during the run, and the host makes its folders when it first needs them.
+                std::io::ErrorKind::NotFound => !paths::inside_any(&path, &REAL_SYSTEM),
+                std::io::ErrorKind::PermissionDenied => path.starts_with(&self.policy.places.home),
+                _ => false,
             };
-            if inside && path.symlink_metadata().map_or_else(behind_shut_folder, reachable) {
+            if inside && path.symlink_metadata().map_or_else(could_appear, reachable) {
                 self.grant(Access::Hidden, path, why);
             }
         }
