@@ -53,11 +53,11 @@ fn arguments(call: &Call) -> Result<(At, OFlags), Errno> {
         libc::SYS_openat2 => (call.int(0), 1, request::words(call, 2)?),
         _ => (libc::AT_FDCWD, 0, [call.long(1), 0, 0]),
     };
-    let flags = OFlags::from_bits_retain(flags as u32);
+    let mut flags = OFlags::from_bits_retain(flags as u32);
     let mut at = At { folder, path: call.text(index)?, follow: !flags.contains(OFlags::NOFOLLOW) };
     // A final slash follows a link whatever the flags say, and asks for a folder.
     if at.has_final_slash() && !flags.contains(OFlags::CREATE) {
-        at.path.push(".");
+        (at.follow, flags) = (true, flags | OFlags::DIRECTORY);
     }
     match flags {
         _ if at.path.is_empty() => Err(Errno::NOENT),
@@ -188,6 +188,7 @@ impl Gate {
         };
         match screen.find_directly(call, at).and_then(|file| file.map_or_else(by_steps, |file| Ok(Some(file)))) {
             Ok(Some(file)) if file.kind().is_dir() => Err(Errno::ISDIR),
+            Ok(Some(_)) if at.has_final_slash() => Err(Errno::NOTDIR),
             Ok(Some(_)) if flags.contains(OFlags::CREATE | OFlags::EXCL) => Err(Errno::EXIST),
             Ok(Some(file)) if file.kind().is_symlink() => Err(Errno::LOOP),
             Ok(Some(file)) if file.kind() == FileType::CharacterDevice && !is_own_terminal(&file) => {
