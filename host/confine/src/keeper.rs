@@ -23,6 +23,8 @@ pub struct Place<'a> {
     pub top: BorrowedFd<'a>,
     /// Relative to the root, and empty for the root itself.
     pub path: PathBuf,
+    /// `root` and `path` together.
+    pub absolute: PathBuf,
     /// The open folder that holds the name.
     pub folder: OwnedFd,
     /// What is there now.

@@ -104,7 +104,7 @@ pub fn this_core() -> usize {
 }
 
 /// macOS has none.
-pub fn enter_namespaces(_: crate::Namespaces) -> Result<(), Error> {
+pub fn enter_namespaces(_: crate::Namespaces, _: &UnixStream) -> Result<(), Error> {
     Ok(())
 }
 

@@ -66,7 +66,8 @@ pub fn main() -> Result<()> {
                 in_etc = PrivateInEtc::find();
                 engine.host.policy.places.private_in_etc = Some(in_etc.clone().into());
                 engine.host.policy.warm_up();
-                engine.runs.store(|store| store.run(&RunId::fresh()))?;
+                // This only opens the database early. A run opens it again, and reports any error.
+                let _ = engine.runs.store(|store| store.run(&RunId::fresh()));
                 LazyLock::force(&bridge_audit::IDENTITY);
             }
             Some((Purpose::Rouse, _)) => in_etc.check_until(detached::has_message),

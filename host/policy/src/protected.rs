@@ -50,7 +50,14 @@ const DEEPEST: usize = 4;
 
 /// Whether `path`, which is relative to a workspace, lies in a folder of dependencies or build output.
 pub fn is_generated(path: &Path) -> bool {
-    path.parent().into_iter().flatten().any(|part| GENERATED.iter().any(|name| part == *name))
+    first_generated(path).is_some()
+}
+
+/// The index of the outermost such folder among the parts of `path`.
+pub(crate) fn first_generated(path: &Path) -> Option<usize> {
+    let mut folders = paths::parts(path).filter(|part| !part.is_empty());
+    folders.next_back();
+    folders.position(|part| GENERATED.iter().any(|name| part == name.as_bytes()))
 }
 
 /// All paths are resolved. A link on the way to a protected path is protected as well.

@@ -1,10 +1,9 @@
 //! Which rule holds for a path that a run wants to change.
 
-use super::protected::{GENERATED, IN_GIT_DIR, Protected};
-use bridge_base::paths;
+use super::protected::{IN_GIT_DIR, Protected, first_generated};
+use bridge_base::{QuickMap, QuickSet, paths};
 use bridge_confine::HOST_PREFIX;
 use rustix::fs::FileType;
-use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use wildmatch::WildMatch;
 
@@ -38,41 +37,40 @@ pub trait Facts {
 }
 
 pub struct Rules {
-    paths: HashSet<String>,
-    parents: HashSet<String>,
-    git_dirs: HashSet<String>,
+    paths: QuickSet<String>,
+    parents: QuickSet<String>,
+    git_dirs: QuickSet<String>,
     sign_ins: Vec<String>,
     allow_commits: bool,
     workspace: PathBuf,
     /// The protected name patterns, keyed by their first component. Each value lists the remaining components.
-    names: HashMap<String, Vec<Vec<WildMatch>>>,
+    names: QuickMap<String, Vec<Vec<WildMatch>>>,
     /// Patterns whose first part has a `*`.
     wild: Vec<Vec<WildMatch>>,
 }
 
 /// A path as a file system that ignores case would compare it. Any file system might ignore case.
 fn folded(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    if text.is_ascii() {
+    if let Some(text) = path.to_str().filter(|text| text.is_ascii()) {
         return text.to_ascii_lowercase();
     }
     let unseen = |c| matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}');
-    text.replace(unseen, "").to_uppercase().to_lowercase()
+    path.to_string_lossy().replace(unseen, "").to_uppercase().to_lowercase()
 }
 
 /// `/a/b` gives `/a` and `/a/b`.
 fn prefixes(path: &str) -> impl Iterator<Item = &str> {
-    path.match_indices('/').skip(1).map(|(at, _)| &path[..at]).chain([path])
+    (1..=path.len()).filter(|at| path.as_bytes().get(*at).is_none_or(|byte| *byte == b'/')).map(|at| &path[..at])
 }
 
 impl Rules {
     pub fn new(protected: &Protected) -> Self {
-        let paths: HashSet<_> = protected.paths.iter().map(|path| folded(path)).collect();
-        let git_dirs: HashSet<_> = protected.git_dirs.iter().map(|path| folded(path)).collect();
+        let paths: QuickSet<_> = protected.paths.iter().map(|path| folded(path)).collect();
+        let git_dirs: QuickSet<_> = protected.git_dirs.iter().map(|path| folded(path)).collect();
         let sign_ins: Vec<_> = protected.sign_ins.keys().map(|path| folded(path)).collect();
         let above = paths.iter().chain(&git_dirs).chain(&sign_ins).filter_map(|path| Some(path.rsplit_once('/')?.0));
-        let parents = above.collect::<HashSet<_>>().into_iter().flat_map(prefixes).map(str::to_owned).collect();
-        let (mut names, mut wild) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+        let parents = above.collect::<QuickSet<_>>().into_iter().flat_map(prefixes).map(str::to_owned).collect();
+        let (mut names, mut wild) = (QuickMap::<_, Vec<_>>::default(), Vec::new());
         for pattern in &protected.names.patterns {
             let pattern = folded(&Path::new(pattern).components().collect::<PathBuf>());
             let parts: Vec<_> = pattern.split('/').filter(|part| *part != ".").collect();
@@ -101,7 +99,7 @@ impl Rules {
         if self.sign_ins.contains(&text) {
             return if kind.is_file() { Rule::SignIn } else { Rule::Fixed };
         }
-        let parts: Vec<_> = text.split('/').collect();
+        let parts: Vec<_> = text.split(['/']).collect();
         let below = paths::below(path, &self.workspace).filter(|_| self.workspace.is_absolute());
         let own_parts = &parts[parts.len() - below.map_or(1, |below| below.iter().count())..];
         if own_parts.iter().any(|part| part.starts_with(HOST_PREFIX)) {
@@ -109,8 +107,7 @@ impl Rules {
         }
         // Protected names do not apply below a generated folder or in a clone, since those files are not the project's
         // own.
-        let generated =
-            below.and_then(|it| it.parent()?.iter().position(|part| GENERATED.iter().any(|name| part == *name)));
+        let generated = below.and_then(first_generated);
         let clone =
             facts.clone_around(path).and_then(|top| Some(top.strip_prefix(&self.workspace).ok()?.iter().count()));
         let foreign_from = generated.map(|at| at + 1).into_iter().chain(clone).min().or(below.is_none().then_some(0));
@@ -146,11 +143,10 @@ impl Rules {
     /// `git_dirs`, or holds a `HEAD`.
     fn in_git(&self, path: &Path, text: &str, kind: FileType, mut look_for_head: bool, facts: &impl Facts) -> Rule {
         let mut rule = Rule::Free;
-        let depth = text.matches('/').count();
-        for (level, prefix) in prefixes(text).enumerate() {
+        for prefix in prefixes(text) {
             let rest = text[prefix.len()..].trim_start_matches('/');
-            let folder = || path.ancestors().nth(depth - level - 1).unwrap_or(path);
-            let first = rest.split('/').next().unwrap_or_default();
+            let folder = || path.ancestors().nth(text[prefix.len()..].matches('/').count()).unwrap_or(path);
+            let first = rest.split(['/']).next().unwrap_or_default();
             let known = self.git_dirs.contains(prefix);
             let telling = ["head", "config", "config.worktree", "hooks", "commondir", "gitdir", "info", "rebase-merge"]
                 .contains(&first);

@@ -36,6 +36,16 @@ fn random_operations_give_what_they_do_unconfined_and_undo_gives_the_first_tree(
     }
 }
 
+/// Makes a file at the top before each way of leaving it, and one right after.
+const CHANGES_FOLDERS: &str = r#"
+import os, threading
+def make(name): open(name, "w").close()
+top, inner = os.open(".", os.O_RDONLY), os.open("in", os.O_RDONLY)
+make("top1"); os.fchdir(inner); make("by-fd"); os.fchdir(top)
+make("top2"); os.chdir("in"); make("by-path"); os.fchdir(top)
+make("top3"); other = threading.Thread(target=os.chdir, args=["in/in"]); other.start(); other.join(); make("by-thread")
+"#;
+
 fn what_programs_rely_on_still_holds(mode: Mode) {
     let world = World::in_mode(mode);
     let openat2 = match has_openat2(mode) {
@@ -45,6 +55,7 @@ fn what_programs_rely_on_still_holds(mode: Mode) {
     Attempts(&[
         ("the umask", "(umask 027; touch masked; mkdir folder); [ \"$(stat -c %a masked folder | xargs)\" = '640 750' ]".into()),
         ("a umask that keeps changing", "for m in $(yes 022 077 027 | head -30); do umask $m; : > u; : > v; [ $((0$(stat -c %a v) + 0$m)) = $((0666 + (0$m & 0111))) ] && rm u v || exit; done".into()),
+        ("changing folders between two files", format!("mkdir -p in/in; python3 -c '{CHANGES_FOLDERS}' && [ \"$(find in top? -type f | sort | xargs)\" = 'in/by-fd in/by-path in/in/by-thread top1 top2 top3' ]")),
         ("/dev/stdout", "sh -c 'echo a; echo b >> /dev/stdout' > log; [ \"$(xargs < log)\" = 'a b' ]".into()),
         ("/dev/null", "echo x > /dev/null; touch /dev/null".into()),
         ("a file that had no name", "can name-unnamed named && [ -f named ]".into()),
@@ -53,6 +64,7 @@ fn what_programs_rely_on_still_holds(mode: Mode) {
         ("a final slash after a broken link", "ln -s absent/name broken; tee broken/ < log 2>&1 | grep -q 'Is a directory'".into()),
         ("a final slash on a broken link that is not to be followed", "dd if=broken/ iflag=nofollow 2>&1 | grep -q 'No such file'".into()),
         ("reading a link to a file with a final slash", "ln -s log to-log; cat to-log/ 2>&1 | grep -q 'Not a directory'".into()),
+        ("a final slash on a folder that cannot be entered", "mkdir -m 400 shut; cat shut/ 2>&1 | grep -q 'Is a directory'".into()),
         ("openat2", openat2.into()),
         ("a FIFO, writer first", "mkfifo pipe; echo x > pipe & sleep 0.2; touch meanwhile; [ $(cat pipe) = x ]".into()),
         ("many that wait on FIFOs", "for n in $(seq 40); do mkfifo wait$n; echo $n > wait$n & done; sleep 0.2; touch meanwhile; [ $(cat wait* | wc -l) = 40 ]".into()),

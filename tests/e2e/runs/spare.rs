@@ -9,6 +9,7 @@ in_both_modes!(
     a_spare_leaves_with_its_server_and_holds_no_run,
     a_spare_serves_a_call_that_is_unlike_the_last,
     a_spare_follows_settings_and_a_database_that_have_changed,
+    what_is_hidden_in_a_wide_grant_stays_hidden_if_it_is_made_later,
 );
 
 /// Runs a prompt to its end, and returns the answer and the runner.
@@ -94,4 +95,43 @@ fn a_spare_follows_settings_and_a_database_that_have_changed(mode: Mode) {
     spare(&world, &client, mode);
     world.sh(&format!("rm {}/state.db*", world.state().display())).ok();
     assert_eq!(ask(&client, "$ echo new", json!({})).0, "new");
+}
+
+fn what_is_hidden_in_a_wide_grant_stays_hidden_if_it_is_made_later(mode: Mode) {
+    let world = World::in_mode(mode);
+    world.write(world.home.join(".local/share/notes"), "in reach");
+    world.sh("mkdir -p ~/dotfiles/m2; ln -s dotfiles/m2 ~/.m2").ok();
+    let client = world.serve(&["--allow-read", world.home.to_str().unwrap()]);
+    spare(&world, &client, mode);
+    world.sh("touch ~/.cache/other; rm -r ~/.cache/bridge-host").ok();
+    let later = [".cache/bridge-host/later", ".local/share/keyrings/login", "dotfiles/m2/settings.xml"];
+    let read = format!("cd ~; cat .local/share/notes {} 2>/dev/null; true", later.join(" "));
+    let script = format!("$ touch began; until [ -e go ]; do sleep 0.05; done; {read}");
+    let id = start(&client, &script, json!({"tier": "workspace-write"}));
+    until("the run's start", || world.workspace.join("began").exists());
+    later.iter().for_each(|path| drop(world.write(world.home.join(path), ", and a secret")));
+    world.write("go", "");
+    assert_eq!(completed(&client, &id)["answer"], "in reach");
+}
+
+#[test]
+fn a_shortage_that_a_spare_met_costs_the_next_run_no_namespaces() {
+    require!(Mode::best().is_possible(), "namespaces");
+    let world = World::new();
+    // The limit is that of the server's own user namespace.
+    let limit = "/proc/sys/user/max_ipc_namespaces";
+    let mut command = world.program("unshare");
+    command.args(["-Ur", "sh", "-c", &format!("echo 0 > {limit} && exec \"$0\"")]).arg(world.binary());
+    let client = Client::connect(command, false);
+    let (_, wardens) = spare(&world, &client, Mode::floor());
+    let status = format!("/proc/{}/stat", wardens[0]);
+    // A warden leads its own session just before it tries.
+    let has_tried = format!(" {0} {0} ", wardens[0]);
+    until("the warden's try", || {
+        std::fs::read_to_string(&status).is_ok_and(|it| it.contains(") S ") && it.contains(&has_tried))
+    });
+    let server = client.server.id().unwrap();
+    world.sh(&format!("nsenter -t {server} -U --preserve-credentials sh -c 'echo 9 > {limit}'")).ok();
+    let layers = completed(&client, &start(&client, "$ true", json!({})))["confinement"]["layers"].to_string();
+    assert_has!(layers, "namespaces");
 }

@@ -7,7 +7,7 @@
 use super::gate::Gate;
 use super::notify::{Call, Listener, errno};
 use super::sockets::{self, Address};
-use super::{KernelLayers, path_of, seccomp, tree, workers};
+use super::{KernelLayers, locked, path_of, seccomp, tree, workers};
 use crate::child::Notes;
 use crate::error::Step;
 use crate::{Error, Keeper, Layer, Policy, Refused, Report, Tag};
@@ -23,7 +23,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 struct Broker {
@@ -82,10 +82,6 @@ pub fn start(
     };
     workers::start(Listener::new(listener), Box::new(move |call, ready| broker.dispatch(call, ready)))
         .step("start the broker")
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Broker {

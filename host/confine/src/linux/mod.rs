@@ -40,6 +40,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::{net::UnixStream, process::CommandExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub const OPEN_DESCRIPTORS: &str = "/proc/self/fd";
 
@@ -100,12 +101,11 @@ impl KernelLayers {
 }
 
 /// With namespaces, this returns in a new process: the init of the new PID namespace.
-pub fn enter_namespaces(wanted: Namespaces) -> Result<(), Error> {
+pub fn enter_namespaces(wanted: Namespaces, control: &UnixStream) -> Result<(), Error> {
     match wanted {
         Namespaces::None => Ok(()),
-        _ => {
-            namespaces::enter(wanted == Namespaces::OwnNetwork).map_err(|error| Error::NoNamespaces(error.to_string()))
-        }
+        _ => namespaces::enter(wanted == Namespaces::OwnNetwork, control)
+            .map_err(|error| Error::NoNamespaces(error.to_string())),
     }
 }
 
@@ -236,6 +236,10 @@ pub fn has_writer(file: &std::fs::File) -> bool {
 pub fn widen_pipe(pipe: &OwnedFd) {
     // SAFETY: no pointer is passed.
     unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, 256 << 10) };
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Turns a raw system call's result into Rust's.

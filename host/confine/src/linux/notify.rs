@@ -1,19 +1,19 @@
 //! seccomp notification: one suspended system call of the child, and the means to answer it.
 
-use super::checked;
 use super::recent::Recent;
+use super::{checked, locked};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 use std::cell::OnceCell;
-use std::ffi::OsString;
+use std::ffi::{CStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 const PATH_MAX: usize = libc::PATH_MAX as usize;
 /// The child's memory is read in chunks of at most this size. A chunk lies within one page, so no read fails halfway.
@@ -25,7 +25,7 @@ pub struct Listener {
     fd: OwnedFd,
     /// Whether a wait for a call ends once the child is gone. Before Linux 6.12, only `poll` does.
     receiving_ends: bool,
-    /// A pidfd for the process of each thread that a descriptor has been taken from.
+    /// A pidfd for the process of each thread that has set a file's attributes.
     processes: Mutex<Recent<Arc<OwnedFd>>>,
 }
 
@@ -128,13 +128,14 @@ impl<'a> Call<'a> {
     }
 
     fn read_text(&self, index: usize) -> Result<OsString, Errno> {
-        let (start, mut text) = (self.raw.data.args[index] as usize, Vec::new());
+        let (start, mut text, mut room) = (self.raw.data.args[index] as usize, Vec::new(), [0; CHUNK]);
         while text.len() < PATH_MAX {
-            let (done, next) = (text.len(), start.wrapping_add(text.len()));
-            text.resize(done + CHUNK.min(SMALLEST_PAGE - next % SMALLEST_PAGE), 0);
-            read(self.raw.pid.cast_signed(), next, &mut text[done..])?;
-            if let Some(end) = text.iter().position(|byte| *byte == 0).filter(|end| *end < PATH_MAX) {
-                text.truncate(end);
+            let next = start.wrapping_add(text.len());
+            let chunk = &mut room[..CHUNK.min(SMALLEST_PAGE - next % SMALLEST_PAGE)];
+            read(self.raw.pid.cast_signed(), next, chunk)?;
+            let end = CStr::from_bytes_until_nul(chunk).ok().map(CStr::count_bytes);
+            text.extend_from_slice(&chunk[..end.unwrap_or(chunk.len())]);
+            if end.is_some() && text.len() < PATH_MAX {
                 return Ok(OsString::from_vec(text));
             }
         }
@@ -181,23 +182,25 @@ impl<'a> Call<'a> {
     }
 
     pub fn descriptor(&self, number: i32) -> Result<OwnedFd, Errno> {
-        let leader = Pid::from_raw(self.status("Tgid:", 10)? as i32).ok_or(Errno::SRCH)?;
-        let process = rustix::process::pidfd_open(leader, PidfdFlags::empty())?;
-        self.still_waiting()?;
-        let copy = rustix::process::pidfd_getfd(&process, number, PidfdGetfdFlags::empty());
-        self.processes().insert(self.raw.pid, Arc::new(process));
-        copy
+        rustix::process::pidfd_getfd(self.process()?, number, PidfdGetfdFlags::empty())
     }
 
-    fn processes(&self) -> MutexGuard<'_, Recent<Arc<OwnedFd>>> {
-        self.listener.processes.lock().unwrap_or_else(PoisonError::into_inner)
+    fn process(&self) -> Result<OwnedFd, Errno> {
+        let leader = Pid::from_raw(self.status("Tgid:", 10)? as i32).ok_or(Errno::SRCH)?;
+        let process = rustix::process::pidfd_open(leader, PidfdFlags::empty())?;
+        self.still_waiting().map(|()| process)
     }
 
     /// Our own descriptor for a regular file that the child has open for writing.
     pub fn written_file(&self, number: i32) -> Option<OwnedFd> {
-        let process = self.processes().get(self.raw.pid);
-        let again = process.and_then(|it| rustix::process::pidfd_getfd(&it, number, PidfdGetfdFlags::empty()).ok());
-        let file = again.or_else(|| self.descriptor(number).ok())?;
+        let take =
+            |process: Arc<OwnedFd>| rustix::process::pidfd_getfd(&process, number, PidfdGetfdFlags::empty()).ok();
+        let known = locked(&self.listener.processes).get(self.raw.pid);
+        let file = known.and_then(take).or_else(|| {
+            let process = Arc::new(self.process().ok()?);
+            locked(&self.listener.processes).insert(self.raw.pid, Arc::clone(&process));
+            take(process)
+        })?;
         let writes = matches!(rustix::fs::fcntl_getfl(&file).ok()? & OFlags::ACCMODE, OFlags::WRONLY | OFlags::RDWR);
         (writes && FileType::from_raw_mode(rustix::fs::fstat(&file).ok()?.st_mode).is_file()).then_some(file)
     }

@@ -219,7 +219,7 @@ fn brokered(kernel: KernelLayers) -> Result<BpfProgram, BackendError> {
     }
     if kernel.gated {
         calls.always(NAMING);
-        calls.always(&[libc::SYS_umask]);
+        calls.always(&[libc::SYS_umask, libc::SYS_fchdir]);
         calls.always(lookup::BY_PATH);
         // A call that starts from an open folder is in a place that the child may see.
         lookup::AT.iter().try_for_each(|call| calls.when(*call, &[(0, Eq, libc::AT_FDCWD)]))?;

@@ -3,12 +3,13 @@
 //! The kernel wakes every waiting thread for each call, and handing a call to another thread costs more than most calls do. So a
 //! thread serves the call that it has received, and nobody waits for the next meanwhile.
 
+use super::locked;
 use super::notify::{Call, Listener};
 use rustix::io::Errno;
 use rustix::thread::UnshareFlags;
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
@@ -29,6 +30,7 @@ struct Workers {
     is_receiving: AtomicBool,
     received: AtomicU64,
     threads: AtomicUsize,
+    cores: usize,
     /// Each wakes one thread that has had nothing to do. None once the child is gone.
     resting: Mutex<Option<Vec<mpsc::Sender<()>>>>,
     watcher: OnceLock<Thread>,
@@ -42,6 +44,7 @@ pub fn start(listener: Listener, serve: Serve) -> io::Result<()> {
         is_receiving: false.into(),
         received: 0.into(),
         threads: 0.into(),
+        cores: rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count() as usize),
         resting: Mutex::new(Some(Vec::new())),
         watcher: OnceLock::new(),
     });
@@ -63,7 +66,7 @@ fn become_like_the_child() -> Result<(), Errno> {
 
 impl Workers {
     fn add(self: &Arc<Self>) -> io::Result<()> {
-        if self.resting().as_mut().is_none_or(|resting| resting.pop().is_some_and(|it| it.send(()).is_ok())) {
+        if locked(&self.resting).as_mut().is_none_or(|resting| resting.pop().is_some_and(|it| it.send(()).is_ok())) {
             return Ok(());
         }
         let this = Arc::clone(self);
@@ -94,7 +97,7 @@ impl Workers {
             self.received.fetch_add(1, SeqCst);
             self.is_receiving.store(false, SeqCst);
             self.wake_watcher();
-            if count % LOOK_BEHIND == 0 && self.listener.has_call() {
+            if count % LOOK_BEHIND == 0 && self.has_a_core_to_spare() && self.listener.has_call() {
                 // If no thread can be added, other calls just wait for this one.
                 let _ = self.add();
             }
@@ -104,10 +107,16 @@ impl Workers {
         None
     }
 
+    /// Calls that pile up get half of the cores at most. More threads would take turns with those that make the calls.
+    fn has_a_core_to_spare(&self) -> bool {
+        let resting = locked(&self.resting).as_ref().map_or(0, Vec::len);
+        self.threads.load(SeqCst).saturating_sub(resting) < self.cores / 2
+    }
+
     /// Returns whether this thread is needed again.
     fn rest(&self) -> bool {
         let (wake, woken) = mpsc::channel();
-        match &mut *self.resting() {
+        match &mut *locked(&self.resting) {
             Some(resting) if resting.len() < MOST_RESTING => resting.push(wake),
             _ => return false,
         }
@@ -116,7 +125,7 @@ impl Workers {
 
     /// Adds a thread whenever all are held up. While the child makes no call, this does not run at all.
     fn watch(self: &Arc<Self>) {
-        while self.resting().is_some() {
+        while locked(&self.resting).is_some() {
             let before = self.received.load(SeqCst);
             thread::sleep(PATIENCE);
             if self.is_receiving.load(SeqCst) {
@@ -129,15 +138,11 @@ impl Workers {
     }
 
     fn end(&self) {
-        *self.resting() = None;
+        *locked(&self.resting) = None;
         self.wake_watcher();
     }
 
     fn wake_watcher(&self) {
         self.watcher.get().into_iter().for_each(Thread::unpark);
-    }
-
-    fn resting(&self) -> MutexGuard<'_, Option<Vec<mpsc::Sender<()>>>> {
-        self.resting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

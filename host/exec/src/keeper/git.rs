@@ -1,6 +1,6 @@
 //! Lets a run make a repository, a submodule or a linked worktree, without letting it give git a program to run.
 
-use super::{Keeper, absolute, locked, vetted};
+use super::{Keeper, locked, vetted};
 use crate::Touch;
 use bridge_base::tree::Tree;
 use bridge_base::{files, paths};
@@ -25,7 +25,7 @@ pub fn concerns(path: &Path) -> bool {
 impl Keeper {
     /// Whether the folder in which a `HEAD` is about to appear would be a harmless repository.
     pub(super) fn could_be_repository(&self, head: &Place<'_>) -> bool {
-        let path = absolute(head);
+        let path = &head.absolute;
         let check = || {
             let folder = Tree::of(&head.folder)?;
             // A spelling such as `head` matters only if the folder ignores case.
@@ -46,7 +46,7 @@ impl Keeper {
                 let Some(found) = folder.look(name)?.filter(|found| harmless && !found.is_dir()) else { continue };
                 let bytes = files::read_at_most(folder.read(name)?, git_config::LARGEST)?;
                 harmless = if name.ends_with("commondir") {
-                    bytes == TWO_UP && self.is_in_worktrees(&path)
+                    bytes == TWO_UP && self.is_in_worktrees(path)
                 } else {
                     self.is_harmless_config(&path.with_file_name(name), b"", &bytes)
                 };
@@ -68,11 +68,11 @@ impl Keeper {
     /// Whether this is the link that git makes in a new repository to test whether links work. The link is safe, since
     /// it leads only to a name in the same folder, and changes to that name are judged too.
     pub(super) fn is_gits_link_test(&self, place: &Place<'_>, target: &std::ffi::OsStr) -> bool {
-        let (path, name) = (absolute(place), place.name().as_bytes());
+        let (path, name) = (&place.absolute, place.name().as_bytes());
         target == "testing"
             && name.len() == 7
             && name.starts_with(b"t")
-            && self.rules.is_git_data(&path)
+            && self.rules.is_git_data(path)
             && self.rule(place, rustix::fs::FileType::RegularFile) == bridge_policy::rules::Rule::Free
     }
 

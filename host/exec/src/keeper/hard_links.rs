@@ -1,6 +1,6 @@
 //! Finds every hard link to a file that a run changes, since a write changes the file under each of its names.
 
-use super::{Keeper, Make, View, absolute, errno, locked, vetted};
+use super::{Keeper, Make, View, errno, locked, vetted};
 use crate::Touch;
 use bridge_base::tree::Tree;
 use bridge_confine::{LOOK_AGAIN, Made, Place};
@@ -46,7 +46,7 @@ impl Keeper {
 
     /// Every name of the file at `place`, which is about to be changed. Refuses the change if any name is protected.
     pub(super) fn names_of(&self, place: &Place<'_>) -> Result<Vec<PathBuf>, Errno> {
-        let own = absolute(place);
+        let own = place.absolute.clone();
         let Some(file) = place.found.as_ref().filter(|file| file.kind().is_file() && file.stat.st_nlink > 1) else {
             return Ok(vec![own]);
         };
@@ -76,7 +76,7 @@ impl Keeper {
         let view = View { keeper: self, place, moving: None };
         let rules = names.iter().map(|name| (name, view.rule(name, FileType::RegularFile)));
         if let Some((name, rule)) = rules.into_iter().find(|(_, rule)| *rule > Rule::Head) {
-            return self.refuse(name.clone(), rule);
+            return self.refuse(name, rule);
         }
         // Another call may have just replaced the file with a copy.
         if !names.contains(&own) {

@@ -1,14 +1,13 @@
 //! Keeps the workspace's hidden files from being read, changed, or given another name.
 
-use super::{Keeper, absolute, locked};
-use bridge_base::paths;
+use super::{Keeper, locked};
 use bridge_base::tree::Tree;
+use bridge_base::{QuickSet, paths};
 use bridge_confine::{Change, Found, Made, Place};
 use bridge_policy::Reach;
 use bridge_policy::hidden::{HiddenFiles, Why};
 use rustix::fs::FileType;
 use rustix::io::Errno;
-use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -33,7 +32,7 @@ pub struct Hider {
     folders: Vec<(Tree, PathBuf)>,
     top: Option<Tree>,
     /// The run may read what it has made, such as the key of a test's server.
-    own: Mutex<HashSet<Identity>>,
+    own: Mutex<QuickSet<Identity>>,
     noted: Mutex<Vec<(PathBuf, Why)>>,
 }
 
@@ -112,18 +111,18 @@ impl Hider {
         true
     }
 
-    fn check_name(&self, path: PathBuf, is_folder: bool) -> Result<(), Errno> {
-        let Some(why) = self.files.by_pattern(&path, is_folder) else { return Ok(()) };
-        self.note(path, why);
+    fn check_name(&self, path: &Path, is_folder: bool) -> Result<(), Errno> {
+        let Some(why) = self.files.by_pattern(path, is_folder) else { return Ok(()) };
+        self.note(path.into(), why);
         Err(Errno::ACCESS)
     }
 
     fn check(&self, place: &Place<'_>, is_folder: bool) -> Result<(), Errno> {
-        let path = absolute(place);
-        self.files.before_change(&path);
+        let path = &place.absolute;
+        self.files.before_change(path);
         match &place.found {
-            _ if !place.gated || !paths::inside(&path, &self.files.top) => Ok(()),
-            Some(file) if file.kind().is_file() && self.hides(&path, file) => Err(Errno::ACCESS),
+            _ if !place.gated || !paths::inside(path, &self.files.top) => Ok(()),
+            Some(file) if file.kind().is_file() && self.hides(path, file) => Err(Errno::ACCESS),
             _ => self.check_name(path, is_folder || place.kind() == Some(FileType::Directory)),
         }
     }
@@ -140,7 +139,7 @@ impl Hider {
         from.into_iter().chain([place]).try_for_each(|it| self.check(it, is_folder))?;
         let made = make()?.map(File::from);
         let fills = matches!(change, Change::Write(..) | Change::Link { .. } | Change::Rename { .. });
-        if fills && !is_folder && self.files.could_be_secret(&absolute(place)) {
+        if fills && !is_folder && self.files.could_be_secret(&place.absolute) {
             let by_name = || link_to(&place.folder).join(place.name()).symlink_metadata();
             let there = made.as_ref().map_or_else(by_name, File::metadata);
             locked(&self.own).extend(there.ok().as_ref().map(identity));
@@ -153,9 +152,9 @@ impl Keeper {
     /// Judges one entry of a folder that is being moved. At its new path, a file might no longer be hidden.
     pub(super) fn may_carry(&self, from: &Place<'_>, below: &Path, new: &Path, kind: FileType) -> Result<(), Errno> {
         let Some(hider) = &self.hider else { return Ok(()) };
-        let old = absolute(from).join(below);
+        let old = from.absolute.join(below);
         hider.files.before_change(new);
-        [&old, new].into_iter().try_for_each(|path| hider.check_name(path.into(), kind.is_dir()))?;
+        [&old, new].into_iter().try_for_each(|path| hider.check_name(path, kind.is_dir()))?;
         if kind.is_file() && hider.files.could_be_secret(&old) {
             let open = || Tree::of(from.top).ok()?.read(&from.path.join(below)).ok();
             // A file that cannot be opened now could be opened after a `chmod`, so its name counts.

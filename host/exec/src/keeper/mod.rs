@@ -94,10 +94,6 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn absolute(place: &Place<'_>) -> PathBuf {
-    if place.path.as_os_str().is_empty() { place.root.into() } else { place.root.join(&place.path) }
-}
-
 fn errno(error: io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(if error.kind() == io::ErrorKind::StorageFull {
         Errno::NOSPC
@@ -127,7 +123,7 @@ impl bridge_confine::Keeper for Keeper {
                     && !matches!(change, Change::Read(_))
                     && self.is_fixed_secret(place) =>
             {
-                self.refuse(absolute(place), Rule::Fixed)
+                self.refuse(&place.absolute, Rule::Fixed)
             }
             Some(hider) => hider.around(change, place, || self.judge(change, place, make)),
             None => self.judge(change, place, make),
@@ -151,26 +147,26 @@ impl Keeper {
     fn judge(&self, change: Change<'_>, place: &Place<'_>, make: Make<'_>) -> Made {
         self.publish_drafts(false);
         let _git = git::concerns(&place.path).then(|| locked(&self.git));
-        let path = absolute(place);
+        let path = place.absolute.as_path();
         match change {
             Change::Write(_, flags) => match self.rule(place, FileType::RegularFile) {
                 rule @ (Rule::SignIn | Rule::Config | Rule::Named) => self.write_vetted(place, rule, flags),
                 _ if place.found.is_some() => {
-                    self.alter(place, Touch::Changes, &mut || self.locks.before_opening(&path, make))
+                    self.alter(place, Touch::Changes, &mut || self.locks.before_opening(path, make))
                 }
                 rule => self.may_put(place, rule).and_then(|()| {
-                    self.journaled(&[(path.clone(), Touch::Appears)], &mut || self.locks.before_opening(&path, make))
+                    self.journaled(&[(path, Touch::Appears)], &mut || self.locks.before_opening(path, make))
                 }),
             },
             Change::Create(_, FileType::Directory) => {
-                self.make_folder(place, &mut || self.locks.before_making(&path, make))
+                self.make_folder(place, &mut || self.locks.before_making(path, make))
             }
             Change::Create(_, kind) => self.create(place, kind, make),
             Change::Symlink(_, target) if self.is_gits_link_test(place, target) => {
                 self.journaled(&[(path, Touch::Appears)], make)
             }
             Change::Symlink(..) => self.create(place, FileType::Symlink, make),
-            Change::Read(_) => self.locks.before_opening(&path, make),
+            Change::Read(_) => self.locks.before_opening(path, make),
             Change::Remove(_) => self.remove(place, make),
             Change::Mode(_) => {
                 // Once a folder's mode has changed, the host may be unable to read it, so the journal settles first.
@@ -215,55 +211,55 @@ impl Keeper {
     }
 
     fn rule(&self, place: &Place<'_>, kind: FileType) -> Rule {
-        if place.gated { View { keeper: self, place, moving: None }.rule(&absolute(place), kind) } else { Rule::Free }
+        if place.gated { View { keeper: self, place, moving: None }.rule(&place.absolute, kind) } else { Rule::Free }
     }
 
-    fn refuse<T>(&self, path: PathBuf, rule: Rule) -> Result<T, Errno> {
+    fn refuse<T>(&self, path: &Path, rule: Rule) -> Result<T, Errno> {
         let mut refused = locked(&self.refused);
-        if refused.len() < MOST_REFUSALS && refused.iter().all(|(known, _)| *known != path) {
-            refused.push((path, rule));
+        if refused.len() < MOST_REFUSALS && refused.iter().all(|(known, _)| known != path) {
+            refused.push((path.into(), rule));
         }
         Err(Errno::ACCESS)
     }
 
     fn may_remove(&self, path: &Path, rule: Rule) -> Result<(), Errno> {
-        if rule < Rule::OwnConfig { Ok(()) } else { self.refuse(path.into(), rule) }
+        if rule < Rule::OwnConfig { Ok(()) } else { self.refuse(path, rule) }
     }
 
     fn may_put(&self, place: &Place<'_>, rule: Rule) -> Result<(), Errno> {
         match rule {
             Rule::Free => Ok(()),
             Rule::Head if self.could_be_repository(place) => Ok(()),
-            rule => self.refuse(absolute(place), rule),
+            rule => self.refuse(&place.absolute, rule),
         }
     }
 
     fn create(&self, place: &Place<'_>, kind: FileType, make: Make<'_>) -> Made {
         self.may_put(place, self.rule(place, kind))?;
-        self.journaled(&[(absolute(place), Touch::Appears)], make)
+        self.journaled(&[(&place.absolute, Touch::Appears)], make)
     }
 
     fn make_folder(&self, place: &Place<'_>, make: Make<'_>) -> Made {
         // The folder is recorded as the run's own first, since a run may write a git folder that it makes. This cannot
         // claim an existing folder, because the call then fails.
-        let path = absolute(place);
-        let new = locked(&self.made).add_folder(&path);
+        let path = place.absolute.as_path();
+        let new = locked(&self.made).add_folder(path);
         let made = self.create(place, FileType::Directory, make);
         match &made {
-            Ok(_) => locked(&self.made).note_repository(&path),
-            Err(_) if new => locked(&self.made).remove_folder(&path),
+            Ok(_) => locked(&self.made).note_repository(path),
+            Err(_) if new => locked(&self.made).remove_folder(path),
             Err(_) => {}
         }
         made
     }
 
     fn remove(&self, place: &Place<'_>, make: Make<'_>) -> Made {
-        let (path, kind) = (absolute(place), place.kind().ok_or(Errno::NOENT)?);
-        self.may_remove(&path, self.rule(place, kind))?;
-        self.journaled(&[(path.clone(), Touch::Leaves)], make)?;
+        let (path, kind) = (place.absolute.as_path(), place.kind().ok_or(Errno::NOENT)?);
+        self.may_remove(path, self.rule(place, kind))?;
+        self.journaled(&[(path, Touch::Leaves)], make)?;
         if kind.is_dir() || path.ends_with(".git") {
-            locked(&self.made).remove_folder(&path);
-            self.locks.removed(&path);
+            locked(&self.made).remove_folder(path);
+            self.locks.removed(path);
         }
         Ok(None)
     }
@@ -272,14 +268,17 @@ impl Keeper {
     fn alter(&self, place: &Place<'_>, touch: Touch, make: Make<'_>) -> Made {
         // `Rule::Config` is allowed, because git flips a mode bit of a new repository's config to test whether modes
         // work.
-        let (path, rule) = (absolute(place), self.rule(place, place.kind().ok_or(Errno::NOENT)?));
+        let (path, rule) = (place.absolute.as_path(), self.rule(place, place.kind().ok_or(Errno::NOENT)?));
         if rule > Rule::Config {
             return self.refuse(path, rule);
         }
         // git updates the times of packs that are hard-linked with a local clone. That is not worth copying the packs
         // for.
-        let names =
-            if touch == Touch::Stays && self.rules.is_git_data(&path) { vec![path] } else { self.names_of(place)? };
+        let names = if touch == Touch::Stays && self.rules.is_git_data(path) {
+            vec![path.into()]
+        } else {
+            self.names_of(place)?
+        };
         let touched: Vec<_> = names.into_iter().map(|path| (path, touch)).collect();
         self.journaled(&touched, &mut || self.still_in_workspace(place).and_then(|()| make()))
     }
@@ -292,10 +291,10 @@ impl Keeper {
     }
 
     /// Calls `make`, and journals those of the touched paths that are in the workspace. The paths are absolute.
-    fn journaled(&self, touched: &[(PathBuf, Touch)], make: Make<'_>) -> Made {
+    fn journaled(&self, touched: &[(impl AsRef<Path>, Touch)], make: Make<'_>) -> Made {
         let Some(journal) = &self.journal else { return make() };
         let workspace = &self.protected.names.beneath;
-        let inside = touched.iter().filter_map(|(path, touch)| Some((paths::below(path, workspace)?, *touch)));
+        let inside = touched.iter().filter_map(|(path, touch)| Some((paths::below(path.as_ref(), workspace)?, *touch)));
         journal.around(&inside.collect::<Vec<_>>(), make).map_err(errno)
     }
 }

@@ -2,13 +2,13 @@
 //! run starts, but reads the config of each when the run first changes something in that repository.
 
 use super::{Keeper, locked};
+use bridge_base::QuickMap;
 use bridge_policy::Protected;
-use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 /// For each folder seen so far, the paths that the configs of the repositories at and above it protect.
-pub type Programs = HashMap<OsString, Vec<PathBuf>>;
+pub type Programs = QuickMap<OsString, Vec<PathBuf>>;
 
 impl Keeper {
     /// Whether a nested repository's git would run a file at `path`, or would follow a link at `path` to a program.

@@ -4,7 +4,7 @@
 //! The run never has such a file open for writing. It writes another file, whose content the host vets and then
 //! installs as a fresh file.
 
-use super::{Keeper, absolute, errno, locked};
+use super::{Keeper, errno, locked};
 use crate::Touch;
 use crate::cli_folder::gains_no_command;
 use bridge_base::files;
@@ -71,13 +71,13 @@ impl Keeper {
 
     pub(super) fn replace_vetted(&self, from: &Place<'_>, to: &Place<'_>, rule: Rule) -> Made {
         let (old, new) = (content(&to.folder, to.name()), content(&from.folder, from.name()));
-        let new = new.ok().filter(|new| old.is_ok_and(|old| self.is_harmless(&absolute(to), rule, &old, new)));
-        let (Some(new), Some(source)) = (new, &from.found) else { return self.refuse(absolute(to), rule) };
-        if absolute(from) == absolute(to) {
+        let new = new.ok().filter(|new| old.is_ok_and(|old| self.is_harmless(&to.absolute, rule, &old, new)));
+        let (Some(new), Some(source)) = (new, &from.found) else { return self.refuse(&to.absolute, rule) };
+        if from.absolute == to.absolute {
             return Ok(None);
         }
-        locked(&self.drafts).retain(|draft| !draft.is_at(&absolute(to)));
-        self.journaled(&[(absolute(from), Touch::Changes), (absolute(to), Touch::Leaves)], &mut || {
+        locked(&self.drafts).retain(|draft| !draft.is_at(&to.absolute));
+        self.journaled(&[(&from.absolute, Touch::Changes), (&to.absolute, Touch::Leaves)], &mut || {
             install(&to.folder, to.name(), &new[..], source.mode()).map_err(errno)?;
             rustix::fs::unlinkat(&from.folder, from.name(), AtFlags::empty()).map(|()| None)
         })
@@ -85,7 +85,7 @@ impl Keeper {
 
     /// Answers an open for writing with a draft. Refuses the open if no draft can replace this file.
     pub(super) fn write_vetted(&self, place: &Place<'_>, rule: Rule, flags: OFlags) -> Made {
-        let (path, new) = (absolute(place), place.found.is_none());
+        let (path, new) = (place.absolute.clone(), place.found.is_none());
         let first = match rule {
             // A new file starts empty: libgit2 creates an empty config, and `cp` and `tar` write the whole content.
             Rule::Config | Rule::SignIn if new => Some(Vec::new()),
@@ -95,7 +95,7 @@ impl Keeper {
             Rule::SignIn if !flags.is_empty() => content(&place.folder, place.name()).ok(),
             _ => None,
         };
-        let Some(first) = first else { return self.refuse(path, rule) };
+        let Some(first) = first else { return self.refuse(&path, rule) };
         if new {
             let mode = if rule == Rule::SignIn { 0o600 } else { 0o644 };
             let make = &mut || install(&place.folder, place.name(), &first[..], mode).map(|()| None).map_err(errno);
@@ -123,7 +123,7 @@ impl Keeper {
         locked(&self.drafts).retain_mut(|draft| {
             let published = self.publish(draft);
             if last && !draft.seen.1 {
-                let _ = self.refuse::<()>(draft.path.clone(), draft.rule);
+                let _ = self.refuse::<()>(&draft.path, draft.rule);
             }
             !published.is_err_and(|error| is_absence(&error))
         });

@@ -2,8 +2,8 @@
 
 use super::state::{Stamp, State};
 use super::stored::{Record, Stored};
-use bridge_base::files;
 use bridge_base::outcome::Change;
+use bridge_base::{QuickMap, files};
 use bridge_policy::git::Repository;
 use bridge_policy::{git_config, is_generated};
 use gix_hash::Kind;
@@ -36,11 +36,12 @@ impl Stored {
     /// user may have built on it. Objects and refs that the run deleted are included, unless the run may have packed
     /// them.
     pub(super) fn by_path(&self) -> BTreeMap<&Path, Vec<&Record>> {
-        let mut found = BTreeMap::<_, Vec<_>>::new();
-        self.records
-            .iter()
-            .filter(|it| it.is_change())
-            .for_each(|it| found.entry(it.path.as_path()).or_default().push(it));
+        // A map is built far sooner from sorted paths, and bytes are sorted far sooner than paths. This is the same order.
+        let slash_first = |byte: &u8| if *byte == b'/' { 0 } else { *byte };
+        let mut changes = Vec::from_iter(self.records.iter().filter(|it| it.is_change()));
+        changes.sort_by_cached_key(|it| Vec::from_iter(it.path.as_os_str().as_encoded_bytes().iter().map(slash_first)));
+        let grouped = changes.chunk_by(|one, other| one.path == other.path);
+        let mut found = BTreeMap::from_iter(grouped.map(|records| (records[0].path.as_path(), records.to_vec())));
         let came_or_went = |path: &Path| {
             found
                 .get(path)
@@ -77,8 +78,8 @@ impl Stored {
     /// The path at which the run left each file, by stamp. A file that was only moved or given another mode still has
     /// its original content at that path.
     pub(super) fn left_at(&self) -> HashMap<Stamp, &Path> {
-        let last: HashMap<_, _> = self.records.iter().map(|record| (record.path.as_path(), record.after())).collect();
-        last.into_iter().filter_map(|(path, after)| Some((after.file()?.stamp, path))).collect()
+        let last: QuickMap<_, _> = self.records.iter().map(|record| (record.path.as_os_str(), record)).collect();
+        last.into_values().filter_map(|it| Some((it.after().file()?.stamp, it.path.as_path()))).collect()
     }
 
     pub(super) fn can_undo(record: &Record, left_at: &HashMap<Stamp, &Path>) -> bool {

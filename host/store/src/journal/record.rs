@@ -6,12 +6,12 @@ use super::contents::NewTexts;
 use super::state::{FileState, State};
 use super::stored::{self, Header, LOG, Line, Record, Stored};
 use bridge_base::tree::Tree;
-use bridge_base::{RunId, files, text};
+use bridge_base::{QuickMap, QuickSet, RunId, files, text};
 use bridge_exec::Touch;
 use bridge_policy::is_generated;
 use cap_std::fs::MetadataExt;
 use rustix::fs::{AtFlags, CWD};
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
@@ -56,17 +56,17 @@ pub struct Journal {
 #[derive(Default)]
 struct Book {
     records: Vec<Record>,
-    latest: HashMap<OsString, usize>,
+    latest: QuickMap<OsString, usize>,
     /// The records that have no second state yet.
     open: BTreeSet<usize>,
     /// The paths that a thread is changing or looking at.
-    busy: HashSet<OsString>,
+    busy: QuickSet<OsString>,
     waiting: usize,
     /// By record, the file that the run still had open for writing at the last check. It is held here, since the user
     /// may save another file over its path.
-    watched: HashMap<usize, File>,
+    watched: QuickMap<usize, File>,
     /// The inodes of files that have left the workspace and that the journal keeps as hard links.
-    linked: HashSet<u64>,
+    linked: QuickSet<u64>,
     new_texts: NewTexts,
     copies: u64,
     bytes: u64,

@@ -6,6 +6,7 @@
 //! modes, times and attributes, so those calls are never left to the kernel. Nor is one that could read a file which
 //! the keeper hides ([`screen`]).
 
+mod cwd;
 pub mod lookup;
 mod make;
 mod overlay;
@@ -17,8 +18,8 @@ mod terminals;
 mod umask;
 mod view;
 
-use super::KernelLayers;
 use super::notify::Call;
+use super::{KernelLayers, locked};
 use crate::child::Notes;
 use crate::{Change, Error, Found, Keeper, LOOK_AGAIN, Made, Missed, Need, Place, Policy};
 use request::{At, Attribute, New, Request};
@@ -99,6 +100,12 @@ impl Gate {
             self.umasks.note(call);
             return call.proceed();
         }
+        if [libc::SYS_chdir, libc::SYS_fchdir].contains(&call.number()) {
+            self.roots.forget_working_folders();
+        }
+        if call.number() == libc::SYS_fchdir {
+            return call.proceed();
+        }
         if call.number() == libc::SYS_ioctl {
             let flags = OFlags::from_bits_retain(call.int(2).cast_unsigned());
             return self.answer(call, terminals::open_peer(call, flags), flags);
@@ -159,7 +166,7 @@ impl Gate {
 
     fn note_missed(&self, path: &Path, need: Need) {
         let missed = Missed { path: path.into(), need };
-        let mut all = self.notes.missed.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = locked(&self.notes.missed);
         all.retain(|known| *known != missed);
         if all.len() == MOST_MISSED {
             all.remove(0);
@@ -220,14 +227,14 @@ impl Gate {
     /// The caller holds `paths` exclusively, so the file at the place after the bind is the child's socket.
     fn bind(&self, call: &Call, at: &At, place: &Place<'_>) -> Made {
         make::bind(call, &self.umasks, at, place)?;
-        let mut bound = self.bound.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut bound = locked(&self.bound);
         bound.truncate(MOST_SOCKETS - 1);
         resolve::look(&place.folder, place.name())?.into_iter().for_each(|socket| bound.push_front(socket));
         Ok(None)
     }
 
     pub fn has_bound(&self, file: &Stat) -> bool {
-        self.bound.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|it| resolve::same(&it.stat, file))
+        locked(&self.bound).iter().any(|it| resolve::same(&it.stat, file))
     }
 
     fn open(&self, call: &Call, at: &At, flags: OFlags, mode: u32) -> Result<Outcome, ResolveError> {
@@ -278,7 +285,7 @@ impl Gate {
     fn make(&self, call: &Call, at: &At, new: &New) -> Result<Outcome, ResolveError> {
         let _paths = self.lock_shared();
         // `npm` asks for each file's folder again.
-        if matches!(new, New::Folder(_)) && self.roots.is_plainly_taken(call, at) {
+        if matches!(new, New::Folder(_)) && self.roots.is_plainly_a_folder(call, at) {
             return Ok(Outcome::Made(Err(Errno::EXIST)));
         }
         let place = match self.roots.find_for(call, at, matches!(new, New::Folder(_)))? {
@@ -434,7 +441,7 @@ impl Gate {
             // The keeper may have replaced the file with a copy, which the child's descriptor does not lead to. So the
             // call is tried again by path.
             Outcome::Made(Err(LOOK_AGAIN)) if at.path.is_empty() => {
-                let path = place.root.join(&place.path).into();
+                let path = place.absolute.into();
                 self.set_at(call, &At { folder: libc::AT_FDCWD, path, follow: false }, attribute)
             }
             outcome => Ok(outcome),

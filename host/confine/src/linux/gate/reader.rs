@@ -1,14 +1,14 @@
 //! Opens files in a thread that is bound by the child's own Landlock ruleset, so Landlock still decides what is read.
 
 use crate::error::Step;
-use crate::os::{drop_capabilities, files, path_of};
+use crate::os::{drop_capabilities, files, locked, path_of};
 use crate::{Error, Found};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::{Mutex, mpsc};
 
 const MOST_REMEMBERED: usize = 20_000;
 
@@ -48,13 +48,12 @@ impl Reader {
 
     /// Opens a file for reading alone. `path` is where it lies, with no link in it.
     pub fn open(&self, file: &Found, path: &Path, flags: OFlags) -> Opened {
-        let allowed = || self.allowed.lock().unwrap_or_else(PoisonError::into_inner);
         let (link, identity) = (path_of(&file.handle), (file.device(), file.stat.st_ino));
-        if allowed().get(path) == Some(&identity) {
+        if locked(&self.allowed).get(path) == Some(&identity) {
             return reopen(&link, flags);
         }
         let opened = self.ask(file, flags)?;
-        let mut allowed = allowed();
+        let mut allowed = locked(&self.allowed);
         if allowed.len() == MOST_REMEMBERED {
             allowed.clear();
         }

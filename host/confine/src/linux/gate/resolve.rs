@@ -3,6 +3,7 @@
 //! Following the path only yields a guess. [`Root::place`] then opens that guess beneath a root and through no link, so
 //! no race in this module can redirect a change to anywhere else.
 
+use super::cwd::WorkingRoots;
 use super::request::At;
 use super::view::{Seen, Sight, is_plain};
 use crate::os::notify::{Call, errno};
@@ -16,7 +17,7 @@ use std::fs;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{OnceLock, PoisonError, RwLock};
+use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard};
 
 const MOST_LINKS: usize = 40;
 /// Stands for the slash at the end of a link's target, and acts as a `.` does.
@@ -75,6 +76,8 @@ pub struct Roots {
     granted: Vec<Root>,
     /// The child's private mounts. They can be opened only through one of its processes, so the first call finds them.
     mounted: OnceLock<Vec<Root>>,
+    /// None if the broker does not see a change of folder.
+    working: Option<WorkingRoots>,
     tmp: PathBuf,
     pub sight: Sight,
 }
@@ -101,7 +104,14 @@ impl Roots {
             let named = path.parent().filter(|_| only.is_some()).unwrap_or(path);
             granted.extend(handle(named)?.map(|folder| Root { only, gated, ..Root::direct(named, named, folder) }));
         }
-        Ok(Self { granted, mounted: OnceLock::new(), tmp: policy.tmp.clone(), sight: Sight::new(policy, kernel) })
+        let working = kernel.gated.then(WorkingRoots::default);
+        Ok(Self {
+            granted,
+            working,
+            mounted: OnceLock::new(),
+            tmp: policy.tmp.clone(),
+            sight: Sight::new(policy, kernel),
+        })
     }
 
     pub fn find(&self, call: &Call, at: &At) -> Result<Target<'_>, ResolveError> {
@@ -113,7 +123,8 @@ impl Roots {
         if at.path.is_empty() {
             return self.behind(call, &start_of(call, at)).map_err(|lost| closed(lost.error).into());
         }
-        let path = absolute(call, at)?;
+        let remembered = self.in_working_root(call, at);
+        let (is_fresh, path) = (remembered.is_none(), remembered.map_or_else(|| absolute(call, at), Ok)?);
         // The fast path: most paths have no link in them and no `..`.
         let plain = paths::parts(&path).all(|part| part != b"..") && !at.path.as_bytes().ends_with(b"/.");
         match (plain && self.sight.overlay(&path).is_none()).then(|| self.beneath(call, &path)) {
@@ -123,6 +134,8 @@ impl Roots {
             }
             _ => {}
         }
+        // The steps go by where the root is now.
+        let path = if is_fresh { path } else { absolute(call, at)? };
         let Followed { path, actual, moved, proc_link, .. } = self.follow(call, path, at.follow, false)?;
         if let Some(link) = proc_link {
             return self.behind(call, &link);
@@ -142,11 +155,28 @@ impl Roots {
         )
     }
 
-    /// Whether something is at an absolute path beneath a root. This takes one look, and says no wherever that cannot tell.
-    pub fn is_plainly_taken(&self, call: &Call, at: &At) -> bool {
+    /// The whole path, if it is relative to the caller's working folder and that is a root.
+    fn in_working_root(&self, call: &Call, at: &At) -> Option<PathBuf> {
+        let working =
+            self.working.as_ref().filter(|_| at.folder == libc::AT_FDCWD && Path::new(&at.path).is_relative());
+        let find = || {
+            let cwd = start_of(call, at).read_link().ok()?;
+            self.granted.iter().position(|root| root.only.is_none() && *root.seen_at() == cwd)
+        };
+        Some(joined(&self.granted[working?.of(call, find)?].seen_at(), at.path.as_ref()))
+    }
+
+    pub fn forget_working_folders(&self) {
+        self.working.iter().for_each(WorkingRoots::forget);
+    }
+
+    /// Whether a folder is at an absolute path beneath a root. This takes one look, and says no wherever that cannot tell.
+    pub fn is_plainly_a_folder(&self, call: &Call, at: &At) -> bool {
         let path = Path::new(&at.path);
+        // Nothing can be opened with these flags, so nothing has to be closed. Only a folder gives this error.
         let is_there = |(root, below): (&Root, _)| {
-            rustix::fs::openat2(&root.folder, below, HANDLE | OFlags::NOFOLLOW, Mode::empty(), BENEATH).is_ok()
+            let flags = OFlags::WRONLY | OFlags::DIRECTORY;
+            rustix::fs::openat2(&root.folder, below, flags, Mode::empty(), BENEATH).err() == Some(Errno::ISDIR)
         };
         path.is_absolute()
             && is_plain(&at.path)
@@ -292,13 +322,18 @@ impl Root {
         }
     }
 
+    fn seen_at(&self) -> RwLockReadGuard<'_, PathBuf> {
+        self.seen_at.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn holds<'p>(&self, path: &'p Path) -> Option<&'p Path> {
-        let below = paths::below(path, &self.seen_at.read().unwrap_or_else(PoisonError::into_inner))?;
+        let below = paths::below(path, &self.seen_at())?;
         self.only.as_ref().is_none_or(|only| only == below).then_some(below)
     }
 
     fn place(&self, below: &Path) -> Result<Place<'_>, Errno> {
-        let path: PathBuf = below.components().collect();
+        let is_tidy = paths::parts(below).all(|part| !matches!(part, b"" | b"."));
+        let path: PathBuf = if is_tidy { below.into() } else { below.components().collect() };
         let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(".".as_ref());
         let folder = rustix::fs::openat2(&self.folder, parent, HANDLE | OFlags::DIRECTORY, Mode::empty(), BENEATH)?;
         let mut place = Place {
@@ -306,6 +341,7 @@ impl Root {
             gated: self.gated,
             moved: false,
             top: self.folder.as_fd(),
+            absolute: if path.as_os_str().is_empty() { self.named.clone() } else { joined(&self.named, &path) },
             path,
             folder,
             found: None,
@@ -313,6 +349,13 @@ impl Root {
         place.found = look(&place.folder, place.name())?;
         Ok(place)
     }
+}
+
+/// As `Path::join`, in one allocation.
+fn joined(folder: &Path, below: &Path) -> PathBuf {
+    let mut path = PathBuf::with_capacity(folder.as_os_str().len() + 1 + below.as_os_str().len());
+    path.extend([folder, below]);
+    path
 }
 
 /// The link in `/proc` to the folder that a relative path starts from.

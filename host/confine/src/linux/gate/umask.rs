@@ -1,12 +1,13 @@
 //! Tracks the child's umask. Reading it from `/proc` costs as much as making a file, and it seldom changes.
 
+use crate::os::locked;
 use crate::os::notify::{self, Call};
 use crate::os::recent::Recent;
 use rustix::fs::Mode;
 use rustix::io::Errno;
 use std::cell::Cell;
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 thread_local! {
     /// The umask that this thread of ours was last given.
@@ -40,7 +41,7 @@ impl Umasks {
 
     /// Call this before letting the child's `umask` call proceed.
     pub fn note(&self, call: &Call) {
-        let (mut known, mask) = (self.known(), call.int(0).cast_unsigned() & 0o777);
+        let (mut known, mask) = (locked(&self.0), call.int(0).cast_unsigned() & 0o777);
         (known.any, known.every, known.read) = (known.any | mask, known.every & mask, Recent::default());
         known.coming.insert(call.thread(), mask);
     }
@@ -48,15 +49,11 @@ impl Umasks {
     /// Gives this thread a umask that has the same effect on `mode` as the child's. The umask is left to the kernel to
     /// apply, because it does not apply in a folder with a default access control list.
     pub fn apply_to_thread(&self, call: &Call, mode: u32) -> Result<Mode, Errno> {
-        let mask = self.known().for_call(call, mode)?;
+        let mask = locked(&self.0).for_call(call, mode)?;
         if APPLIED.replace(Some(mask)) != Some(mask) {
             rustix::process::umask(Mode::from_raw_mode(mask));
         }
         Ok(Mode::from_raw_mode(mode))
-    }
-
-    fn known(&self) -> MutexGuard<'_, Known> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
