@@ -65,27 +65,29 @@ async function ask(client, prompt, tier = "workspace-write", more = {}) {
  * @param {string} script
  * @param {string[]} made What the script makes. It is removed after each turn.
  * @param {number} most
+ * @param {string[]} bareFlags Each is a way to run the bare broker.
  */
-async function beside(what, cwd, script, made, most, rounds = 5) {
+async function beside(what, cwd, script, made, most, rounds = 5, bareFlags = [""]) {
   const clean = () => {
     made.forEach((name) => rmSync(join(cwd, name), { recursive: true }));
     execFileSync("sync");
   };
   const clients = await Promise.all([serve(cwd), serve(cwd, FLOOR)]);
   const jailed = clients.map((client) => () => ask(client, `sh ${script}`).then(() => clean));
-  const scripts = process.arch === "x64" ? [script, `${required("BENCH_BARE")} ${script}`] : [script];
-  const unjailed = scripts.map((it) => async () => (sh(cwd, it), clean));
-  const [best, floor, plain, bare] = await inTurns(rounds, [...jailed, ...unjailed]);
+  const brokered = process.arch === "x64" ? bareFlags.map((flag) => `${required("BENCH_BARE")} ${flag} ${script}`) : [];
+  const unjailed = [script, ...brokered].map((it) => async () => (sh(cwd, it), clean));
+  const [best, floor, plain, bare, asTheGate] = await inTurns(rounds, [...jailed, ...unjailed]);
   row(what, best, "ms", plain, most);
   row("The same at the floor", floor, "ms", plain, most);
   if (bare) row("The same under a broker that checks nothing", bare, "ms", plain);
+  if (asTheGate) row("The same under one that also makes the gate's system calls", asTheGate, "ms", plain);
   await Promise.all(clients.map((client) => client.close()));
 }
 
 async function unpack() {
   const cwd = project("unpack", sources(5000));
   sh(cwd, "tar cf files.tar src; rm -r src");
-  await beside("Unpacking 5,000 small files", cwd, "tar xf files.tar", ["src"], 3, 11);
+  await beside("Unpacking 5,000 small files", cwd, "tar xf files.tar", ["src"], 3, 11, ["", "--as-the-gate"]);
 }
 
 async function cargo() {
