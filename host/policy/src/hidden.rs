@@ -240,7 +240,7 @@ impl HiddenFiles {
             let mut tracked = tracked();
             dot_git.parent().and_then(|folder| tracked.git_dir(folder)).and_then(|git_dir| tracked.index(&git_dir));
         }
-        if let Some(folder) = (paths::parts(path).next_back() == Some(b"index")).then(|| path.parent()).flatten() {
+        if let Some(folder) = path.parent().filter(|_| path.ends_with("index")) {
             tracked().index(folder);
         }
     }

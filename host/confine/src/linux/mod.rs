@@ -238,6 +238,12 @@ pub fn widen_pipe(pipe: &OwnedFd) {
     unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, 256 << 10) };
 }
 
+/// `process` is a folder in `/proc`. False if it cannot be read.
+fn has_one_thread(process: &str) -> bool {
+    // The folder has a link for each thread, and two of its own.
+    rustix::fs::stat(format!("{process}/task")).is_ok_and(|threads| threads.st_nlink == 3)
+}
+
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,11 +1,10 @@
 //! What makes the host's own processes start sooner.
 
-use super::checked;
+use super::{checked, has_one_thread};
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use std::ffi::{CStr, c_char};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 
 unsafe extern "C" {
@@ -17,8 +16,7 @@ unsafe extern "C" {
 ///
 /// The copy runs [`crate::warden_main`] on `control`. None if this process has a second thread, or cannot be copied.
 pub fn fork_warden(control: &UnixStream, role: &str) -> Option<Pid> {
-    // The folder has a link for each thread, and two of its own.
-    std::fs::metadata("/proc/self/task").ok().filter(|threads| threads.nlink() == 3)?;
+    has_one_thread("/proc/self").then_some(())?;
     let null = std::fs::File::options().write(true).open("/dev/null").ok()?;
     // SAFETY: this process has a single thread.
     let forked = checked(unsafe { libc::fork() }).ok()?;

@@ -2,9 +2,9 @@
 //!
 //! A root is held open, so this stays true whatever is renamed. Only a `chdir` or `fchdir` ends it, and the broker sees each.
 
-use crate::os::locked;
 use crate::os::notify::Call;
 use crate::os::recent::Recent;
+use crate::os::{has_one_thread, locked};
 use std::sync::Mutex;
 
 #[derive(Default)]
@@ -17,9 +17,7 @@ impl WorkingRoots {
             return known;
         }
         // Another thread could be in a `chdir` that we have seen and the kernel has not yet made.
-        // The folder has a link for each thread, and two of its own.
-        let is_alone = rustix::fs::stat(call.proc() + "/task").is_ok_and(|threads| threads.st_nlink == 3);
-        let (root, mut known) = (is_alone.then(find).flatten(), locked(&self.0));
+        let (root, mut known) = (has_one_thread(&call.proc()).then(find).flatten(), locked(&self.0));
         call.still_waiting().ok()?;
         known.insert(call.thread(), root);
         root
