@@ -103,6 +103,9 @@ pub fn this_core() -> usize {
     0
 }
 
+/// Seatbelt's profile needs the whole policy.
+pub fn expect_the_usual(_: crate::Namespaces) {}
+
 /// macOS has none.
 pub fn enter_namespaces(_: crate::Namespaces, _: &UnixStream) -> Result<(), Error> {
     Ok(())

@@ -50,6 +50,9 @@ fn supervise(control: &UnixStream) -> Result<Exit, Error> {
     // A signal to the caller's process group must not take the warden with it.
     let entered =
         rustix::process::setsid().step("start a session").and_then(|_| os::enter_namespaces(namespaces, control));
+    if rustix::io::ioctl_fionread(control) == Ok(0) {
+        os::expect_the_usual(namespaces);
+    }
     let ((launch, current), sent): ((Launch, _), _) = wire::receive(control).step("read the policy")?;
     // A runner's stderr is its run's lock, which must stay held for as long as the child may live.
     let mut sent = sent.into_iter();

@@ -56,12 +56,15 @@ const SHARED: &[&str] = &["/tmp", "/var/tmp", "/var/lib", "/var/log", "/opt", "/
 pub struct OffLimits<'a> {
     pub(crate) places: &'a Places,
     pub(crate) secrets: Vec<PathBuf>,
+    /// Where links lead from the secret stores that do not exist yet. Those would be made there.
+    pub(crate) secrets_to_come: Vec<PathBuf>,
     start_up: OnceCell<Vec<PathBuf>>,
 }
 
 impl<'a> OffLimits<'a> {
     pub fn new(places: &'a Places) -> Self {
-        Self { places, secrets: located(SECRETS, SYSTEM_SECRETS, places), start_up: OnceCell::new() }
+        let (secrets, secrets_to_come) = located(SECRETS, SYSTEM_SECRETS, places);
+        Self { places, secrets, secrets_to_come, start_up: OnceCell::new() }
     }
 
     /// Why an agent may not work in `path`, which is resolved.
@@ -88,7 +91,7 @@ impl<'a> OffLimits<'a> {
     }
 
     pub(crate) fn start_up(&self) -> &[PathBuf] {
-        self.start_up.get_or_init(|| located(START_UP, &[], self.places))
+        self.start_up.get_or_init(|| located(START_UP, &[], self.places).0)
     }
 
     pub fn against_writing(&self, path: &Path) -> Option<String> {
@@ -104,8 +107,9 @@ impl<'a> OffLimits<'a> {
     }
 }
 
-/// Each place as it is named, where a variable has moved it, and where a link leads from either.
-fn located(in_home: &[&str], absolute: &[&str], Places { home, env, .. }: &Places) -> Vec<PathBuf> {
+/// Each place as it is named, where a variable has moved it, and where a link leads from either. If nothing is there, the
+/// link's target is in the second list.
+fn located(in_home: &[&str], absolute: &[&str], Places { home, env, .. }: &Places) -> (Vec<PathBuf>, Vec<PathBuf>) {
     let mut places: Vec<_> = in_home.iter().chain(absolute).map(|name| home.join(name)).collect();
     for (variable, default) in
         [("XDG_CONFIG_HOME", ".config"), ("XDG_DATA_HOME", ".local/share"), ("CARGO_HOME", ".cargo")]
@@ -113,9 +117,10 @@ fn located(in_home: &[&str], absolute: &[&str], Places { home, env, .. }: &Place
         let Some(moved) = env.path(variable).map(|moved| paths::resolve(&moved)) else { continue };
         places.extend(in_home.iter().filter_map(|name| Some(moved.join(Path::new(name).strip_prefix(default).ok()?))));
     }
-    let targets: Vec<_> = places.iter().filter(|it| paths::exists(it)).map(|it| paths::resolve(it)).collect();
-    places.extend(targets);
+    let targets = places.iter().filter_map(|it| Some(paths::resolve(it)).filter(|end| end.as_os_str() != it));
+    let (present, absent): (Vec<_>, _) = targets.partition(|end| paths::exists(end));
+    places.extend(present);
     places.sort_unstable_by(|one, other| one.as_os_str().cmp(other.as_os_str()));
-    places.dedup();
-    places
+    places.dedup_by(|one, other| one.as_os_str() == other.as_os_str());
+    (places, absent)
 }

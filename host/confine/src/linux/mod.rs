@@ -50,7 +50,7 @@ pub fn available(mode: &Mode) -> bool {
 }
 
 /// What the kernel's own layers cover for one child. The broker and seccomp fill in the rest.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct KernelLayers {
     abi: u8,
     namespaces: bool,
@@ -107,6 +107,13 @@ pub fn enter_namespaces(wanted: Namespaces, control: &UnixStream) -> Result<(), 
         _ => namespaces::enter(wanted == Namespaces::OwnNetwork, control)
             .map_err(|error| Error::NoNamespaces(error.to_string())),
     }
+}
+
+/// For a warden that has time to spare. Most children are gated and screened, on all of the kernel's Landlock.
+pub fn expect_the_usual(made: Namespaces) {
+    let (namespaces, open_network) = (made != Namespaces::None, made == Namespaces::SharedNetwork);
+    let abi = files::abi(&Mode::default());
+    seccomp::expect(KernelLayers { abi, namespaces, open_network, gated: true, screened: true });
 }
 
 pub struct Jail {

@@ -11,9 +11,11 @@ use seccompiler::SeccompCmpOp::{self, Eq, MaskedEq, Ne};
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule,
 };
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::sync::OnceLock;
 
 const SYS_OPEN_TREE_ATTR: c_long = 467;
 /// `setxattrat`, `removexattrat` and `file_setattr`.
@@ -259,9 +261,22 @@ fn filter(kernel: KernelLayers, last: Option<Result<BpfProgram, BackendError>>) 
     programs.map(|all| with_short_cut(chained(&all))).step("compile the seccomp filter")
 }
 
+/// The filter that was compiled before the policy was known, with the layers that it is for.
+static EXPECTED: OnceLock<(KernelLayers, BpfProgram)> = OnceLock::new();
+
+/// Compiles the filter for these layers, so that [`install`] is quicker if it is asked for the same.
+pub fn expect(kernel: KernelLayers) {
+    // `install` meets any error again, and reports it.
+    let _ = filter(kernel, Some(brokered(kernel))).map(|program| EXPECTED.set((kernel, program)));
+}
+
 /// Filters this thread. Returns the descriptor on which the broker hears the child's calls.
 pub fn install(kernel: KernelLayers) -> Result<Option<OwnedFd>, Error> {
-    let (program, listen) = (filter(kernel, Some(brokered(kernel)))?, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    let program = match EXPECTED.get() {
+        Some((expected, program)) if *expected == kernel => Cow::Borrowed(program),
+        _ => Cow::Owned(filter(kernel, Some(brokered(kernel)))?),
+    };
+    let listen = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
     // Before Linux 5.19 a signal can interrupt a call that the broker is already making.
     match load(&program, listen | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| load(&program, listen)) {
         // SAFETY: the kernel has just returned this descriptor, and nothing else owns it.

@@ -129,9 +129,8 @@ impl Draft<'_> {
     pub(super) fn add_exceptions(&mut self) -> Result<()> {
         let (readable, writable) = (self.paths(Access::Read), self.paths(Access::Write));
         let own = self.policy.places.own_files.iter().map(|path| (path.clone(), "bridge-host's own"));
-        // A store that does not exist yet would be made wherever a link at one of its folders leads.
-        let secrets = self.off_limits.secrets.iter().flat_map(|path| [path.clone(), paths::resolve(path)]);
-        let secrets = secrets.map(|path| (path, "a secret store"));
+        let secrets = self.off_limits.secrets.iter().chain(&self.off_limits.secrets_to_come);
+        let secrets = secrets.map(|path| (path.clone(), "a secret store"));
         let mut exceptions: Vec<_> = own.chain(secrets).collect();
         let in_etc = self
             .policy
