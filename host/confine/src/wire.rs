@@ -1,4 +1,4 @@
-//! Messages between the caller and the warden: length-prefixed postcard, with descriptors attached. Both ends are the same binary.
+//! Messages between the caller and the warden: length-prefixed JSON, with descriptors attached.
 
 use crate::{Error, Exit, Report};
 use rustix::net::{
@@ -36,7 +36,7 @@ pub enum Message {
 }
 
 pub fn send(mut socket: &UnixStream, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
-    let body = postcard::to_allocvec(message).map_err(io::Error::other)?;
+    let body = serde_json::to_vec(message)?;
     let header = (body.len() as u64).to_le_bytes();
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
     let mut attached = SendAncillaryBuffer::new(&mut space);
@@ -67,5 +67,5 @@ pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, V
     socket.read_exact(&mut header[received.bytes..])?;
     let mut body = Vec::new();
     socket.take(u64::from_le_bytes(header)).read_to_end(&mut body)?;
-    Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, fds))
+    Ok((serde_json::from_slice(&body)?, fds))
 }

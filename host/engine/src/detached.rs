@@ -24,10 +24,8 @@ pub enum Purpose {
     GetReady(Tier),
     /// They are empty. A call has come, and is being checked.
     Rouse,
-    /// The run is not stored yet. Its lock follows once it is. The settings were checked a moment ago.
+    /// The run is not stored yet. Its lock follows once it is.
     Run,
-    /// As `Run`, but it has waited in the queue.
-    WaitedRun,
 }
 
 /// A process that waits for its orders. If this is dropped before it gets a run's lock, the process exits.

@@ -71,7 +71,7 @@ pub fn main() -> Result<()> {
                 LazyLock::force(&bridge_audit::IDENTITY);
             }
             Some((Purpose::Rouse, _)) => in_etc.check_until(detached::has_message),
-            Some((purpose @ (Purpose::Run | Purpose::WaitedRun), orders)) => {
+            Some((Purpose::Run, orders)) => {
                 let (in_etc, early) = (in_etc.renew(), early.filter(|early| early.orders.has_setup_of(&orders)));
                 let ready = early.map_or_else(|| Ready::new(&orders), Ok);
                 let read = ready.and_then(|ready| Ok((ready, orders.work()?)));
@@ -79,16 +79,15 @@ pub fn main() -> Result<()> {
                 let (mut ready, (id, work)) = read.inspect_err(|_| drop(detached::take_lock()))?;
                 ready.engine.host.policy.places.private_in_etc = Some(in_etc);
                 drop(orders);
-                return run(ready, warden, id, work, matches!(purpose, Purpose::WaitedRun));
+                return run(ready, warden, id, work);
             }
         }
     }
 }
 
-fn run(ready: Ready, mut warden: EarlyWarden, id: RunId, work: Work, has_waited: bool) -> Result<()> {
-    let Ready { engine, agent, guest, .. } = ready;
-    // The settings may have been tightened while the run waited.
-    let refreshed = if has_waited { engine.refreshed(&agent, Some(&work.workspace)) } else { Ok(None) };
+fn run(Ready { engine, agent, guest, .. }: Ready, mut warden: EarlyWarden, id: RunId, work: Work) -> Result<()> {
+    // The run may have waited, and the settings may have been tightened meanwhile.
+    let refreshed = engine.refreshed(&agent, Some(&work.workspace));
     let (current, agent) =
         refreshed.as_ref().ok().and_then(Option::as_ref).map_or((&engine, &agent), |(it, agent)| (it, agent));
     warden.prepare(&current.host.policy, work.request.tier);

@@ -65,6 +65,8 @@ pub enum Error {
     )]
     Unlisted { folder: PathBuf, cause: String },
 
+    #[error("Cannot look for secrets in {} ({cause}); let its owner list it.", .folder.display())]
+    NotListed { folder: PathBuf, cause: io::Error },
     #[error("{flag} {} does not exist; create it or correct the path.", .path.display())]
     GrantMissing { flag: &'static str, path: PathBuf },
     #[error("{flag} {} reaches bridge-host's own {}; name a narrower path.", .path.display(), .own.display())]

@@ -111,6 +111,18 @@ fn where_the_seccomp_listener_is_taken_namespaces_hold_alone_and_the_floor_refus
     assert_has!(under(&world, &["listener-taken"], &open).json()["confinement"]["unenforced"], "inbound-loopback");
 }
 
+#[test]
+fn without_a_broker_a_workspace_that_cannot_be_listed_is_refused() {
+    let mode = Mode { root: false, ..Mode::best() };
+    require!(mode.is_possible(), "namespaces");
+    let world = World::in_mode(mode);
+    world.sh("echo hush > .env; chmod 300 .").ok();
+    let result = under(&world, &["listener-taken"], &["ask", "codex", "--json", "$ cat .env"]).json();
+    world.sh("chmod 700 .").ok();
+    assert!(!result.to_string().contains("hush"), "{result:#}");
+    assert_has!(result["error"]["message"], "Cannot look for secrets in");
+}
+
 /// Docker's default filter denies the first, and `kernel.yama.ptrace_scope = 3` both.
 #[test]
 fn where_the_broker_cannot_look_into_a_run_it_is_refused_with_the_flag_that_mends_that() {

@@ -12,6 +12,7 @@ in_both_modes!(
     a_hidden_file_cannot_be_changed_or_given_another_name,
     the_result_names_the_step_that_opens_one,
     patterns_deny_more,
+    a_larger_project_is_screened_from_its_top_in_git_or_not,
     a_file_stays_hidden_whatever_the_user_does_meanwhile,
     copies_and_reviews_do_without_them,
     the_processes_own_files_still_open,
@@ -125,6 +126,21 @@ fn the_result_names_the_step_that_opens_one(mode: Mode) {
     assert_eq!(world.answer("cat .env .env.local 2>/dev/null; true"), "hush");
     assert_eq!(world.ask("$ cat .env .env.local 2>/dev/null", &["--isolate"])["answer"], "hush");
     assert_eq!(world.ask("$ cat .env.local app/tls.key", &["--deny-read=!*"])["answer"], "hushhush");
+}
+
+fn a_larger_project_is_screened_from_its_top_in_git_or_not(mode: Mode) {
+    for in_git in [false, true] {
+        let world = World::in_mode(mode);
+        world.write("package.json", json!({"workspaces": ["packages/*"]}).to_string());
+        ["packages/a/package.json", "packages/b/package.json"].iter().for_each(|name| drop(world.write(name, "{}")));
+        in_git.then(|| world.git_init());
+        for name in ["readme", "notes", "tls.key"] {
+            world.write(format!("packages/b/{name}"), format!("{name} "));
+        }
+        let flags = ["--workspace=packages/a", "--deny-read=packages/b/notes"];
+        let read = world.run(&[&flags[..], &["exec", "--", "sh", "-c", "cat ../b/[nrt]*"]].concat());
+        assert_eq!(read.stdout.trim(), "readme", "in git: {in_git}: {read:#?}");
+    }
 }
 
 fn patterns_deny_more(mode: Mode) {

@@ -39,6 +39,8 @@ pub(super) struct Draft<'a> {
     /// What the user's own CLI loads. It is protected where a grant would let the run write it.
     pub loaded_later: Vec<PathBuf>,
     pub grants: Vec<Grant>,
+    /// What is granted of the project around the workspace. Its secrets are hidden as the workspace's are.
+    pub around: Vec<PathBuf>,
     pub protected: Protected,
     pub env: Environment,
     pub hosts: Allowlist,
@@ -88,6 +90,7 @@ impl<'a> Draft<'a> {
             untrusted: worked_in.chain(policy.places.written()).collect(),
             loaded_later: Vec::new(),
             grants: Vec::new(),
+            around: Vec::new(),
             protected: Protected::default(),
             env: Environment::base(&policy.places.env),
             hosts: Allowlist::default(),

@@ -8,8 +8,6 @@ use bridge_confine::Gap;
 use std::path::Path;
 use std::sync::Arc;
 
-pub(super) const AROUND: &str = "the project around the workspace";
-
 impl Draft<'_> {
     pub(super) fn hide_workspace_secrets(&mut self) -> Result<()> {
         let workspace = self.copy.map(|copy| &*copy.original).or(self.workspace);
@@ -17,8 +15,8 @@ impl Draft<'_> {
         else {
             return Ok(());
         };
-        let around = Vec::from_iter(self.grants.iter().filter(|it| it.why == AROUND && it.path.is_dir()));
-        let holds_all = |top: &&Path| around.iter().all(|grant| grant.path.starts_with(top));
+        let around = Vec::from_iter(self.around.iter().filter(|path| path.is_dir()));
+        let holds_all = |top: &&Path| around.iter().all(|folder| folder.starts_with(top));
         let top = root.ancestors().find(holds_all).unwrap_or(root);
         let granted = self.operator.paths().filter_map(|(.., path)| self.trusted(path));
         let own = self.cli.map(|cli| cli.folders.into()).into_iter().chain([self.request.tmp.into()]);
@@ -43,8 +41,8 @@ impl Draft<'_> {
             return Err(Error::CannotHide);
         }
         // Without the broker only what is known beforehand can be hidden, and a start looks at the top folder alone.
-        // A workspace that cannot be listed has no such file to hide.
-        for entry in files::entries(workspace).unwrap_or_default() {
+        let unlisted = |cause| Error::NotListed { folder: workspace.into(), cause };
+        for entry in files::entries(workspace).map_err(unlisted)? {
             if HiddenFiles::is_usual_name(&entry.file_name()) && hidden.judge_path(&entry.path()).is_some() {
                 self.grant(Access::Hidden, paths::resolve(&entry.path()), "a secret in the workspace");
             }

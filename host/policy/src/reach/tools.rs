@@ -1,6 +1,5 @@
 //! Applies the [table of tools](crate::tools) to one run: variables, caches, settings and the project around the workspace.
 
-use super::hidden::AROUND;
 use super::{Access, Draft, Purpose};
 use crate::NetworkMode;
 use crate::git::{self, Repository};
@@ -14,9 +13,12 @@ use std::cell::RefCell;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+const AROUND: &str = "the project around the workspace";
+
 /// A folder above the workspace. Listing it once is quicker than looking for each tool's names, unless it is large.
 struct Above {
     path: PathBuf,
+    /// None if it is large or cannot be listed. Each name is then looked for.
     names: Option<Vec<OsString>>,
 }
 
@@ -194,9 +196,15 @@ impl Draft<'_> {
         }
     }
 
+    fn add_around(&mut self, path: &Path) {
+        let earlier = self.grants.len();
+        self.derive(path, AROUND);
+        self.around.extend(self.grants[earlier..].iter().map(|grant| grant.path.clone()));
+    }
+
     fn add_project(&mut self, tool: &Tool, above: &[Above]) {
         for path in above.iter().flat_map(|folder| tool.above.iter().filter_map(|name| folder.find(name))) {
-            self.derive(&path, AROUND);
+            self.add_around(&path);
         }
         let Some(workspace) = self.copy.map(|copy| &*copy.original).or(self.workspace) else { return };
         for project in tool.projects {
@@ -209,6 +217,7 @@ impl Draft<'_> {
                 continue;
             };
             self.grant(Access::List, top.clone(), AROUND);
+            self.around.push(top.clone());
             let files =
                 project.read.iter().chain(project.own_copies).chain([&project.manifest]).map(|name| top.join(name));
             let members = Vec::from_iter(members.into_iter().filter(|member| !member.starts_with(workspace)));
@@ -217,7 +226,7 @@ impl Draft<'_> {
                 settings.for_each(|path| self.grant(Access::Hidden, path, "another package's secrets"));
             }
             for path in members.into_iter().chain(files).filter(|path| is_unlinked(path)) {
-                self.derive(&path, AROUND);
+                self.add_around(&path);
             }
             for path in project.own_copies.iter().map(|name| top.join(name)) {
                 if !paths::inside_any(&path, &self.paths(Access::Write)) {

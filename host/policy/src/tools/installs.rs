@@ -59,6 +59,7 @@ pub fn around_linked(real: &Path, home: &Path) -> Vec<PathBuf> {
         && !is_dotted(root)
         && !in_checkout()
     {
+        // What cannot be listed gets no grant.
         let entries = files::entries(root).unwrap_or_default().into_iter().map(|entry| entry.path());
         found.extend(
             entries.filter(|it| !is_dotted(it) && !it.is_symlink() && !it.ends_with("etc") && !it.ends_with("var")),
