@@ -2,6 +2,7 @@
 
 mod flags;
 mod folders;
+mod lines;
 mod request;
 mod session;
 mod stream;

@@ -1,14 +1,14 @@
 //! Writes a run as claude would: a start line, its messages, and a result line.
 
 use super::flags::Format;
+use super::lines::{AssistantMessage, Block, Event, Line, Outcome, RunFacts, UserMessage};
 use super::session::Session;
 use crate::cli::output::{self, note, say};
 use bridge_base::failure::{Failure, Kind, Result};
 use bridge_base::outcome::Status;
-use bridge_engine::arguments::fields;
 use bridge_engine::{Engine, view};
 use bridge_store::{Run, Step, ToolState, Usage, transcript};
-use serde_json::{Value, json};
+use serde_json::Map;
 use std::num::NonZeroU64;
 use uuid::Uuid;
 
@@ -68,12 +68,10 @@ impl Stream {
 
     fn start(&mut self, run: &Run) {
         let intent = &run.intent;
-        self.model = Some(intent.task.model.clone().unwrap_or_else(|| intent.adapter.name.clone()));
+        let model = intent.task.model.as_ref().unwrap_or(&intent.adapter.name);
+        self.model = Some(model.clone());
         self.session.id(run.progress.session.as_ref());
-        self.event(json!({
-            "type": "system", "subtype": "init", "cwd": intent.workspace, "model": self.model,
-            "tools": [], "mcp_servers": [],
-        }));
+        self.event(Event::System { subtype: "init", cwd: &intent.workspace, model, tools: [], mcp_servers: [] });
     }
 
     fn step(&mut self, step: &Step) {
@@ -95,46 +93,40 @@ impl Stream {
             Some(at) => self.open_calls.remove(at).1,
             None => self.call(tool, ""),
         };
-        let failed = step.state == Some(ToolState::Failed);
-        let block = json!({"type": "tool_result", "tool_use_id": id, "content": step.content, "is_error": failed});
-        self.event(
-            json!({"type": "user", "message": {"role": "user", "content": [block]}, "parent_tool_use_id": null}),
-        );
+        let is_error = step.state == Some(ToolState::Failed);
+        let content = [Block::ToolResult { tool_use_id: &id, content: &step.content, is_error }];
+        self.event(Event::User { message: UserMessage { role: "user", content }, parent_tool_use_id: () });
         self.turn_is_open &= !self.open_calls.is_empty();
     }
 
     fn call(&mut self, tool: &str, input: &str) -> String {
         let id = format!("toolu_{}", Uuid::new_v4().simple());
-        let input =
-            serde_json::from_str(input).ok().filter(Value::is_object).unwrap_or_else(|| json!({"input": input}));
-        self.assistant(&json!({"type": "tool_use", "id": id, "name": tool, "input": input}));
+        let input = serde_json::from_str(input).unwrap_or_else(|_| Map::from_iter([("input".into(), input.into())]));
+        self.assistant(Block::ToolUse { id: &id, name: tool, input });
         id
     }
 
     fn text(&mut self, text: &str) {
         if !text.trim().is_empty() {
-            self.assistant(&json!({"type": "text", "text": text}));
+            self.assistant(Block::Text { text });
             self.last_said = text.into();
         }
     }
 
-    fn assistant(&mut self, block: &Value) {
+    fn assistant(&mut self, block: Block<'_>) {
         let id = format!("msg_{}", Uuid::new_v4().simple());
-        let message =
-            json!({"id": id, "type": "message", "role": "assistant", "model": self.model, "content": [block]});
-        self.event(json!({"type": "assistant", "message": message, "parent_tool_use_id": null}));
+        let message = AssistantMessage { id, role: "assistant", model: self.model.clone(), content: [block] };
+        self.event(Event::Assistant { message, parent_tool_use_id: () });
     }
 
-    fn event(&mut self, line: Value) {
+    fn event(&mut self, event: Event<'_>) {
         if self.format == Format::StreamJson {
-            self.write(line);
+            self.write(event);
         }
     }
 
-    fn write(&mut self, mut line: Value) {
-        line["session_id"] = self.session.id(None).into();
-        line["uuid"] = Uuid::new_v4().to_string().into();
-        output::json(&line);
+    fn write(&mut self, event: Event<'_>) {
+        output::json(&Line { event, session_id: self.session.id(None), uuid: Uuid::new_v4().to_string() });
     }
 
     /// For a run that has ended, and that [`Self::follow`] has seen so.
@@ -160,64 +152,38 @@ impl Stream {
             _ if self.out_of_turns => ("error_max_turns", Some("Reached the maximum number of turns.".into())),
             _ => ("error_during_execution", Some("The run was canceled.".into())),
         };
-        let denials =
-            run.progress.refused.iter().map(|it| json!({"tool_name": it.kind, "tool_use_id": "", "tool_input": it}));
-        let mut line = result(subtype, &answer, error.as_deref(), run.progress.usage.unwrap_or_default());
-        line["duration_ms"] = ending.duration_ms.into();
-        line["num_turns"] = self.turns.max(u64::from(error.is_none())).into();
-        line["permission_denials"] = denials.collect();
-        line["bridge_host"] = json!({
-            "run_id": run.id,
-            "adapter": run.intent.adapter.name,
-            "tier": run.intent.tier,
-            "confinement": view::confinement(run),
-            "changed_files": ending.changed_files,
-            "error_kind": ending.error.map(|failure| failure.kind),
+        let mut outcome = Outcome::new(subtype, &answer, error.as_deref(), run.progress.usage.unwrap_or_default());
+        outcome.duration_ms = ending.duration_ms;
+        outcome.num_turns = self.turns.max(u64::from(error.is_none()));
+        outcome.permission_denials = run.progress.refused.iter().map(Into::into).collect();
+        outcome.bridge_host.error_kind = ending.error.map(|failure| failure.kind);
+        outcome.bridge_host.run = Some(RunFacts {
+            run_id: &run.id,
+            adapter: &run.intent.adapter.name,
+            tier: run.intent.tier,
+            confinement: view::confinement(run),
+            changed_files: ending.changed_files,
         });
-        self.close(line, &answer, error);
+        self.close(outcome, &answer, error.as_deref());
         Ok(())
     }
 
     /// For a run that never started, or that we could not follow.
     pub fn refuse(&mut self, failure: &Failure) {
         let error = worded(failure);
-        let mut line = result("error_during_execution", "", Some(&error), Usage::default());
-        line["bridge_host"] = json!({"error_kind": failure.kind});
-        self.close(line, "", Some(error));
+        let mut outcome = Outcome::new("error_during_execution", "", Some(&error), Usage::default());
+        outcome.bridge_host.error_kind = Some(failure.kind);
+        self.close(outcome, "", Some(&error));
     }
 
-    fn close(&mut self, line: Value, answer: &str, error: Option<String>) {
+    fn close(&mut self, outcome: Outcome<'_>, answer: &str, error: Option<&str>) {
         match self.format {
             Format::Text if answer.is_empty() => {}
             Format::Text => say(answer.trim_end()),
-            Format::Json | Format::StreamJson => self.write(line),
+            Format::Json | Format::StreamJson => self.write(Event::Result(Box::new(outcome))),
         }
         error.iter().for_each(|error| note(format!("bridge-host: {error}")));
     }
-}
-
-fn result(subtype: &str, answer: &str, error: Option<&str>, usage: Usage) -> Value {
-    let cached = usage.cached_tokens.unwrap_or(0);
-    let mut line = fields(json!({
-        "type": "result",
-        "subtype": subtype,
-        "is_error": error.is_some(),
-        "result": error.unwrap_or(answer),
-        "duration_ms": 0,
-        "duration_api_ms": 0,
-        "num_turns": 0,
-        "total_cost_usd": usage.cost_usd.unwrap_or(0.0),
-        // claude counts cached input apart, and we count it in.
-        "usage": {
-            "input_tokens": usage.input_tokens.unwrap_or(0).saturating_sub(cached),
-            "cache_creation_input_tokens": 0,
-            "cache_read_input_tokens": cached,
-            "output_tokens": usage.output_tokens.unwrap_or(0),
-        },
-        "permission_denials": [],
-    }));
-    line.extend(error.map(|error| ("errors".into(), json!([error]))));
-    line.into()
 }
 
 /// Paperclip tells these failures apart by their words, whatever the CLI's own were.
