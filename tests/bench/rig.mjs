@@ -92,7 +92,7 @@ export class Client {
 /**
  * A field of a process's status, in MiB; 0 once it is gone.
  * @param {number | string} pid
- * @param {"VmRSS" | "VmHWM"} field
+ * @param {"VmRSS" | "VmHWM" | "RssAnon" | "RssShmem" | "VmSwap"} field
  */
 export function memory(pid, field) {
   return Number(new RegExp(`${field}:\\s+(\\d+)`).exec(procFile(pid, "status"))?.[1] ?? 0) / 1024;

@@ -81,8 +81,11 @@ async function upTo(count, isCompared) {
   await Promise.all(Array.from({ length: AT_ONCE }, worker));
   await sleep(1000);
   for (let waited = 0; isCompared && waited < SPARE_SECONDS && processes(world.home).length > 1; waited++) await sleep(1000);
-  const reading = { descriptors: readdirSync(`/proc/${client.pid}/fd`).length, mib: memory(client.pid, "VmRSS") };
-  console.log(`after ${count} runs: ${reading.descriptors} descriptors, ${reading.mib.toFixed(1)} MiB`);
+  // The kernel drops and reloads a file's pages at will, so mapped files are counted and not weighed.
+  const mib = memory(client.pid, "RssAnon") + memory(client.pid, "RssShmem") + memory(client.pid, "VmSwap");
+  const mapped = procFile(client.pid, "maps").split("\n").filter((line) => line.includes(" /")).length;
+  const reading = { descriptors: readdirSync(`/proc/${client.pid}/fd`).length, mapped, mib };
+  console.log(`after ${count} runs: ${reading.descriptors} descriptors, ${mapped} mappings of files, ${mib.toFixed(1)} MiB of its own`);
   return reading;
 }
 
@@ -103,6 +106,7 @@ const shortIds = new Set(readdirSync(join(world.state, "runs")).map((id) => id.s
 const shortFolders = readdirSync(`/var/tmp/bh-${process.geteuid?.()}`).filter((name) => shortIds.has(name));
 assert.deepEqual([...readdirSync(join(world.state, "tmp")), ...shortFolders], [], "temporary folders");
 assert.ok(readings[4].descriptors <= readings[0].descriptors, "descriptors grew");
+assert.ok(readings[4].mapped <= readings[0].mapped, "mappings of files grew");
 assert.ok(readings[4].mib <= readings[0].mib + SLACK_MIB, "memory grew");
 await client.close();
 console.log(`passed: ${RUNS} runs in ${((performance.now() - began) / 1000).toFixed(0)} s, each with one audit line`);

@@ -79,7 +79,9 @@ fn what_is_large_is_pruned_before_any_run_and_an_only_copy_is_not() {
     apply(&world, &copy);
     world.write("untracked", vec![2; 3 << 20]);
     let only_copy = id_of(&world.jailed("rm untracked"));
-    let size = || world.sh(&format!("du -sm {} | cut -f1", world.state().display())).ok().parse::<u32>().unwrap();
+    // The database's own files come and go as the last runner exits.
+    let measure = format!("du -sm --exclude='state.db-*' {} | cut -f1", world.state().display());
+    let size = || world.sh(&measure).ok().parse::<u32>().unwrap();
     let before = size();
     assert_has!(world.run(&["runs", "prune", "--keep-bytes=2000000"]).ok(), "Removed 0 runs and the large parts of 2,");
     assert!(size() <= before - 5);
