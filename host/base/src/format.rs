@@ -38,3 +38,8 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8], known: u32) -> io::Result<T> {
 pub fn read<T: DeserializeOwned>(path: &Path, known: u32) -> io::Result<T> {
     parse(&std::fs::read(path)?, known)
 }
+
+/// For a file that only saves work. None if it is missing or damaged, so that a newer one is the only error.
+pub fn read_hint<T: DeserializeOwned>(path: &Path, known: u32) -> io::Result<Option<T>> {
+    read(path, known).map(Some).or_else(|error| if is_newer(&error) { Err(error) } else { Ok(None) })
+}

@@ -19,11 +19,11 @@ const FOR_LIBRARIES: [&str; 8] =
 
 /// Says what the orders that follow are for.
 #[derive(Serialize, Deserialize)]
-pub enum Purpose {
+pub enum Stage {
     /// They have no work. A spare runner gets ready for a run like that, at this tier.
     GetReady(Tier),
     /// They are empty. A call has come, and is being checked.
-    Rouse,
+    CallIsComing,
     /// The run is not stored yet. Its lock follows once it is.
     Run,
 }
@@ -51,13 +51,13 @@ impl Detached {
     }
 
     /// A process that dies before it has read them all is found dead, like any other.
-    pub fn tell(self, purpose: Purpose, orders: &Orders) -> Self {
-        let _ = self.send(purpose, orders);
+    pub fn tell(self, stage: Stage, orders: &Orders) -> Self {
+        let _ = self.send(stage, orders);
         self
     }
 
-    fn send(&self, purpose: Purpose, orders: &Orders) -> io::Result<()> {
-        bridge_confine::send(&self.pipe, &purpose, &[]).and_then(|()| orders.write(&self.pipe))
+    fn send(&self, stage: Stage, orders: &Orders) -> io::Result<()> {
+        bridge_confine::send(&self.pipe, &stage, &[]).and_then(|()| orders.write(&self.pipe))
     }
 
     /// Call this once the run is stored and has its slot. The process holds `lock` as its stderr.
@@ -67,8 +67,8 @@ impl Detached {
     }
 
     /// For one that has waited a while. None if it has died. If a signal has stopped it, it is continued.
-    pub fn roused(self) -> Option<Self> {
-        self.send(Purpose::Rouse, &Orders::default()).ok()?;
+    pub fn woken(self) -> Option<Self> {
+        self.send(Stage::CallIsComing, &Orders::default()).ok()?;
         rustix::process::kill_process(Pid::from_raw(self.pid.cast_signed())?, Signal::CONT).ok().map(|()| self)
     }
 }
@@ -85,10 +85,10 @@ fn starter() -> Result<UnixStream> {
 }
 
 /// In the detached process: the next orders. None if the call was refused, or this was a spare for too long.
-pub fn receive() -> Result<Option<(Purpose, Orders)>> {
+pub fn receive() -> Result<Option<(Stage, Orders)>> {
     let starter = starter()?;
-    let Ok((purpose, _)) = bridge_confine::receive(&starter) else { return Ok(None) };
-    Ok(Some((purpose, Orders::read(&starter).or_fail(Kind::Interrupted, "The starter died")?)))
+    let Ok((stage, _)) = bridge_confine::receive(&starter) else { return Ok(None) };
+    Ok(Some((stage, Orders::read(&starter).or_fail(Kind::Interrupted, "The starter died")?)))
 }
 
 /// Whether [`receive`] would not have to wait.

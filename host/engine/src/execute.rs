@@ -57,8 +57,13 @@ pub struct Early {
 }
 
 /// The reach of a run that is not stored yet. None if it depends on a private copy, or on folders that are yet to be made.
-pub fn early_reach(engine: &Engine, agent: &Agent, work: &runner::Work, folder: &RunFolder) -> Option<Result<Reach>> {
-    let runner::Work { program, workspace, root, request, .. } = work;
+pub fn early_reach(
+    engine: &Engine,
+    agent: &Agent,
+    work: &runner::Assignment,
+    folder: &RunFolder,
+) -> Option<Result<Reach>> {
+    let runner::Assignment { program, workspace, root, request, .. } = work;
     let in_place = request.isolate != Some(true) && request.resume.is_none();
     let tmp =
         (in_place && unpack::makes_nothing(&agent.adapter.manifest)).then(|| bridge_exec::tmp::likely(&folder.tmp))?;

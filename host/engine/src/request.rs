@@ -11,7 +11,7 @@ use bridge_policy::Ceiling;
 use bridge_store::Origin;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use std::path::PathBuf;
 
 /// One call, as a tool or the command line hands it to the engine.
@@ -83,8 +83,9 @@ pub fn parameters(agent: &Agent, ceiling: &Ceiling) -> Schema {
     if manifest.session.style == SessionStyle::None {
         schema.properties.shift_remove("session_id");
     } else if let Some(alias) = &manifest.session.parameter {
+        let mut property = schema.properties["session_id"].clone();
+        property["description"] = "Another name for session_id.".into();
         // The alias is listed right after `prompt` and `session_id`.
-        let property = json!({"type": "string", "description": "Another name for session_id."});
         schema.properties.shift_insert(2, alias.clone(), property);
     }
     schema.properties.extend(manifest.options.iter().map(|(name, option)| (name.clone(), option.schema())));

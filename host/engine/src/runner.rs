@@ -1,6 +1,6 @@
 //! The runner: a detached process that owns one run, from its slot to its audit line.
 
-use crate::detached::{self, Purpose};
+use crate::detached::{self, Stage};
 use crate::execute::{self, Early, Execution, Leftovers};
 use crate::exit_notifier;
 use crate::orders::Orders;
@@ -22,7 +22,7 @@ use std::time::Duration;
 pub const ROLE: &str = "__runner";
 
 #[derive(Serialize, Deserialize)]
-pub struct Work {
+pub struct Assignment {
     pub program: Program,
     pub workspace: PathBuf,
     /// The operator's workspace, at or above that.
@@ -60,7 +60,7 @@ pub fn main() -> Result<()> {
     loop {
         match detached::receive()? {
             None => return Ok(()),
-            Some((Purpose::GetReady(tier), orders)) => {
+            Some((Stage::GetReady(tier), orders)) => {
                 let Ready { engine, .. } = early.insert(Ready::new(&orders)?);
                 warden.prepare(&engine.host.policy, tier);
                 in_etc = PrivateInEtc::find();
@@ -70,8 +70,8 @@ pub fn main() -> Result<()> {
                 let _ = engine.runs.store(|store| store.run(&RunId::fresh()));
                 LazyLock::force(&bridge_audit::IDENTITY);
             }
-            Some((Purpose::Rouse, _)) => in_etc.check_until(detached::has_message),
-            Some((Purpose::Run, orders)) => {
+            Some((Stage::CallIsComing, _)) => in_etc.check_until(detached::has_message),
+            Some((Stage::Run, orders)) => {
                 let (in_etc, early) = (in_etc.renew(), early.filter(|early| early.orders.has_setup_of(&orders)));
                 let ready = early.map_or_else(|| Ready::new(&orders), Ok);
                 let read = ready.and_then(|ready| Ok((ready, orders.work()?)));
@@ -85,7 +85,7 @@ pub fn main() -> Result<()> {
     }
 }
 
-fn run(Ready { engine, agent, guest, .. }: Ready, mut warden: EarlyWarden, id: RunId, work: Work) -> Result<()> {
+fn run(Ready { engine, agent, guest, .. }: Ready, mut warden: EarlyWarden, id: RunId, work: Assignment) -> Result<()> {
     // The run may have waited, and the settings may have been tightened meanwhile.
     let refreshed = engine.refreshed(&agent, Some(&work.workspace));
     let (current, agent) =
@@ -98,7 +98,7 @@ fn run(Ready { engine, agent, guest, .. }: Ready, mut warden: EarlyWarden, id: R
     if !detached::take_lock()? {
         return Ok(());
     }
-    let (early, Work { program, root, asks, mut request, .. }) = (Early { warden, guest, reach }, work);
+    let (early, Assignment { program, root, asks, mut request, .. }) = (Early { warden, guest, reach }, work);
     engine.runs.stay()?;
     let run = conclude::stored(&engine, &id)?;
     let intent = run.intent.clone();

@@ -6,7 +6,7 @@ use super::engine::Engine;
 use super::recorder::Recorder;
 use super::request::Call;
 use super::start::Started;
-use crate::detached::{self, Purpose};
+use crate::detached::{self, Stage};
 use crate::orders::Orders;
 use crate::start::{NewRun, start_process};
 use bridge_base::RunId;
@@ -95,7 +95,7 @@ impl Engine {
         if let Enqueued::Same(id) = run.store(self, &intent, &shown, key.as_deref())? {
             return Ok(Started { id, joined: true });
         }
-        conductor.tell(Purpose::Run, &orders).give(&run.lock);
+        conductor.tell(Stage::Run, &orders).give(&run.lock);
         Ok(Started { id: run.id.clone(), joined: false })
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A spare has no run, no lock and no reach. The run that it gets is checked against the settings and the disk of that moment.
 
-use crate::detached::{Detached, Purpose};
+use crate::detached::{Detached, Stage};
 use crate::orders::Orders;
 use crate::{Engine, exit_notifier, runner};
 use bridge_manifest::Tier;
@@ -39,7 +39,7 @@ impl Engine {
 }
 
 pub fn take() -> Option<Detached> {
-    state().spare.take().and_then(Detached::roused)
+    state().spare.take().and_then(Detached::woken)
 }
 
 /// Call this before a runner can begin with these orders.
@@ -67,7 +67,7 @@ fn renew_after_each_exit(server: &Weak<Engine>, mut mark: exit_notifier::Mark) {
         if let Some((orders, tier)) = last {
             // If it cannot start, the next call tries again and reports why.
             let spare =
-                Detached::start(runner::ROLE, engine.host.env()).map(|it| it.tell(Purpose::GetReady(tier), &orders));
+                Detached::start(runner::ROLE, engine.host.env()).map(|it| it.tell(Stage::GetReady(tier), &orders));
             state().spare = spare.ok();
         }
     }

@@ -1,10 +1,10 @@
 //! Starting a run: the checks, the stored intent, and the detached runner.
 
-use crate::detached::{Detached, Purpose};
+use crate::detached::{Detached, Stage};
 use crate::isolation::Isolation;
 use crate::orders::Orders;
 use crate::request::{Call, Request};
-use crate::runner::{ROLE, Work};
+use crate::runner::{Assignment, ROLE};
 use crate::{Engine, audit_line, conclude, dispatch, images, spare, verify};
 use bridge_adapter::BUILT_IN_PROTECTED;
 use bridge_base::failure::{AtPath, Failure, Kind, Result, denied, invalid};
@@ -124,11 +124,11 @@ impl Engine {
         let prompt = PromptRecord::of(&request.prompt, &shown, policy.ceiling.audit_prompts());
         // The runner reads the stored prompt if that is whole, so that a waiting run's takes no memory.
         let stored = (prompt.kept && shown == request.prompt).then(|| std::mem::take(&mut request.prompt));
-        let (id, work) = (RunId::fresh(), Work { program, workspace, root, asks: call.asks, request });
+        let (id, work) = (RunId::fresh(), Assignment { program, workspace, root, asks: call.asks, request });
         let orders = Orders::new(for_runner.as_ref().unwrap_or(self), &[agent], &id, &work)?;
         // The runner works out the reach during the rest.
-        let runner = runner.map(|runner| runner.tell(Purpose::Run, &orders));
-        let Work { program, workspace, root, mut request, .. } = work;
+        let runner = runner.map(|runner| runner.tell(Stage::Run, &orders));
+        let Assignment { program, workspace, root, mut request, .. } = work;
         request.prompt = stored.unwrap_or(request.prompt);
 
         let mut run = NewRun::claim(self, id)?;
@@ -162,7 +162,7 @@ impl Engine {
         let key = call.join_same.then(|| self.key(agent, &request, &intent));
         // Once it is stored, what fails it ends it as a run, and not as a refusal.
         let failed = |failure| Ending { error: Some(failure), ..Ending::default() };
-        let late_runner = || start_process(ROLE, self.host.env()).map(|runner| runner.tell(Purpose::Run, &orders));
+        let late_runner = || start_process(ROLE, self.host.env()).map(|runner| runner.tell(Stage::Run, &orders));
         match run.store(self, &intent, &shown, key.as_deref())? {
             Enqueued::Same(id) => return Ok(Started { id, joined: true }),
             Enqueued::Admitted => match runner.map_or_else(late_runner, Ok) {

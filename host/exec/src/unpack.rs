@@ -3,7 +3,7 @@
 use crate::{Captured, Error, Host, Result, Work};
 use bridge_adapter::VerifiedAdapter;
 use bridge_base::failure::AtPath;
-use bridge_base::{files, text};
+use bridge_base::{files, format, text};
 use bridge_manifest::Manifest;
 use bridge_policy::{Cli, Grants, Places, Program, Request, Subject, folders};
 use serde::{Deserialize, Serialize};
@@ -13,6 +13,7 @@ use std::time::Duration;
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 const MOST_LANDMARKS: usize = 64;
+const STAMP_VERSION: u32 = 1;
 
 /// A CLI as it is installed here, with the operator's grants for it.
 #[derive(Clone, Copy)]
@@ -22,7 +23,7 @@ pub struct Installed<'a> {
     pub program: &'a Program,
 }
 
-/// The program that was unpacked, and what it left.
+/// The program that was unpacked, and what it left. Version 1 has no `version`.
 #[derive(Serialize, Deserialize)]
 struct Stamp {
     program: String,
@@ -53,9 +54,8 @@ pub fn ensure(cli: Installed<'_>, host: &Host) -> Result<()> {
     let identities = program.files.iter().filter_map(|file| file.metadata().ok());
     let identity =
         format!("{:?}", Vec::from_iter(identities.map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()))));
-    if files::read_json::<Stamp>(&file)
-        .is_ok_and(|it| it.program == identity && it.left.iter().all(|path| path.exists()))
-    {
+    let stamp = format::read_hint::<Stamp>(&file, STAMP_VERSION).at(&file)?;
+    if stamp.is_some_and(|it| it.program == identity && it.left.iter().all(|path| path.exists())) {
         return Ok(());
     }
 

@@ -29,7 +29,7 @@ pub struct Authority {
     connector: OnceLock<Result<TlsConnector, String>>,
 }
 
-/// A file that is no certificate adds no trust.
+/// `path` is a file or a folder. What cannot be listed or is no certificate adds no trust.
 fn certificates(path: impl AsRef<Path>) -> Vec<CertificateDer<'static>> {
     let path = path.as_ref();
     let in_folder = bridge_base::files::entries(path).unwrap_or_default().into_iter().map(|entry| entry.path());
@@ -114,6 +114,7 @@ impl Authority {
     pub(crate) fn connector(&self) -> io::Result<TlsConnector> {
         let build = || {
             let trusted = self.system_roots.iter().flat_map(certificates).chain(self.users_roots.clone());
+            // This reads `SSL_CERT_FILE` and `SSL_CERT_DIR` itself. A runner has neither, so it gets the Keychain's roots.
             #[cfg(target_os = "macos")]
             let trusted = trusted.chain(rustls_native_certs::load_native_certs().certs);
             let trusted = Vec::from_iter(trusted);

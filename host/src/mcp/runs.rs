@@ -173,7 +173,7 @@ fn run_wait(context: &Context, arguments: WaitArguments) -> Result<Reply> {
 #[derive(Deserialize, JsonSchema)]
 struct ListArguments {
     /// Only runs with this status.
-    #[schemars(with = "Option<String>", extend("enum" = ["queued", "running", "completed", "failed", "canceled"]))]
+    #[schemars(with = "Option<String>", extend("enum" = <Status as strum::VariantNames>::VARIANTS))]
     status: Option<Status>,
     /// How many runs to return, at most 200.
     #[serde(default = "unsigned::<20>")]

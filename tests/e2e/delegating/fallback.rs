@@ -94,6 +94,13 @@ fn a_spent_quota_is_remembered_until_it_resets() {
 
     let alone = world.run(&["ask", "spent", "task", "--json", "--fallback="]).json();
     assert!(alone["error"]["kind"] == "quota" && alone["attempts"].is_null(), "{alone:#}");
+
+    let newer = r#"{"version": 2}"#;
+    world.write(&file, newer);
+    let refused = world.run(&["ask", "spent", "task", "--json", "--fallback=good"]).json();
+    assert_has!(refused["error"]["message"].as_str().unwrap(), &format!("{}: it has version 2", file.display()));
+    world.run(&["ask", "spent", "task", "--fallback="]);
+    assert_eq!(world.read(&file).unwrap(), newer);
 }
 
 #[test]

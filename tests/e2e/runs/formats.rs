@@ -42,6 +42,15 @@ fn the_aliases_of_as_claude() {
 }
 
 #[test]
+fn the_record_of_an_unpacked_cli() {
+    let mut world = World::new();
+    let cli = world.script(world.outside.join("copilot"), "#!/bin/sh\necho 1.0");
+    world.set("COPILOT_BRIDGE_ENTRY", cli).run(&["ask", "copilot", "Hello."]);
+    let mut files = world.home.join(".cache/bridge-host/unpacked").read_dir().unwrap().map(|it| it.unwrap().path());
+    assert_refused(&world, files.find(|it| it.extension().is_none()).unwrap(), &["ask", "copilot", "Hello."]);
+}
+
+#[test]
 fn audit_logs_and_their_heads() {
     let world = World::new();
     world.answer("true");

@@ -1,6 +1,6 @@
 //! The dispatcher's process. It never polls: a connection wakes it, or the lock of a run in front coming free.
 
-use crate::detached::{self, Detached, Purpose};
+use crate::detached::{self, Detached, Stage};
 use crate::orders::Orders;
 use crate::{Engine, conclude, runner};
 use bridge_base::RunId;
@@ -244,7 +244,7 @@ fn start_runner(Waiting { mut lock, orders, .. }: Waiting) {
         Detached::start(runner::ROLE, engine.host.env()).or_fail(Kind::Interrupted, "Cannot start a runner")
     };
     match orders.engine().and_then(start) {
-        Ok(runner) => runner.tell(Purpose::Run, &orders).give(&lock),
+        Ok(runner) => runner.tell(Stage::Run, &orders).give(&lock),
         // The lock is the run's log. Whoever finds the run dead quotes its last line.
         Err(failure) => drop(writeln!(lock, "{failure}")),
     }

@@ -80,9 +80,8 @@ fn is_the_agents_trouble(failure: &Failure) -> bool {
 
 pub(super) fn conduct(conductor: &mut Conductor<'_>, job: &Job, ending: &mut Ending) -> Result<()> {
     let (engine, mut attempts) = (conductor.engine, Vec::new());
-    let mut spent = Vec::from_iter(
-        job.members.iter().map(|it| quota::spent_until(&engine.host.state, &it.agent, it.model.as_deref())),
-    );
+    let spent = job.members.iter().map(|it| quota::spent_until(&engine.host.state, &it.agent, it.model.as_deref()));
+    let mut spent = spent.collect::<Result<Vec<_>>>()?;
     // What is remembered may be out of date, so it never keeps a task from all of its agents.
     if spent.iter().all(Option::is_some) {
         spent.fill(None);

@@ -23,24 +23,16 @@ use serde_json::{Map, Value, json};
 pub const ROLE: &str = "__team";
 const MOST_AGENTS: usize = 8;
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+/// Its name stands for an adapter's in the series' records.
+#[derive(Clone, Copy, Serialize, Deserialize, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 enum Form {
     Fallback,
     BestOf,
 }
 
-impl Form {
-    /// It stands for an adapter's name in the series' records.
-    fn name(self) -> &'static str {
-        match self {
-            Self::Fallback => "fallback",
-            Self::BestOf => "best_of",
-        }
-    }
-}
-
 pub fn is_team(run: &Run) -> bool {
-    run.intent.series.is_some() && [Form::Fallback, Form::BestOf].iter().any(|it| it.name() == run.intent.adapter.name)
+    run.intent.series.is_some() && run.intent.adapter.name.parse::<Form>().is_ok()
 }
 
 /// One agent's call, already checked.
@@ -134,7 +126,7 @@ impl<'a> Lineup<'a> {
         let setups =
             Vec::from_iter(self.agents.iter().map(|it| json!([it.adapter.digest, it.adapter.manifest, it.settings])));
         let series = Series {
-            kind: form.name(),
+            kind: form.into(),
             role: ROLE,
             task: &self.first.prompt,
             workspace: &self.place.workspace,

@@ -2,7 +2,7 @@
 //! cannot be written or read, an agent is asked once more.
 
 use super::reset_time;
-use bridge_base::failure::Kind;
+use bridge_base::failure::{AtPath, Kind, Result};
 use bridge_base::outcome::Status;
 use bridge_base::{files, format, text};
 use bridge_store::{Ending, Intent};
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
 const VERSION: u32 = 1;
-const IF_UNTOLD: SignedDuration = SignedDuration::from_hours(1);
+const DEFAULT_WAIT: SignedDuration = SignedDuration::from_hours(1);
 const LONGEST: SignedDuration = SignedDuration::from_hours(24 * 32);
 
 #[derive(Serialize, Deserialize)]
@@ -28,11 +28,11 @@ fn file(state: &Path, agent: &str, model: Option<&str>) -> PathBuf {
 pub fn note(state: &Path, intent: &Intent, ending: &Ending) {
     let file = file(state, &intent.adapter.name, intent.task.model.as_deref());
     match &ending.error {
-        _ if intent.series.is_some() => {}
+        _ if intent.series.is_some() || format::read_hint::<Spent>(&file, VERSION).is_err() => {}
         Some(error) if error.kind == Kind::Quota => {
             let now = ZonedDateTime::now();
             let told = reset_time::named_in(&error.message, &now).map(|time| time.duration_since(now.timestamp()));
-            let wait = told.filter(SignedDuration::is_positive).unwrap_or(IF_UNTOLD).min(LONGEST);
+            let wait = told.filter(SignedDuration::is_positive).unwrap_or(DEFAULT_WAIT).min(LONGEST);
             let spent = Spent { version: VERSION, until: now.timestamp().as_second() + wait.as_secs() };
             let _ = files::private_dir(&state.join("quotas")).and_then(|()| files::write_json(&file, &spent));
         }
@@ -41,7 +41,8 @@ pub fn note(state: &Path, intent: &Intent, ending: &Ending) {
     }
 }
 
-pub fn spent_until(state: &Path, agent: &str, model: Option<&str>) -> Option<Timestamp> {
-    let Spent { until, .. } = format::read(&file(state, agent, model), VERSION).ok()?;
-    Timestamp::from_second(until).ok().filter(|until| *until > Timestamp::now())
+pub fn spent_until(state: &Path, agent: &str, model: Option<&str>) -> Result<Option<Timestamp>> {
+    let file = file(state, agent, model);
+    let spent = format::read_hint::<Spent>(&file, VERSION).storing(&file)?;
+    Ok(spent.and_then(|it| Timestamp::from_second(it.until).ok()).filter(|until| *until > Timestamp::now()))
 }
