@@ -50,6 +50,9 @@ async function askPeer(client, prompt = "ping", expected = `did ${prompt}`) {
 }
 
 async function start() {
+  // The resident size depends on how the page cache holds the binary, so the untimed first start reads it from disk.
+  execFileSync("sync", [required("BENCH_HOST")]);
+  execFileSync("dd", [`if=${required("BENCH_HOST")}`, "iflag=nocache", "count=0", "status=none"]);
   /** @type {number[][]} */
   const sizes = [[], []];
   const tasks = [ours, peer].map((launch, at) => async () => {
