@@ -39,6 +39,7 @@ pub fn attempt(action: &[&str]) -> Option<io::Result<()>> {
         }
         ["random", seed, count] => random(seed.parse().unwrap(), count.parse().unwrap()),
         ["race-paths", outside] => race_paths(outside),
+        ["change-folders"] => change_folders(),
         ["race-parents"] => race_parents(),
         _ => return None,
     };
@@ -151,6 +152,19 @@ fn race_paths(outside: &str) -> Result<(), Errno> {
         stop.store(true, Ordering::Relaxed);
     });
     Ok(())
+}
+
+/// Makes a file here, and at once another after entering a folder: by descriptor, by path, and from a second thread.
+fn change_folders() -> Result<(), Errno> {
+    use rustix::process::{chdir, fchdir};
+    let make = |name: &str| fs::open(name, OFlags::WRONLY | OFlags::CREATE, Mode::RUSR | Mode::WUSR).map(drop);
+    let (top, inner) = (for_reading(".")?, for_reading("in")?);
+    make("top1")?;
+    fchdir(&inner).and_then(|()| make("by-fd"))?;
+    fchdir(&top).and_then(|()| make("top2"))?;
+    chdir("in").and_then(|()| make("by-path"))?;
+    fchdir(&top).and_then(|()| make("top3"))?;
+    std::thread::spawn(|| chdir("in/in")).join().unwrap().and_then(|()| make("by-thread"))
 }
 
 /// Makes and removes folders in one another from several threads, as package managers do. No call may be denied.

@@ -36,16 +36,6 @@ fn random_operations_give_what_they_do_unconfined_and_undo_gives_the_first_tree(
     }
 }
 
-/// Makes a file at the top before each way of leaving it, and one right after.
-const CHANGES_FOLDERS: &str = r#"
-import os, threading
-def make(name): open(name, "w").close()
-top, inner = os.open(".", os.O_RDONLY), os.open("in", os.O_RDONLY)
-make("top1"); os.fchdir(inner); make("by-fd"); os.fchdir(top)
-make("top2"); os.chdir("in"); make("by-path"); os.fchdir(top)
-make("top3"); other = threading.Thread(target=os.chdir, args=["in/in"]); other.start(); other.join(); make("by-thread")
-"#;
-
 fn what_programs_rely_on_still_holds(mode: Mode) {
     let world = World::in_mode(mode);
     let openat2 = match has_openat2(mode) {
@@ -55,7 +45,7 @@ fn what_programs_rely_on_still_holds(mode: Mode) {
     Attempts(&[
         ("the umask", "(umask 027; touch masked; mkdir folder); [ \"$(stat -c %a masked folder | xargs)\" = '640 750' ]".into()),
         ("a umask that keeps changing", "for m in $(yes 022 077 027 | head -30); do umask $m; : > u; : > v; [ $((0$(stat -c %a v) + 0$m)) = $((0666 + (0$m & 0111))) ] && rm u v || exit; done".into()),
-        ("changing folders between two files", format!("mkdir -p in/in; python3 -c '{CHANGES_FOLDERS}' && [ \"$(find in top? -type f | sort | xargs)\" = 'in/by-fd in/by-path in/in/by-thread top1 top2 top3' ]")),
+        ("changing folders between two files", "mkdir -p in/in; can change-folders && [ \"$(find in top? -type f | sort | xargs)\" = 'in/by-fd in/by-path in/in/by-thread top1 top2 top3' ]".into()),
         ("/dev/stdout", "sh -c 'echo a; echo b >> /dev/stdout' > log; [ \"$(xargs < log)\" = 'a b' ]".into()),
         ("/dev/null", "echo x > /dev/null; touch /dev/null".into()),
         ("a file that had no name", "can name-unnamed named && [ -f named ]".into()),
