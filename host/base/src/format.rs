@@ -39,7 +39,7 @@ pub fn read<T: DeserializeOwned>(path: &Path, known: u32) -> io::Result<T> {
     parse(&std::fs::read(path)?, known)
 }
 
-/// For a file that only saves work. None if it is missing or damaged, so that a newer one is the only error.
-pub fn read_hint<T: DeserializeOwned>(path: &Path, known: u32) -> io::Result<Option<T>> {
+/// None if the file is missing or damaged, so that a newer one is the only error.
+pub fn read_if_whole<T: DeserializeOwned>(path: &Path, known: u32) -> io::Result<Option<T>> {
     read(path, known).map(Some).or_else(|error| if is_newer(&error) { Err(error) } else { Ok(None) })
 }

@@ -54,7 +54,7 @@ pub fn ensure(cli: Installed<'_>, host: &Host) -> Result<()> {
     let identities = program.files.iter().filter_map(|file| file.metadata().ok());
     let identity =
         format!("{:?}", Vec::from_iter(identities.map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()))));
-    let stamp = format::read_hint::<Stamp>(&file, STAMP_VERSION).at(&file)?;
+    let stamp = format::read_if_whole::<Stamp>(&file, STAMP_VERSION).at(&file)?;
     if stamp.is_some_and(|it| it.program == identity && it.left.iter().all(|path| path.exists())) {
         return Ok(());
     }

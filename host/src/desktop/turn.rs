@@ -64,11 +64,8 @@ impl<'a> Turn<'a> {
             locked => locked.storing(&path)?,
         }
         let turn = Self { host, _lock: lock };
-        let left = match format::read::<Pending>(&pending(host), FORMAT) {
-            Err(newer) if format::is_newer(&newer) => return Err(newer).storing(&pending(host)),
-            // The file exists only if a server has died during its turn. A damaged file yields no audit line.
-            left => left.ok(),
-        };
+        // The file exists only if a server has died during its turn. A damaged file yields no audit line.
+        let left = format::read_if_whole::<Pending>(&pending(host), FORMAT).storing(&pending(host))?;
         if let Some(Pending { log_dir, line, .. }) = left {
             let error = Some("The server ended before the call did.".into());
             let line = Prompt { sent: None, had_error: true, error_kind: Some(Kind::Interrupted), error, ..line };

@@ -1,5 +1,5 @@
 //! Remembers whose quota is spent, so that a fallback does not ask them again before it resets. It is only a hint: if it
-//! cannot be written or read, an agent is asked once more.
+//! cannot be written or read, an agent is asked once more. Only a newer file is refused.
 
 use super::reset_time;
 use bridge_base::failure::{AtPath, Kind, Result};
@@ -28,7 +28,7 @@ fn file(state: &Path, agent: &str, model: Option<&str>) -> PathBuf {
 pub fn note(state: &Path, intent: &Intent, ending: &Ending) {
     let file = file(state, &intent.adapter.name, intent.task.model.as_deref());
     match &ending.error {
-        _ if intent.series.is_some() || format::read_hint::<Spent>(&file, VERSION).is_err() => {}
+        _ if intent.series.is_some() || format::read_if_whole::<Spent>(&file, VERSION).is_err() => {}
         Some(error) if error.kind == Kind::Quota => {
             let now = ZonedDateTime::now();
             let told = reset_time::named_in(&error.message, &now).map(|time| time.duration_since(now.timestamp()));
@@ -43,6 +43,6 @@ pub fn note(state: &Path, intent: &Intent, ending: &Ending) {
 
 pub fn spent_until(state: &Path, agent: &str, model: Option<&str>) -> Result<Option<Timestamp>> {
     let file = file(state, agent, model);
-    let spent = format::read_hint::<Spent>(&file, VERSION).storing(&file)?;
+    let spent = format::read_if_whole::<Spent>(&file, VERSION).storing(&file)?;
     Ok(spent.and_then(|it| Timestamp::from_second(it.until).ok()).filter(|until| *until > Timestamp::now()))
 }

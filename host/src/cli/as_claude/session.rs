@@ -48,9 +48,8 @@ impl Session {
             let shown = uuid(asked);
             let resumed = match shown.map(|id| alias_file(state, id)).filter(|file| file.exists()) {
                 None => asked.parse()?,
-                Some(file) => match format::read::<Alias>(&file, FORMAT) {
-                    Err(newer) if format::is_newer(&newer) => return Err(newer).storing(&file),
-                    Ok(alias) if alias.adapter == name => alias.session,
+                Some(file) => match format::read_if_whole::<Alias>(&file, FORMAT).storing(&file)? {
+                    Some(alias) if alias.adapter == name => alias.session,
                     _ => return lost(format!("{asked} is not a session of {name}'s")),
                 },
             };
